@@ -1,0 +1,82 @@
+"""Reading `--config=FILE:VARIANT` and `--config.KEY=VALUE`."""
+
+import ast
+import importlib.resources
+import os
+import pathlib
+import runpy
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from bert_jax import config as config_keys
+from bert_jax.curriculum import PER_PHASE_KEYS
+from bert_jax.errors import InputError
+
+
+def load_config(name: str, overrides: Mapping[str, str] = {}) -> ConfigDict:
+    """Runs `configs/pretrain.py:base`, or the shipped `pretrain:base`, and applies overrides."""
+    file, _, variant = name.partition(":")
+    path = _find(file)
+    try:
+        get_config = runpy.run_path(path).get("get_config")
+        if get_config is None:
+            raise InputError(f"{path} defines no get_config().")
+        config = get_config(variant) if variant else get_config()
+    except InputError:
+        raise
+    except Exception as error:
+        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
+        where = f"{path}:{lines[-1]}" if lines else path
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from None
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"{path}: get_config() must return a ConfigDict.")
+    config = config_keys.checked(config, {key: _parse(key, v) for key, v in overrides.items()})
+    _refuse_idle_overrides(config, overrides)
+    return config
+
+
+def _find(file: str) -> str:
+    if os.path.isfile(path := os.path.expanduser(file)):
+        return path
+    shipped = pathlib.Path(str(importlib.resources.files("bert_jax.configs")))
+    names = sorted(path.stem for path in shipped.glob("[!_]*.py"))
+    if file not in names:
+        raise InputError(
+            f"--config: {file} is neither a file nor a shipped config ({', '.join(names)})."
+        )
+    return str(shipped / f"{file}.py")
+
+
+def _parse(name: str, text: str) -> Any:
+    kind = config_keys.find_key(name).kind
+    if kind.item is None:
+        return _parse_scalar(text, kind)
+    items = text.strip().strip("()[]").rstrip(", ").split(",")
+    values = tuple(_parse_scalar(item.strip(" '\""), kind.item) for item in items)
+    return None if values == (None,) else values
+
+
+def _parse_scalar(text: str, kind: config_keys.Kind) -> Any:
+    if text in ("None", "none"):
+        return None
+    if kind.type is str:
+        return text
+    if kind.type is bool:
+        return {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text  # The key's check words the error.
+
+
+def _refuse_idle_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
+    for name, plural in PER_PHASE_KEYS.items():
+        values = config.curriculum[plural]
+        if f"train.{name}" in overrides and values is not None and None not in values:
+            raise InputError(
+                f"train.{name} would have no effect, because curriculum.{plural} is {values}. "
+                "Change that key, or set it to None."
+            )

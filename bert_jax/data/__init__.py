@@ -1,0 +1,1 @@
+"""From raw text to batches: file formats, the prepared corpus, pairs, masks and packing."""

@@ -1,0 +1,127 @@
+"""Pre-training rows as a function of (seed, row number).
+
+The corpus is cut once into chunks, and the chunks are dealt into bins: one to a bin, or several
+when packing. Each epoch then draws a third of the bins to split. A whole bin gives one row of true
+pairs. A split bin gives two rows of random pairs, one for the fronts of its chunks and one for the
+backs. So an epoch has a known length, shows every sentence, and has as many of either label.
+"""
+
+import dataclasses
+import math
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Int
+from ml_collections import ConfigDict
+
+from bert_jax.data import packing, pairs
+from bert_jax.data.chunks import SPECIALS_PER_PAIR, cut_chunks
+from bert_jax.data.corpus import Split
+from bert_jax.data.masking import mask_pairs, target_count
+from bert_jax.data.randomness import Keys
+from bert_jax.tokenization import Tokenizer
+
+Batch = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class RowShape:
+    seq_length: int
+    examples: int
+    targets: int
+
+    @classmethod
+    def from_config(cls, config: ConfigDict, seq_length: int) -> Self:
+        """Has room for every target that the masking rate can ask for."""
+        rate = config.masking.rate
+        examples = config.data.max_examples_per_row if config.data.pack else 1
+        if examples == 1:
+            return cls(seq_length, 1, int(target_count(seq_length, rate)))
+        rounding = max(0.5, 1 - SPECIALS_PER_PAIR * rate)  # the most that one example gains by it
+        targets = math.floor(rate * seq_length + examples * rounding + 1e-9)
+        return cls(seq_length, examples, min(targets, seq_length))
+
+    def empty_batch(self, rows: int) -> Batch:
+        """Rows of padding, which weigh nothing."""
+        widths = dict.fromkeys(["token_ids", "segment_ids", "mask"], self.seq_length)
+        widths |= dict.fromkeys(["mlm_positions", "mlm_labels", "mlm_weights"], self.targets)
+        widths |= dict.fromkeys(["nsp_labels", "nsp_weights"], self.examples)
+        if self.examples > 1:
+            widths |= {"position_ids": self.seq_length, "cls_positions": self.examples}
+        return {name: np.zeros((rows, width), np.int32) for name, width in widths.items()}
+
+
+class Examples:
+    """An endless, seekable stream of rows of one length."""
+
+    def __init__(
+        self, split: Split, tokenizer: Tokenizer, config: ConfigDict, seq_length: int, keys: Keys
+    ) -> None:
+        self.shape = RowShape.from_config(config, seq_length)
+        self._split, self._tokenizer, self._keys = split, tokenizer, keys
+        self._masking, nsp = config.masking, config.objective.nsp
+        self._chunks = cut_chunks(split, seq_length, config.data.short_rate, nsp, keys.fold("cut"))
+        if self.shape.examples == 1:
+            self._bins = np.arange(len(self._chunks))[:, None]
+        else:
+            lengths = self._chunks.size + SPECIALS_PER_PAIR
+            self._bins = packing.pack(lengths, seq_length, self.shape.examples)
+        self.split_bins = round(len(self._bins) / 3) if nsp else 0
+        self.rows_per_epoch = len(self._bins) + self.split_bins
+
+    def batch(self, rows: Int[np.ndarray, " b"]) -> Batch:
+        """The rows with these numbers."""
+        bins, parts, copy_keys = self._locate(rows)
+        row, slot = np.nonzero(self._bins[bins] != packing.EMPTY)
+        chunks, parts = self._bins[bins[row], slot], parts[row]
+        chunk_keys = copy_keys[row].fold("chunk", chunks)
+        a, b = pairs.choose_spans(self._split, self._chunks[chunks], parts, chunk_keys)
+        made = pairs.assemble(self._split, a, b, self._tokenizer, self.shape.seq_length)
+        mask_keys = chunk_keys.fold("masks", parts)
+        inputs, chosen = mask_pairs(made, self._masking, self._tokenizer, mask_keys)
+
+        batch = self.shape.empty_batch(len(rows))
+        batch["token_ids"][:] = self._tokenizer.pad_id
+        batch["nsp_labels"][row, slot] = parts != pairs.WHOLE
+        batch["nsp_weights"][row, slot] = 1
+        offset = _offsets_in_row(made.lengths, slot)
+        example, position = np.nonzero(np.arange(self.shape.seq_length) < made.lengths[:, None])
+        place = row[example], offset[example] + position
+        batch["token_ids"][place] = inputs[example, position]
+        batch["segment_ids"][place] = made.segment_ids[example, position]
+        batch["mask"][place] = slot[example] + 1
+        if self.shape.examples > 1:
+            batch["position_ids"][place] = position
+            batch["cls_positions"][row, slot] = offset
+
+        example, position = np.nonzero(chosen)
+        place = row[example], _offsets_in_row(chosen.sum(1), slot)[example] + _ranks(chosen)
+        batch["mlm_positions"][place] = offset[example] + position
+        batch["mlm_labels"][place] = made.token_ids[example, position]
+        batch["mlm_weights"][place] = 1
+        return batch
+
+    def _locate(
+        self, rows: Int[np.ndarray, " b"]
+    ) -> tuple[Int[np.ndarray, " b"], Int[np.ndarray, " b"], Keys]:
+        """Each row's bin, the part of it that the row shows, and the keys of its epoch's draws."""
+        epoch, place = np.divmod(rows, self.rows_per_epoch)
+        copies, num_bins = self._masking.copies, len(self._bins)
+        copy_keys = self._keys.fold("copy", epoch if copies is None else epoch % copies)
+        # An epoch in order: the fronts of the split bins, the whole bins, then the backs.
+        entry = self._keys.fold("order", epoch).permute(place, self.rows_per_epoch)
+        is_part = [entry < self.split_bins, entry >= num_bins]
+        parts = np.select(is_part, [pairs.FRONT, pairs.BACK], pairs.WHOLE)
+        return copy_keys.fold("split").permute(entry % num_bins, num_bins), parts, copy_keys
+
+
+def _offsets_in_row(
+    sizes: Int[np.ndarray, " n"], slot: Int[np.ndarray, " n"]
+) -> Int[np.ndarray, " n"]:
+    """The summed sizes of the examples that come before each one in its row."""
+    before = np.cumsum(sizes) - sizes
+    return before - before[np.arange(len(sizes)) - slot]
+
+
+def _ranks(chosen: Bool[np.ndarray, "n s"]) -> Int[np.ndarray, " chosen"]:
+    return np.cumsum(chosen, axis=1)[chosen] - 1

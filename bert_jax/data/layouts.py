@@ -1,0 +1,173 @@
+"""The layouts that raw text comes in: telling them apart, and finding the documents in each."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+from xml.sax.saxutils import unescape
+
+import sentencex
+
+from bert_jax.errors import InputError
+from bert_jax.storage.files import Path
+from bert_jax.storage.text import read_json_lines, read_lines
+
+LAYOUTS = {
+    "sentences": "a sentence on each line, a blank line between documents",
+    "paragraphs": "a paragraph on each line, a blank line between documents",
+    "lines": "a document on each line",
+    "prose": "one document, a blank line between paragraphs",
+    "wikiextractor": "articles between <doc> and </doc>",
+    "jsonl": "a JSON object with a document on each line",
+}
+
+# Longer passages are cut, which bounds the memory and time of splitting and tokenizing one.
+MAX_PASSAGE_CHARS = 20_000
+
+_SAMPLE_LINES = 2_000
+_SAMPLE_LINE_CHARS = 2_000
+_ENDS_A_SENTENCE = re.compile(r"""[.!?:\u2026\u3002\uff01\uff1f]["'\u201d\u2019)\] ]*$""")
+_WIKI40B_MARKER = re.compile("_START_ARTICLE_|_START_SECTION_|_START_PARAGRAPH_|_NEWLINE_")
+
+
+class Passage(NamedTuple):
+    """A stretch of a document that no sentence runs out of."""
+
+    text: str
+    opens_document: bool = False
+    is_sentence: bool = False
+
+
+def detect_layout(path: Path, encoding: str) -> str | None:
+    """Judges by the first lines. None means that the file holds no text."""
+    stripped = (line.strip() for _, line in read_lines(path, encoding))
+    first = next(filter(None, stripped), None)
+    if first is None:
+        return None
+    if re.match(r"<doc\s.*>$", first):
+        return "wikiextractor"
+    if {".jsonl", ".json", ".ndjson"} & set(path.suffixes) or _looks_like_json(first):
+        return "jsonl"
+    head = itertools.islice(itertools.chain([first], stripped), _SAMPLE_LINES)
+    lines = [line[:_SAMPLE_LINE_CHARS] for line in head]
+    if _is_hard_wrapped(lines):
+        return "prose"
+    filled = [line for line in lines if line]
+    several_sentences = sum(len(sentencex.segment("en", line)) > 1 for line in filled) / len(filled)
+    blocks = [len(list(block)) for has_text, block in itertools.groupby(lines, bool) if has_text]
+    if sum(size > 1 for size in blocks) * 2 < len(blocks):  # Most lines stand alone.
+        return "prose" if several_sentences > 0.1 else "sentences"
+    return "paragraphs" if several_sentences > 0.3 else "sentences"
+
+
+def read_passages(path: Path, layout: str, encoding: str, text_field: str) -> Iterator[Passage]:
+    if layout == "jsonl":
+        for number, record in read_json_lines(path, encoding):
+            yield from passages_of_document(_text_of(record, text_field, f"{path}:{number}"))
+        return
+    if layout == "wikiextractor":
+        yield from _articles(path, encoding)
+        return
+    lines = (line.strip() for _, line in read_lines(path, encoding))
+    if layout == "prose":
+        yield from _document(_unwrapped(lines))
+    elif layout == "lines":
+        for line in filter(None, lines):
+            yield from _document([line])
+    else:
+        for has_text, block in itertools.groupby(lines, bool):
+            if has_text:
+                yield from _document(block, is_sentence=layout == "sentences")
+
+
+def passages_of_document(text: str) -> Iterator[Passage]:
+    """For a whole document in one string, as JSON Lines and TFDS hold them."""
+    if "_START_ARTICLE_" in text[:100]:
+        text = _WIKI40B_MARKER.sub("\n", text)
+    lines = [line.strip() for line in re.split("\r\n|\r|\n", text)]
+    wrapped = _is_hard_wrapped(lines[:_SAMPLE_LINES])
+    return _document(_unwrapped(lines) if wrapped else filter(None, lines))
+
+
+def _document(paragraphs: Iterable[str], is_sentence: bool = False) -> Iterator[Passage]:
+    yield Passage("", opens_document=True)
+    for paragraph in paragraphs:
+        for text in _cut(paragraph):
+            yield Passage(text, is_sentence=is_sentence)
+
+
+def _articles(path: Path, encoding: str) -> Iterator[Passage]:
+    lines = ((number, line.strip()) for number, line in read_lines(path, encoding) if line.strip())
+
+    def body(opened_at: int) -> Iterator[str]:
+        for _, line in lines:
+            if line == "</doc>":
+                return
+            if line.startswith("<doc "):
+                break
+            yield unescape(line)
+        raise InputError(f"{path}:{opened_at}: this <doc> is never closed. Is the file cut short?")
+
+    for number, line in lines:
+        if not line.startswith("<doc "):
+            raise InputError(f"{path}:{number}: text outside any <doc>.")
+        yield from _document(body(number))
+
+
+def _text_of(record: dict[str, Any], field: str, where: str) -> str:
+    if field not in record:
+        raise InputError(
+            f"{where}: no field {field!r}. Choose one of {list(record)[:20]} with --text_field."
+        )
+    if not isinstance(text := record[field], str):
+        raise InputError(f"{where}: the field {field!r} holds {type(text).__name__}, not text.")
+    # Wikiextractor, the one tool that writes "revid", escapes HTML in its JSON too.
+    return unescape(text) if "revid" in record else text
+
+
+def _looks_like_json(line: str) -> bool:
+    if re.match(r'\[?\s*\{\s*"[^"]*"\s*:', line):  # Even if broken: the reader names the fault.
+        return True
+    try:
+        return line.startswith("{") and isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _is_hard_wrapped(lines: list[str]) -> bool:
+    """Whether lines end at a margin rather than with their sentences."""
+    inner = [line for line, following in itertools.pairwise(lines) if line and following]
+    if not inner:
+        return False
+    margin = sorted(map(len, inner))[len(inner) * 9 // 10]
+    if not 30 <= margin <= 200:
+        return False
+    broken = sum(len(line) > 0.7 * margin and not _ENDS_A_SENTENCE.search(line) for line in inner)
+    return broken * 2 > len(inner) and any(re.search(r"[.!?,]\s", line) for line in inner)
+
+
+def _unwrapped(lines: Iterable[str]) -> Iterator[str]:
+    """Joins the lines of each paragraph."""
+    for has_text, block in itertools.groupby(lines, bool):
+        if not has_text:
+            continue
+        paragraph = ""
+        for line in block:
+            paragraph = f"{paragraph} {line}" if paragraph else line
+            if len(paragraph) > MAX_PASSAGE_CHARS:
+                *whole, paragraph = _cut(paragraph)
+                yield from whole
+        yield paragraph
+
+
+def _cut(text: str) -> Iterator[str]:
+    """Pieces within the limit that end with a sentence if they can, or else with a word."""
+    start = 0
+    while len(text) - start > MAX_PASSAGE_CHARS:
+        middle, limit = start + MAX_PASSAGE_CHARS // 2, start + MAX_PASSAGE_CHARS
+        ends = (text.rfind(mark, middle, limit) for mark in (". ", "\u3002", " "))
+        end = next((end + 1 for end in ends if end >= 0), limit)
+        yield text[start:end]
+        start = end
+    yield text[start:]

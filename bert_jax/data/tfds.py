@@ -1,0 +1,74 @@
+"""Built TFDS data sets. They are found on disk and read there; nothing is downloaded."""
+
+import functools
+import importlib.util
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+
+INFO_FILE = "dataset_info.json"
+_RECORDS_PER_READ = 256
+
+
+def find_dataset(name: str) -> files.Path:
+    """The folder of `NAME[/CONFIG][:VERSION]` under TFDS_DATA_DIR, or a folder given as such."""
+    root = files.as_path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
+    places = [files.as_path(name)] if files.is_remote(name) else [root / name.replace(":", "/")]
+    for place in [*places, files.as_path(name)]:
+        if built := _built_under(place, depth=2):
+            break
+    else:
+        raise InputError(
+            f"tfds:{name} is not built under {root}. Set TFDS_DATA_DIR to where it is, or build "
+            f"it with `tfds build {name} --file_format=array_record`. Building wikipedia and "
+            "wiki40b takes Apache Beam; docs/data.md has a simpler route to all of Wikipedia."
+        )
+    if len(configs := sorted({folder.parent.name for folder in built})) > 1:
+        raise InputError(f"tfds:{name} has several configs. Name one: {name}/{configs[0]}, ...")
+    return max(built, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.name)])
+
+
+def split_size(folder: files.Path, split: str) -> tuple[int, int]:
+    """The number of records and of bytes."""
+    splits = _builder(folder).info.splits
+    if split not in splits:
+        raise InputError(f"{folder} has no split {split!r}, only {list(splits)}. See --tfds_split.")
+    return splits[split].num_examples, int(splits[split].num_bytes)
+
+
+def read_records(folder: files.Path, split: str, start: int, stop: int) -> Iterator[dict[str, Any]]:
+    """Records `start` to `stop` in their stored order. Text comes as bytes."""
+    import tensorflow_datasets as tfds
+
+    builder = _builder(folder)
+    if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
+        source = builder.as_data_source(split)
+        for first in range(start, stop, _RECORDS_PER_READ):
+            yield from source.__getitems__(range(first, min(stop, first + _RECORDS_PER_READ)))
+        return
+    if importlib.util.find_spec("tensorflow") is None:
+        raise InputError(f"{folder} is in TFRecord, which needs TensorFlow: install the tf extra.")
+    in_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
+    yield from tfds.as_numpy(builder.as_dataset(f"{split}[{start}:{stop}]", read_config=in_order))
+
+
+@functools.cache
+def _builder(folder: files.Path) -> Any:
+    import tensorflow_datasets as tfds  # Slow to import, and most corpora do without.
+
+    try:
+        return tfds.builder_from_directory(os.fspath(folder))
+    except Exception as error:
+        raise InputError(f"{folder} is not a readable TFDS data set: {error}") from None
+
+
+def _built_under(folder: files.Path, depth: int) -> list[files.Path]:
+    if (folder / INFO_FILE).exists():
+        return [folder]
+    children = files.list_dir(folder) if depth else []
+    finished = (child for child in children if "incomplete" not in child.name and child.is_dir())
+    return [built for child in finished for built in _built_under(child, depth - 1)]

@@ -1,0 +1,31 @@
+"""The failures that a user can act on, each with the exit code that the launcher reads."""
+
+
+class BertJaxError(Exception):
+    """Reported by the command line as one message, without a traceback."""
+
+    exit_code = 1
+
+
+class InputError(BertJaxError, ValueError):
+    """A file, flag or config key is wrong. The message names it."""
+
+    exit_code = 2
+
+
+class Diverged(BertJaxError):
+    """The loss or the gradient stopped being finite."""
+
+    exit_code = 3
+
+
+class Preempted(BertJaxError):
+    """SIGTERM ended the run after a save. The same command resumes it."""
+
+    exit_code = 75  # EX_TEMPFAIL
+
+
+class Interrupted(BertJaxError):
+    """Ctrl-C ended the run after a save."""
+
+    exit_code = 130

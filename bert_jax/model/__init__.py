@@ -1,0 +1,13 @@
+"""BERT as Flax modules: arrays in, arrays out, no I/O.
+
+The same letters name the same axes in every shape and einsum:
+
+    b  rows of the batch       s, t  positions (query, key)    p  predicted positions
+    h  hidden size             n     attention heads           e  examples in a row
+    f  feed-forward width      d     size of one head          v  vocabulary
+"""
+
+from bert_jax.model.architecture import Architecture
+from bert_jax.model.bert import Bert, BertOutput
+
+__all__ = ["Architecture", "Bert", "BertOutput"]

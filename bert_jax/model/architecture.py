@@ -1,0 +1,70 @@
+"""The `model` section of a config, complete and hashable, as the modules take it."""
+
+import dataclasses
+from typing import Self
+
+from ml_collections import ConfigDict
+
+from bert_jax.errors import InputError
+
+# What trained weights fix. Dropout and initialisation belong to a run.
+FIXED_BY_WEIGHTS = (
+    "num_layers",
+    "hidden_size",
+    "num_heads",
+    "intermediate_size",
+    "vocab_size",
+    "max_positions",
+    "num_segments",
+    "activation",
+    "layer_norm_epsilon",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """Each field is explained under `model.` in `bert_jax/config.py`."""
+
+    num_layers: int
+    hidden_size: int
+    num_heads: int
+    intermediate_size: int
+    vocab_size: int
+    max_positions: int
+    num_segments: int
+    activation: str
+    layer_norm_epsilon: float
+    dropout: float
+    attention_dropout: float
+    init_scale: float
+    dense_init_scale: float
+    position_init: str
+
+    @classmethod
+    def from_config(cls, model: ConfigDict, vocab_size: int = 30_522) -> Self:
+        """Derives whatever `config.model` leaves as None."""
+        hidden_size = model.hidden_size or 768
+        derived = {
+            "num_layers": 12,
+            "hidden_size": hidden_size,
+            "num_heads": max(1, hidden_size // 64),
+            "intermediate_size": 4 * hidden_size,
+            "vocab_size": vocab_size,
+            "max_positions": 512,
+            "num_segments": 2,
+            "activation": "gelu",
+            "layer_norm_epsilon": 1e-12,
+            "dense_init_scale": model.init_scale,
+        }
+        return cls(**derived | {name: value for name, value in model.items() if value is not None})
+
+    def __post_init__(self) -> None:
+        if self.hidden_size % self.num_heads:
+            raise InputError(
+                f"model.num_heads ({self.num_heads}) must divide "
+                f"model.hidden_size ({self.hidden_size})."
+            )
+
+    @property
+    def head_size(self) -> int:
+        return self.hidden_size // self.num_heads

@@ -1,0 +1,50 @@
+"""Dropout whose bits are a hash of (the row's key, the module's name, the index in the row).
+
+The hash fuses into its neighbours, where a generator's bits pass through memory. And a row's
+mask depends on its key alone, so it is the same under any sharding or accumulation.
+"""
+
+import math
+import zlib
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+
+RowKeys = UInt32[Array, "b 2"]
+
+
+def row_keys(key: PRNGKeyArray, rows: Int[Array, " b"]) -> RowKeys:
+    """The dropout keys of the given rows of a global batch."""
+    return jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(key, row), (2,)))(rows)
+
+
+class Dropout(nn.Module):
+    """Does nothing when `keys` is None."""
+
+    rate: float
+
+    def __call__(self, x: Float[Array, "b ..."], keys: RowKeys | None) -> Float[Array, "b ..."]:
+        if keys is None or self.rate == 0:
+            return x
+        site = jnp.uint32(zlib.crc32("/".join(self.path).encode()))
+        first, second = jnp.expand_dims(_scramble(keys, site).T, range(2, x.ndim + 1))
+        bits = _scramble(_index_in_row(x.shape) + first, second)
+        keep = bits >= jnp.uint32(round(self.rate * (2**32 - 1)))
+        return jnp.where(keep, x * jnp.float32(1 / (1 - self.rate)), 0).astype(x.dtype)
+
+
+def _scramble(x: UInt32[Array, "..."], key: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+    """A keyed bijection whose high bits depend on every bit of `x`; MurmurHash3's multipliers."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    return (x ^ (x >> 13) ^ key) * jnp.uint32(0xC2B2AE35)
+
+
+def _index_in_row(shape: tuple[int, ...]) -> UInt32[Array, "1 ..."]:
+    """Built from one iota for each axis, since reshaping a flat one would not fuse."""
+    row = (1, *shape[1:])
+    index = jnp.zeros(row, jnp.uint32)
+    for axis in range(1, len(row)):
+        index += jax.lax.broadcasted_iota(jnp.uint32, row, axis) * math.prod(row[axis + 1 :])
+    return index

@@ -1,0 +1,1 @@
+"""Files on a disk or in a bucket: paths, safe writes, text and locks."""

@@ -1,0 +1,117 @@
+"""Paths that may be local or `gs://`, and writes that are whole or absent."""
+
+import contextlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from typing import IO, Any
+
+import fsspec.config
+from etils import epath
+
+from bert_jax.errors import InputError
+
+Path = epath.Path
+PathLike = str | os.PathLike[str]
+
+PARTIAL_SUFFIX = ".partial"
+
+# One client for buckets, whether or not TensorFlow happens to be installed.
+os.environ.setdefault("EPATH_USE_TF", "0")
+# Other hosts write to the same bucket, so a remembered listing is a wrong one.
+fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+
+
+def is_remote(path: PathLike) -> bool:
+    return os.fspath(path).startswith("gs://")
+
+
+def as_path(path: PathLike) -> Path:
+    """An absolute path with `~` expanded, or a bucket path as it is."""
+    text = os.fspath(path)
+    if is_remote(text):
+        return Path(text)
+    if "://" in text:
+        raise InputError(f"{text}: only local paths and gs:// are supported.")
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def cache_dir() -> Path:
+    """This machine's folder for what can be made again: compiled steps and staged corpora."""
+    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return as_path(os.environ.get("BERT_JAX_CACHE") or f"{user_cache}/bert_jax")
+
+
+def make_dir(path: Path) -> None:
+    if is_remote(path):  # A bucket has no folders to make.
+        return
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from None
+
+
+def list_dir(path: Path) -> list[Path]:
+    """The folder's entries by name; none if it does not exist."""
+    try:
+        return sorted(entry for entry in path.iterdir() if entry != path)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+@contextlib.contextmanager
+def atomic_writer(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a file that appears under its name only once it is complete."""
+    if is_remote(path):
+        upload = fsspec.filesystem("gcs").open(os.fspath(path), "wb")
+        try:
+            yield upload
+        except BaseException:
+            upload.discard()
+            upload.closed = True  # Closing would publish what was written so far.
+            raise
+        upload.close()
+        return
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_writer(path) as file:
+        file.write(content)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, json.dumps(value, indent=2).encode() + b"\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The JSON object in a file."""
+    try:
+        value = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise InputError(f"{path} should hold a JSON object.")
+    return value
+
+
+def check_format_version(stored: dict[str, Any], known: int, path: Path) -> None:
+    version = stored.get("format_version")
+    if not isinstance(version, int):
+        raise InputError(f"{path} has no format_version, so bert_jax did not write it.")
+    if version > known:
+        raise InputError(
+            f"{path} has format version {version}, and this bert_jax reads up to {known}. "
+            "Upgrade bert_jax."
+        )

@@ -1,0 +1,124 @@
+"""A lock on a folder that works on disks and buckets, and that a killed holder does not keep.
+
+Each contender writes a claim of its own and then looks at the others. Of two that start together
+at least one sees the other, so no atomic operation is needed. A claim is dead if its process is
+gone or, when that process is on another machine, if its heartbeat stands still.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from typing import Any, Self
+
+import psutil
+
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+
+log = logging.getLogger(__name__)
+
+LOCK_FOLDER = ".lock"
+HEARTBEAT_SECONDS = 5.0
+SILENCE_SECONDS = 45.0
+
+
+class FolderLock:
+    """Holds `folder` for the length of a `with` block, or raises InputError."""
+
+    def __init__(self, folder: files.Path) -> None:
+        self._folder = folder
+        self._claim = folder / LOCK_FOLDER / f"{uuid.uuid4().hex}.json"
+        self._released = threading.Event()
+        self._lost = False
+        self._heart = threading.Thread(target=self._keep_beating, daemon=True)
+
+    def __enter__(self) -> Self:
+        files.make_dir(self._claim.parent)
+        self._beat()
+        self._heart.start()
+        try:
+            for claim in files.list_dir(self._claim.parent):
+                if claim != self._claim and claim.suffix == ".json":
+                    self._clear_if_dead(claim)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._released.set()
+        self._heart.join()
+        self._claim.unlink(missing_ok=True)
+
+    def check_held(self) -> None:
+        """Raises if another process took this one for dead, as after a long network outage."""
+        if self._lost or not self._claim.exists():
+            raise InputError(f"Another process has taken over {self._folder}.")
+
+    def _beat(self) -> None:
+        owner = {"machine": _machine(), "pid": os.getpid(), "born": _birth(os.getpid())}
+        files.write_json(self._claim, {**owner, "beat": time.time()})
+
+    def _keep_beating(self) -> None:
+        while not self._lost and not self._released.wait(HEARTBEAT_SECONDS):
+            try:
+                self._lost = not self._claim.exists()
+                if not self._lost:
+                    self._beat()
+            except Exception as error:  # The next beat may get through.
+                log.warning("Could not renew the lock on %s: %s", self._folder, error)
+
+    def _clear_if_dead(self, claim: files.Path) -> None:
+        owner = _read_claim(claim)
+        if owner and _is_alive(claim, owner):
+            raise InputError(
+                f"{self._folder} is in use by process {owner['pid']} on {owner['machine'][0]}. "
+                "Stop that process, or use another folder."
+            )
+        claim.unlink(missing_ok=True)
+
+
+def _is_alive(claim: files.Path, owner: dict[str, Any]) -> bool:
+    if owner["machine"] == _machine():
+        return _birth(owner["pid"]) == owner["born"]
+    log.info(
+        "%s holds a lock here. Watching it for up to %.0f s.", owner["machine"][0], SILENCE_SECONDS
+    )
+    deadline = time.monotonic() + SILENCE_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(HEARTBEAT_SECONDS / 2)
+        if (latest := _read_claim(claim)) != owner:
+            return latest is not None
+    return False
+
+
+def _read_claim(claim: files.Path) -> dict[str, Any] | None:
+    try:
+        return json.loads(claim.read_bytes())
+    except FileNotFoundError:
+        return None
+
+
+def _machine() -> list[str]:
+    """What two processes must share for one to look the other up by its pid."""
+    identity = [socket.gethostname()]
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+        identity += [boot.read().strip(), os.readlink("/proc/self/ns/pid")]
+    return identity
+
+
+def _birth(pid: int) -> float | None:
+    """When a live process started, which tells it from a later one with the same pid."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        # Counted from boot, so that setting the clock does not change it.
+        return round(process.create_time() - psutil.boot_time(), 2)
+    except psutil.NoSuchProcess:
+        return None

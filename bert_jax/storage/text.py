@@ -1,0 +1,117 @@
+"""The one reader of users' text: compression, byte-order marks, encodings and line ends."""
+
+import bz2
+import codecs
+import contextlib
+import gzip
+import io
+import json
+import lzma
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from bert_jax.errors import InputError
+from bert_jax.storage.files import Path
+
+MAX_LINE_CHARS = 64 * 2**20
+
+_DECOMPRESSORS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+# UTF-32 first: its little-endian mark begins with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+# Decoding runs ahead of the line being read. Marking a bad byte, where raising would be usual,
+# lets the error name the line that holds it.
+codecs.register_error("bert_jax.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
+    """Streams (line number, line without its end). Only LF, CRLF and CR end a line."""
+    number = 0
+    try:
+        with _open_text(path, encoding) as file:
+            while line := file.readline(MAX_LINE_CHARS + 1):
+                number += 1
+                line = line.removesuffix("\n")
+                if len(line) > MAX_LINE_CHARS:
+                    raise InputError(
+                        f"{path}:{number}: the line is over {MAX_LINE_CHARS:,} characters long."
+                    )
+                if not line.isascii() and _SURROGATE.search(line):
+                    raise InputError(
+                        f"{path}:{number}: not valid {file.encoding.removesuffix('-sig')}. "
+                        "If the file is text, name its encoding, as in --encoding=cp1252."
+                    )
+                if number == 1 and "\0" in line[:2] and line.count("\0") * 3 > len(line):
+                    raise InputError(
+                        f"{path}:1: looks like UTF-16 without a byte-order mark, or is not text. "
+                        "Name its encoding, as in --encoding=utf-16-le."
+                    )
+                # Joining files with `cat` leaves their marks at the start of inner lines.
+                yield number, line.removeprefix("\ufeff") if number > 1 else line
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist.") from None
+    except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
+        raise InputError(f"{path}:{number + 1}: cannot be read: {error}") from None
+
+
+def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, dict[str, Any]]]:
+    """Streams (line number, object), passing over blank lines."""
+    for number, line in read_lines(path, encoding):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line, strict=False)
+        except RecursionError:
+            raise InputError(f"{path}:{number}: the JSON is nested too deeply.") from None
+        except ValueError as error:
+            reason = getattr(error, "msg", error)
+            raise InputError(
+                f"{path}:{number}: expected one JSON object on each line ({reason})."
+            ) from None
+        if not isinstance(record, dict):
+            raise InputError(f"{path}:{number}: expected a JSON object, as in {{\"text\": ...}}.")
+        yield number, record
+
+
+def without_surrogates(text: str) -> str:
+    """Replaces the half characters that JSON escapes can spell, one for one, with U+FFFD."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+@contextlib.contextmanager
+def _open_text(path: Path, encoding: str) -> Iterator[io.TextIOWrapper]:
+    with contextlib.ExitStack() as stack:
+        stream: Any = stack.enter_context(path.open("rb"))
+        magic = _peek(stream)
+        for pattern, decompress in _DECOMPRESSORS.items():
+            if re.match(pattern, magic):
+                stream = stack.enter_context(decompress(stream))
+        start = _peek(stream)
+        encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding)
+        try:
+            file = io.TextIOWrapper(stream, encoding, errors="bert_jax.mark")
+        except LookupError:
+            raise InputError(f"--encoding: {encoding!r} is not a known text encoding.") from None
+        with file:
+            yield file
+
+
+def _peek(stream: Any) -> bytes:
+    if hasattr(stream, "peek"):  # A pipe cannot seek.
+        return stream.peek(16)
+    start = stream.read(16)
+    stream.seek(0)
+    return start

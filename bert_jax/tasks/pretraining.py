@@ -1,0 +1,182 @@
+"""Pre-training: the masked language model, and next-sentence prediction."""
+
+import logging
+import math
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from ml_collections import ConfigDict
+
+from bert_jax.config import checked
+from bert_jax.curriculum import Phase, phases_of
+from bert_jax.data.corpus import Corpus, Split
+from bert_jax.data.examples import Batch, Examples, RowShape
+from bert_jax.data.randomness import Keys
+from bert_jax.errors import InputError
+from bert_jax.model import Architecture, Bert
+from bert_jax.model.bert import Params
+from bert_jax.model.dropout import RowKeys
+from bert_jax.tasks.task import DeviceBatch, Objective, Scalar, Scores, Sums
+
+log = logging.getLogger(__name__)
+
+_WITHOUT_NSP = "or train without NSP: --config.objective.nsp=False"
+
+
+class PretrainingObjective:
+    def __init__(self, config: ConfigDict, arch: Architecture) -> None:
+        if (longest := max(config.curriculum.seq_lengths)) > arch.max_positions:
+            raise InputError(
+                f"curriculum.seq_lengths reaches {longest}, "
+                f"but model.max_positions is {arch.max_positions}."
+            )
+        self._config = config
+        self._terms = ("mlm", "nsp") if config.objective.nsp else ("mlm",)
+        # Without NSP nothing would train the pooler, so there is none.
+        self.module = Bert(arch, heads=("pooler", "mlm", "nsp") if config.objective.nsp else ("mlm",))
+
+    def batch_shapes(self, phase: Phase) -> dict[str, jax.ShapeDtypeStruct]:
+        row = RowShape.from_config(self._config, phase.seq_length).empty_batch(1)
+        return {
+            name: jax.ShapeDtypeStruct((phase.batch_size, *array.shape[1:]), array.dtype)
+            for name, array in row.items()
+        }
+
+    def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
+        return {term: batch[f"{term}_weights"].sum(dtype=jnp.float32) for term in self._terms}
+
+    def sums(self, module: Bert, params: Params, batch: DeviceBatch, keys: RowKeys | None) -> Sums:
+        logits = module.apply(
+            {"params": params},
+            batch["token_ids"],
+            batch["segment_ids"],
+            batch["mask"],
+            position_ids=batch.get("position_ids"),
+            cls_positions=batch.get("cls_positions"),
+            mlm_positions=batch["mlm_positions"],
+            dropout_keys=keys,
+        ).logits  # type: ignore[union-attr]
+        return {
+            term: _classification_sums(logits[term], batch[f"{term}_labels"], batch[f"{term}_weights"])
+            for term in self._terms
+        }
+
+    def flops_per_step(self, phase: Phase) -> float:
+        """Of the matrix products, forward and backward. Recomputation is not counted."""
+        arch, s = self.module.arch, phase.seq_length
+        h, f = arch.hidden_size, arch.intermediate_size
+        layer = s * (8 * h * h + 4 * h * f + 4 * s * h)
+        head = 2 * RowShape.from_config(self._config, s).targets * h * (h + arch.vocab_size)
+        return 3.0 * phase.batch_size * (arch.num_layers * layer + head)
+
+
+def _classification_sums(
+    logits: Float[Array, "b ... classes"], labels: Int[Array, "b p"], weights: Int[Array, "b p"]
+) -> dict[str, Scalar]:
+    logits = logits.reshape(*labels.shape, -1)
+    # Selected by comparison: a gather is slow on TPUs and would pull a split vocabulary together.
+    is_label = labels[..., None] == jnp.arange(logits.shape[-1])
+    losses = jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(axis=-1)
+    return {
+        "loss": (losses * weights).sum(),
+        "accuracy": ((logits.argmax(axis=-1) == labels) * weights).sum(dtype=jnp.float32),
+    }
+
+
+class Pretraining:
+    def __init__(self, config: ConfigDict, arch: Architecture, corpus: Corpus) -> None:
+        if corpus.tokenizer.vocab_size > arch.vocab_size:
+            raise InputError(
+                f"The corpus has a vocabulary of {corpus.tokenizer.vocab_size}, "
+                f"but model.vocab_size is {arch.vocab_size}."
+            )
+        self.objective: Objective = PretrainingObjective(config, arch)
+        self.tokenizer, self.fingerprint = corpus.tokenizer, corpus.fingerprint
+        self._config, self._corpus = config, corpus
+        if config.objective.nsp:
+            _check_nsp_is_possible(corpus.train, config.data.path)
+        if not corpus.heldout.num_documents:
+            log.warning("The corpus has no held-out documents, so the run will have no scores.")
+        self._train = {phase: self._train_examples(phase) for phase in phases_of(config)}
+        self._heldout = {phase: self._heldout_examples(phase) for phase in phases_of(config)}
+
+    def train_batch(self, phase: Phase, step: int, rows: Int[np.ndarray, " b"]) -> Batch:
+        return self._train[phase].batch((step - phase.start) * phase.batch_size + rows)
+
+    def eval_batches(self, phase: Phase, rows: Int[np.ndarray, " b"]) -> Iterator[Batch]:
+        if (examples := self._heldout[phase]) is None:
+            return
+        count = min(examples.rows_per_epoch, self._config.eval.batches * phase.batch_size)
+        for first in range(0, count, phase.batch_size):
+            batch = examples.batch(first + rows)
+            batch["mlm_weights"][first + rows >= count] = 0
+            batch["nsp_weights"][(first + rows >= count) | (examples.split_bins == 0)] = 0
+            yield batch
+
+    def scores(self, phase: Phase, means: dict[str, float]) -> Scores:
+        """Accuracies are percentages. A score that could not be measured is None."""
+
+        def percent(name: str) -> float | None:
+            return 100 * means[name] if name in means else None
+
+        loss = means.get("mlm_loss")
+        return {
+            "mlm_loss": loss,
+            "mlm_perplexity": None if loss is None else math.exp(min(loss, 700)),
+            "mlm_accuracy": percent("mlm_accuracy"),
+            "nsp_loss": means.get("nsp_loss"),
+            "nsp_accuracy": percent("nsp_accuracy"),
+            "unigram_loss": None if loss is None else self._unigram_loss(phase),
+        }
+
+    def _unigram_loss(self, phase: Phase) -> float:
+        """On the same targets, of a model that knows only how often each token occurs."""
+        counts = self._corpus.token_counts + 1
+        batches = self.eval_batches(phase, np.arange(phase.batch_size))
+        targets = np.concatenate([b["mlm_labels"][b["mlm_weights"] > 0] for b in batches])
+        return float(-np.log(counts[targets] / counts.sum()).mean())
+
+    def _train_examples(self, phase: Phase) -> Examples:
+        keys = Keys.from_seed(self._config.seed).fold("phase", phase.index)
+        examples = Examples(self._corpus.train, self.tokenizer, self._config, phase.seq_length, keys)
+        if self._config.objective.nsp and not examples.split_bins:
+            raise InputError(
+                f"data.path: {self._config.data.path} fills only one row of {phase.seq_length}, "
+                f"so all NSP labels would be alike. Add text, {_WITHOUT_NSP}"
+            )
+        epochs = (phase.stop - phase.start) * phase.batch_size / examples.rows_per_epoch
+        log.info(
+            f"Steps {phase.start + 1:,} to {phase.stop:,}: {phase.batch_size:,} rows of "
+            f"{phase.seq_length} each, {epochs:.2f} epochs."
+        )
+        return examples
+
+    def _heldout_examples(self, phase: Phase) -> Examples | None:
+        """The same whatever the seed, so that runs can be compared."""
+        split = self._corpus.heldout
+        if not split.num_documents:
+            return None
+        nsp = self._config.objective.nsp and 1 < split.num_documents < split.num_sentences
+        config = checked(self._config, {"objective.nsp": nsp})
+        keys = Keys.from_seed(0).fold("heldout")
+        return Examples(split, self.tokenizer, config, phase.seq_length, keys)
+
+
+def _check_nsp_is_possible(split: Split, path: str) -> None:
+    if split.num_documents < 2:
+        raise InputError(
+            f"data.path: {path} has one document to train on, and NSP draws its random B from "
+            f"another. Add documents, check the --layout that prepare printed, {_WITHOUT_NSP}"
+        )
+    tokens = np.diff(split.sentence_starts[split.document_starts])
+    lone = tokens[np.diff(split.document_starts) == 1].sum() / tokens.sum()
+    if lone > 0.5:
+        raise InputError(
+            f"data.path: {lone:.0%} of {path} is in documents of one sentence, where no B can "
+            f"follow A. Check the --layout that prepare printed, {_WITHOUT_NSP}"
+        )
+    if lone > 0.001:
+        log.warning(f"{lone:.1%} of the text is in one-sentence documents, which serve only as B.")

@@ -1,0 +1,146 @@
+"""SentencePiece models, with BERT's special tokens."""
+
+import base64
+import io
+import sys
+import tempfile
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import sentencepiece
+from google.protobuf.message import DecodeError
+from sentencepiece import sentencepiece_model_pb2
+
+from bert_jax.errors import InputError
+from bert_jax.storage.files import Path
+from bert_jax.storage.text import without_surrogates
+from bert_jax.tokenization.tokenizer import (
+    CLS,
+    MASK,
+    PAD,
+    SEP,
+    SPECIAL_TOKENS,
+    UNK,
+    Encoding,
+    Tokenizer,
+)
+
+WORD_START = "▁"
+# The trained model depends on the number of threads, so that must not follow the machine.
+_TRAINING_THREADS = 8
+
+
+class SentencePiece(Tokenizer):
+    """Special tokens that the model lacks get the ids after its own."""
+
+    kind = "sentencepiece"
+
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        self.proto = sentencepiece_model_pb2.ModelProto.FromString(model)
+        vocab = [piece.piece for piece in self.proto.pieces]
+        for piece in self.proto.pieces:
+            if piece.piece in SPECIAL_TOKENS and piece.type != piece.UNKNOWN:
+                piece.type = piece.CONTROL  # Never matched in text.
+        self._processor = sentencepiece.SentencePieceProcessor(
+            model_proto=self.proto.SerializeToString()
+        )
+        own = {UNK: self._processor.unk_id(), PAD: self._processor.pad_id()}
+        special_ids = []
+        for token in SPECIAL_TOKENS:
+            if own.get(token, -1) < 0 and token not in vocab:
+                vocab.append(token)
+            special_ids.append(own[token] if own.get(token, -1) >= 0 else vocab.index(token))
+        super().__init__(vocab, special_ids)
+
+    @classmethod
+    def from_model_file(cls, path: Path) -> Self:
+        try:
+            return cls(path.read_bytes())
+        except (DecodeError, RuntimeError):
+            raise InputError(f"{path} is neither a vocab.txt nor a SentencePiece model.") from None
+
+    @classmethod
+    def train(
+        cls, sentences: Iterable[str], vocab_size: int, lowercase: bool, strip_accents: bool
+    ) -> Self:
+        model = io.BytesIO()
+        with tempfile.NamedTemporaryFile("w", suffix=".tsv") as rules:
+            rules.writelines(_normalization_rules(lowercase, strip_accents))
+            rules.flush()
+            try:
+                sentencepiece.SentencePieceTrainer.train(
+                    sentence_iterator=iter(sentences),
+                    model_writer=model,
+                    vocab_size=vocab_size,
+                    hard_vocab_limit=False,
+                    normalization_rule_tsv=rules.name,
+                    max_sentence_length=2**17,
+                    num_threads=_TRAINING_THREADS,
+                    minloglevel=2,
+                    **{"pad_id": 0, "unk_id": 1, "bos_id": -1, "eos_id": -1},
+                    **{"pad_piece": PAD, "unk_piece": UNK, "control_symbols": [CLS, SEP, MASK]},
+                )
+            except (RuntimeError, ValueError) as error:
+                reason = str(error).rpartition("] ")[2]
+                raise InputError(f"--vocab_size={vocab_size}: SentencePiece says: {reason}") from None
+        proto = cls(model.getvalue()).proto
+        proto.normalizer_spec.ClearField("normalization_rule_tsv")  # A temporary file's name.
+        return cls(proto.SerializeToString())
+
+    def encode(self, text: str) -> Encoding:
+        text = without_surrogates(text)
+        encoded = self._processor.encode(text, return_type="offset_mapping")
+        # A piece's span includes the space before it, which is no part of the word.
+        offsets = [(end - len(text[start:end].lstrip()), end) for start, end in encoded["offsets"]]
+        return self._encoding(list(encoded["ids"]), offsets)
+
+    def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self._processor.encode(without_surrogates(text)) for text in texts]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        pieces = (f" {self.vocab[i]}" if i in self.special_ids else self.vocab[i] for i in ids)
+        return "".join(pieces).replace(WORD_START, " ").strip()
+
+    def starts_word(self, token: str) -> bool:
+        return token.startswith(WORD_START)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, "model": base64.b64encode(self.model).decode()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(base64.b64decode(stored["model"]))
+
+
+def _normalization_rules(lowercase: bool, strip_accents: bool) -> list[str]:
+    """NFKC, then case and accents. The built-in rules cannot strip accents.
+
+    As part of the model, the rules also apply in any other program that opens it.
+    """
+    rules = {}
+    for character in map(chr, range(1, sys.maxunicode + 1)):
+        category = unicodedata.category(character)
+        if category in ("Cn", "Co", "Cs"):
+            continue
+        normal = unicodedata.normalize("NFKC", character)
+        if character.isspace() or character == WORD_START:
+            normal = " "
+        elif category in ("Cc", "Cf") or character == "\ufffd":
+            normal = ""
+        if lowercase:
+            normal = normal.lower()
+        if strip_accents:
+            parts = unicodedata.normalize("NFD", normal)
+            bare = "".join(part for part in parts if unicodedata.category(part) != "Mn")
+            normal = unicodedata.normalize("NFC", bare)
+        if normal != character:
+            rules[character] = normal
+        if len(decomposed := unicodedata.normalize("NFD", character)) > 1:
+            rules.setdefault(decomposed, normal)
+    return [f"{_code_points(old)}\t{_code_points(new)}\n" for old, new in rules.items()]
+
+
+def _code_points(text: str) -> str:
+    return " ".join(f"{ord(character):X}" for character in text)

@@ -1,0 +1,93 @@
+"""The interface that the rest of the package sees."""
+
+import abc
+import dataclasses
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_PLACEHOLDER = re.compile(r"\[unused\d+\]")
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    ids: list[int]
+    tokens: list[str]
+    offsets: list[tuple[int, int]]  # each token's slice of the original text
+    word_starts: list[bool]  # whether each token is the first piece of a word
+
+
+class Tokenizer(abc.ABC):
+    """Text to ids. It adds no special token, and a typed `[SEP]` is ordinary text."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, vocab: Sequence[str], special_ids: Sequence[int]) -> None:
+        self.vocab = list(vocab)
+        self.special_ids = tuple(special_ids)
+        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = special_ids
+
+    @classmethod
+    @abc.abstractmethod
+    def train(
+        cls, sentences: Iterable[str], vocab_size: int, lowercase: bool, strip_accents: bool
+    ) -> Self:
+        """Learns at most `vocab_size` tokens, the five special ones among them."""
+
+    @abc.abstractmethod
+    def encode(self, text: str) -> Encoding: ...
+
+    @abc.abstractmethod
+    def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids alone, which is quicker."""
+
+    @abc.abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    @abc.abstractmethod
+    def starts_word(self, token: str) -> bool: ...
+
+    @abc.abstractmethod
+    def to_json(self) -> dict[str, Any]:
+        """All that defines the tokenizer, as corpora and checkpoints store it."""
+
+    @classmethod
+    @abc.abstractmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self: ...
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.vocab)
+
+    @functools.cached_property
+    def word_start_table(self) -> Bool[np.ndarray, " v"]:
+        table = np.array([self.starts_word(token) for token in self.vocab])
+        table[[self.pad_id, self.cls_id, self.sep_id, self.mask_id]] = True
+        return table
+
+    @functools.cached_property
+    def ordinary_ids(self) -> Int[np.ndarray, " ordinary"]:
+        """All ids but the special tokens and the released vocabularies' placeholders."""
+        real = [index for index, token in enumerate(self.vocab) if not _PLACEHOLDER.fullmatch(token)]
+        return np.setdiff1d(real, self.special_ids).astype(np.int32)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tokenizer) and self.to_json() == other.to_json()
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.vocab_size))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_json, (self.to_json(),)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.vocab_size:,} tokens)"
+
+    def _encoding(self, ids: list[int], offsets: list[tuple[int, int]]) -> Encoding:
+        starts = self.word_start_table[ids].tolist()
+        return Encoding(ids, [self.vocab[index] for index in ids], offsets, starts)

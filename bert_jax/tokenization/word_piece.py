@@ -1,0 +1,148 @@
+"""BERT's own tokenizer, on the `tokenizers` library."""
+
+import collections
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
+
+from bert_jax.errors import InputError
+from bert_jax.storage.files import Path
+from bert_jax.storage.text import read_lines, without_surrogates
+from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS, UNK, Encoding, Tokenizer
+
+log = logging.getLogger(__name__)
+
+CONTINUATION = "##"
+
+
+class WordPiece(Tokenizer):
+    """A token's id is its place in `vocab`; of two equal tokens, text gets the later one."""
+
+    kind = "wordpiece"
+
+    def __init__(
+        self, vocab: Sequence[str], lowercase: bool, strip_accents: bool, split_chinese: bool = True
+    ) -> None:
+        ids = {token: index for index, token in enumerate(vocab)}
+        if missing := [token for token in SPECIAL_TOKENS if token not in ids]:
+            raise InputError(f"the vocabulary lacks {', '.join(missing)}")
+        super().__init__(vocab, [ids[token] for token in SPECIAL_TOKENS])
+        self.lowercase, self.strip_accents = lowercase, strip_accents
+        self.split_chinese = split_chinese
+        self._pipeline = _pipeline(ids, lowercase, strip_accents, split_chinese)
+
+    @classmethod
+    def from_vocab_file(
+        cls,
+        path: Path,
+        lowercase: bool | None = None,
+        strip_accents: bool | None = None,
+        split_chinese: bool = True,
+    ) -> Self:
+        """Reads a `vocab.txt`. Casing that is not given is read from the tokens."""
+        vocab = [line.strip(" \t") for _, line in read_lines(path)]
+        while vocab and not vocab[-1]:
+            vocab.pop()
+        if repeated := [token for token, n in collections.Counter(vocab).items() if n > 1]:
+            log.warning("%s lists %r more than once; text gets its last id.", path, repeated[:5])
+        if lowercase is None:
+            lowercase = not _has_capitals(vocab)
+            log.info("%s looks %s.", path, "uncased" if lowercase else "cased")
+        try:
+            accents = lowercase if strip_accents is None else strip_accents
+            return cls(vocab, lowercase, accents, split_chinese)
+        except InputError as error:
+            raise InputError(f"{path}: {error}. Expected one token on each line.") from None
+
+    @classmethod
+    def train(
+        cls, sentences: Iterable[str], vocab_size: int, lowercase: bool, strip_accents: bool
+    ) -> Self:
+        pipeline = _pipeline({}, lowercase, strip_accents, split_chinese=True)
+        sentences = list(sentences)
+        firsts, laters = _alphabet(pipeline, sentences, (vocab_size - len(SPECIAL_TOKENS)) // 2)
+        # The trainer numbers what it finds in hash order, and breaks ties by those numbers.
+        # Numbering the alphabet beforehand makes the result repeatable.
+        trainer = trainers.WordPieceTrainer(
+            vocab_size=vocab_size,
+            special_tokens=[*SPECIAL_TOKENS, *firsts, *laters],
+            initial_alphabet=firsts,
+            limit_alphabet=len(firsts),
+            show_progress=False,
+        )
+        pipeline.train_from_iterator(sentences, trainer)
+        ids = pipeline.get_vocab(with_added_tokens=False)
+        return cls(sorted(ids, key=ids.__getitem__), lowercase, strip_accents)
+
+    def encode(self, text: str) -> Encoding:
+        encoded = self._pipeline.encode(without_surrogates(text))
+        return self._encoding(encoded.ids, encoded.offsets)
+
+    def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        clean = [without_surrogates(text) for text in texts]
+        return [encoded.ids for encoded in self._pipeline.encode_batch_fast(clean)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return decoders.WordPiece().decode([self.vocab[index] for index in ids])
+
+    def starts_word(self, token: str) -> bool:
+        return not token.startswith(CONTINUATION)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "lowercase": self.lowercase,
+            "strip_accents": self.strip_accents,
+            "split_chinese": self.split_chinese,
+            "vocab": self.vocab,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(**{name: value for name, value in stored.items() if name != "kind"})
+
+    def __repr__(self) -> str:
+        return f"WordPiece({self.vocab_size:,} tokens, {'uncased' if self.lowercase else 'cased'})"
+
+
+def _pipeline(
+    ids: dict[str, int], lowercase: bool, strip_accents: bool, split_chinese: bool
+) -> tokenizers.Tokenizer:
+    pipeline = tokenizers.Tokenizer(models.WordPiece(ids, unk_token=UNK))
+    pipeline.normalizer = normalizers.BertNormalizer(
+        lowercase=lowercase, strip_accents=strip_accents, handle_chinese_chars=split_chinese
+    )
+    pipeline.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    return pipeline
+
+
+def _alphabet(
+    pipeline: tokenizers.Tokenizer, sentences: list[str], room: int
+) -> tuple[list[str], list[str]]:
+    """The commonest characters that fit in `room` tokens, and their forms inside a word."""
+    raw: collections.Counter[str] = collections.Counter()
+    for sentence in sentences:
+        raw.update(sentence)
+    counts: collections.Counter[str] = collections.Counter()
+    for character, count in raw.items():
+        for normal in "".join(pipeline.normalizer.normalize_str(character).split()):
+            counts[normal] += count
+    firsts: list[str] = []
+    laters: list[str] = []
+    for character in sorted(counts, key=lambda character: (-counts[character], character)):
+        if len(firsts) + len(laters) + 2 > room:
+            break
+        firsts.append(character)
+        # Punctuation and Chinese characters are always words of their own.
+        doubled = pipeline.normalizer.normalize_str(character * 2)
+        if len(pipeline.pre_tokenizer.pre_tokenize_str(doubled)) == 1:
+            laters.append(CONTINUATION + character)
+    return firsts, laters
+
+
+def _has_capitals(vocab: Sequence[str]) -> bool:
+    words = (token for token in vocab if not (token[:1] in "[<" and token[-1:] in "]>"))
+    return any(token != token.lower() for token in words)
