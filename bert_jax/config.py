@@ -121,7 +121,7 @@ KEYS: dict[str, Key] = {
     "train.decay": Key("linear", DECAY, "How the rate falls to 0 after the peak."),
     "train.dtype": Key(
         None, one_of("float32", "bfloat16"),
-        "Type of the matrix products. None: bfloat16 on accelerators, float32 on CPUs.", free=True),
+        "Type of the matrix products. None: bfloat16 on accelerators, float32 on CPUs."),
     "train.accumulation": Key(1, COUNT, "Micro-batches that a step is split into.", free=True),
     "train.remat": Key(False, SWITCH, "Recompute each layer in the backward pass.", free=True),
     "train.log_every": Key(100, COUNT, "Steps between rows of metrics.", free=True),
@@ -169,11 +169,16 @@ def defaults() -> ConfigDict:
     """A locked config that holds every key's default."""
     config = ConfigDict(type_safe=False)
     for name, key in KEYS.items():
-        section, _, field = name.rpartition(".")
-        if section and section not in config:
-            config[section] = ConfigDict(type_safe=False)
-        (config[section] if section else config)[field] = key.default
+        assign(config, name, key.default)
     return config.lock()
+
+
+def assign(config: ConfigDict, name: str, value: Any) -> None:
+    """Sets a key by its dotted name."""
+    section, _, field = name.rpartition(".")
+    if section and section not in config:
+        config[section] = ConfigDict(type_safe=False)
+    (config[section] if section else config)[field] = value
 
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
@@ -204,7 +209,7 @@ def checked(config: ConfigDict | Mapping[str, Any], changes: Mapping[str, Any] =
                 value = key.kind.convert(value)
             except ValueError:
                 raise InputError(f"{name} must be {key.kind.description}, not {value!r}.") from None
-        result[name] = value
+        assign(result, name, value)
     if result.masking.mask + result.masking.random > 1 + 1e-9:
         raise InputError("masking.mask and masking.random add up to more than 1.")
     return result

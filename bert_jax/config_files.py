@@ -33,7 +33,11 @@ def load_config(name: str, overrides: Mapping[str, str] = {}) -> ConfigDict:
         raise InputError(f"{where}: {type(error).__name__}: {error}") from None
     if not isinstance(config, ConfigDict):
         raise InputError(f"{path}: get_config() must return a ConfigDict.")
-    config = config_keys.checked(config, {key: _parse(key, v) for key, v in overrides.items()})
+    # In place, so that values which the file derives through `get_ref` follow.
+    with config.unlocked(), config.ignore_type():
+        for key, text in overrides.items():
+            config_keys.assign(config, key, _parse(key, text))
+    config = config_keys.checked(config)
     _refuse_idle_overrides(config, overrides)
     return config
 

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -19,6 +20,13 @@ PER_PHASE_KEYS = {
     "decay": "decays",
 }
 _SCHEDULE_KEYS = ("learning_rate", "warmup", "decay")
+# The share of the peak rate, given the share of the decay that is left.
+_DECAYS: dict[str, Callable[[float], float]] = {
+    "linear": lambda left: left,
+    "cosine": lambda left: (1 - math.cos(math.pi * left)) / 2,
+    "sqrt": math.sqrt,
+    "constant": lambda left: 1.0,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +38,14 @@ class Schedule:
     peak: float
     warmup_steps: int
     decay: str
+
+    def learning_rate(self, step: int) -> float:
+        """The rate of the update that follows `step` finished ones."""
+        done = step - self.start
+        if done < self.warmup_steps:
+            return self.peak * done / self.warmup_steps
+        left = (self.stop - step) / (self.stop - self.start - self.warmup_steps)
+        return self.peak * _DECAYS[self.decay](left)
 
 
 @dataclasses.dataclass(frozen=True)

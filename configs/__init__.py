@@ -1,0 +1,1 @@
+"""The shipped configs. Once installed, `configs/pretrain.py:base` is also `pretrain:base`."""

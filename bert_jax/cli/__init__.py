@@ -1,0 +1,5 @@
+"""`bert-jax VERB`: flags in, one function called, one line of JSON out.
+
+A verb's module has a docstring, which is its help, `define(values)` and `run(values, arguments)`.
+It imports the rest of the package inside `run`, so that help answers at once.
+"""

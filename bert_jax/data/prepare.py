@@ -1,12 +1,13 @@
 """Raw documents in, a prepared corpus out.
 
 Sources are grouped into units. Each unit is read as a stream and cut into blocks, each block is
-tokenized into a file under `unfinished/`, and at the end the files are merged in order. What is
-already there is not done again, which is all that resuming and sharing the work take.
+tokenized into a file under `unfinished/`, and at the end the files are merged in order. Those
+files are named by a digest of all they depend on, and one that exists is not made again. That is
+all it takes to resume, to share the work, and to mend one input file without starting over.
 """
 
 import collections
-import dataclasses
+import contextlib
 import functools
 import hashlib
 import json
@@ -18,7 +19,7 @@ from typing import Any
 import tqdm
 
 from bert_jax.data import corpus
-from bert_jax.data.blocks import BlockWriter, blocks_of
+from bert_jax.data.blocks import BLOCK_CHARS, BlockWriter, blocks_of
 from bert_jax.data.layouts import LAYOUTS
 from bert_jax.data.merge import merge_blocks
 from bert_jax.data.sources import ReadOptions, Source, find_sources
@@ -26,12 +27,12 @@ from bert_jax.data.vocabulary import NewVocabulary
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.storage.lock import LOCK_FOLDER, FolderLock
-from bert_jax.tokenization import Tokenizer
+from bert_jax.tokenization import Tokenizer, tokenizer_from_json
 
 log = logging.getLogger(__name__)
 
 UNIT_BYTES = 4 * 2**20
-_PLAN = "plan.json"
+_MARKER = "bert_jax_prepare"  # shows that the folder is ours to write in
 
 
 def prepare(
@@ -56,16 +57,17 @@ def prepare(
         _check_same_plan(folder, manifest["plan"], plan)
         log.info("%s is already prepared.", folder)
         return _clean_up(folder, manifest)
-    _check_ours(folder)
-    job = _Job(folder, sources, options, workers or _usable_cores())
-    if part is not None:
-        job.tokenize(job.start(plan, tokenizer), range(part[0], len(job.units), part[1]))
-        log.info("This part is done. When all are, run the command without --part.")
-        return {"output": os.fspath(folder), "finished": False}
-    with FolderLock(folder):
-        ready = job.start(plan, tokenizer)
-        job.tokenize(ready, range(len(job.units)))
-        manifest = job.merge(ready, heldout_fraction) | {"plan": plan}
+    _claim(folder)
+    workers = workers or _usable_cores()
+    with FolderLock(folder) if part is None else contextlib.nullcontext():
+        if isinstance(tokenizer, NewVocabulary):
+            tokenizer = _train_once(tokenizer, sources, options, folder, _digest(plan))
+        job = _Job(folder, _units(sources), tokenizer, options)
+        job.tokenize(part or (0, 1), workers)
+        if part is not None:
+            log.info("This part is done. When all are, run the command without --part.")
+            return {"output": os.fspath(folder), "finished": False}
+        manifest = job.merge(heldout_fraction) | {"plan": plan}
         files.write_json(folder / corpus.MANIFEST, manifest)
     _report(manifest)
     return _clean_up(folder, manifest)
@@ -73,34 +75,25 @@ def prepare(
 
 class _Job:
     def __init__(
-        self, folder: files.Path, sources: list[Source], options: ReadOptions, workers: int
+        self,
+        folder: files.Path,
+        units: list[list[Source]],
+        tokenizer: Tokenizer,
+        options: ReadOptions,
     ) -> None:
-        self.folder, self.sources, self.options, self.workers = folder, sources, options, workers
+        self.folder, self.tokenizer, self.options = folder, tokenizer, options
         self.scratch = folder / corpus.UNFINISHED
-        self.units = _units(sources)
+        method = _digest([corpus.FORMAT_VERSION, BLOCK_CHARS, tokenizer.to_json(), vars(options)])
+        self.units = {_digest([method, _identities(unit)]): unit for unit in units}
 
-    def start(self, plan: dict[str, Any], tokenizer: Tokenizer | NewVocabulary) -> Tokenizer:
-        """Records the plan and the tokenizer, or takes up those of an interrupted run."""
-        if (self.scratch / _PLAN).exists():
-            if files.read_json(self.scratch / _PLAN) != plan:
-                # What is there was made from other input, such as a file since mended.
-                log.warning("The input or the flags have changed, so prepare starts afresh.")
-                self.scratch.rmtree()
-            elif (self.scratch / corpus.TOKENIZER).exists():
-                log.info("Taking up the work in %s.", self.scratch)
-                return corpus.read_tokenizer(self.scratch)
-        files.make_dir(self.scratch)
-        files.write_json(self.scratch / _PLAN, plan)
-        if isinstance(tokenizer, NewVocabulary):
-            tokenizer = tokenizer.train(self.sources, self.options)
-        files.write_json(self.scratch / corpus.TOKENIZER, tokenizer.to_json())
-        return tokenizer
-
-    def tokenize(self, tokenizer: Tokenizer, units: range) -> None:
+    def tokenize(self, part: tuple[int, int], workers: int) -> None:
         done = {path.name for path in files.list_dir(self.scratch)}
-        todo = [unit for unit in units if self._receipt(unit).name not in done]
+        share = list(self.units)[part[0] :: part[1]]
+        todo = [unit for unit in share if self._receipt(unit).name not in done]
+        if len(todo) < len(share):
+            log.info("%d of %d units are already tokenized.", len(share) - len(todo), len(share))
         progress = tqdm.tqdm(desc="Tokenizing", unit=" chars", unit_scale=True, disable=None)
-        with progress, BlockWriter(tokenizer, self.options.language, self.workers) as writer:
+        with progress, BlockWriter(self.tokenizer, self.options.language, workers) as writer:
             for position, unit in enumerate(todo):
                 progress.set_postfix_str(f"unit {position + 1} of {len(todo)}")
                 seen: collections.Counter[str] = collections.Counter()
@@ -113,10 +106,10 @@ class _Job:
                 receipt = {"blocks": count, "layouts": seen}
                 writer.then(functools.partial(files.write_json, self._receipt(unit), receipt))
 
-    def merge(self, tokenizer: Tokenizer, heldout_fraction: float) -> dict[str, Any]:
-        blocks = []
+    def merge(self, heldout_fraction: float) -> dict[str, Any]:
+        blocks, tokenizer = [], self.tokenizer
         layouts: collections.Counter[str] = collections.Counter()
-        for unit in range(len(self.units)):
+        for unit in self.units:
             receipt = files.read_json(self._receipt(unit))
             blocks.append([self._block(unit, index) for index in range(receipt["blocks"])])
             layouts.update(receipt["layouts"])
@@ -131,11 +124,11 @@ class _Job:
             **merged,
         }
 
-    def _block(self, unit: int, index: int) -> files.Path:
-        return self.scratch / f"{unit:06}-{index:06}.npz"
+    def _block(self, unit: str, index: int) -> files.Path:
+        return self.scratch / f"{unit}-{index:06}.npz"
 
-    def _receipt(self, unit: int) -> files.Path:
-        return self.scratch / f"{unit:06}.json"
+    def _receipt(self, unit: str) -> files.Path:
+        return self.scratch / f"{unit}.json"
 
 
 def _units(sources: list[Source]) -> list[list[Source]]:
@@ -157,17 +150,30 @@ def _plan(
     heldout_fraction: float,
 ) -> dict[str, Any]:
     """All that the output depends on."""
-
-    def digest(value: object) -> str:
-        return hashlib.sha256(json.dumps(value, default=os.fspath).encode()).hexdigest()[:16]
-
-    is_new = isinstance(tokenizer, NewVocabulary)
+    vocabulary = vars(tokenizer) if isinstance(tokenizer, NewVocabulary) else tokenizer.to_json()
     return {
-        "input": digest([list(vars(source).values()) for source in sources]),
-        "tokenizer": vars(tokenizer) if is_new else digest(tokenizer.to_json()),  # type: ignore[union-attr]
+        "input": _digest(_identities(sources)),
+        "tokenizer": _digest(vocabulary),
         "heldout_fraction": heldout_fraction,
-        **dataclasses.asdict(options),
+        **vars(options),
     }
+
+
+def _identities(sources: list[Source]) -> list[dict[str, Any]]:
+    return [vars(source) for source in sources]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, default=os.fspath).encode()).hexdigest()[:16]
+
+
+def _train_once(
+    new: NewVocabulary, sources: list[Source], options: ReadOptions, folder: files.Path, digest: str
+) -> Tokenizer:
+    path = folder / corpus.UNFINISHED / f"tokenizer-{digest}.json"
+    if not path.exists():
+        files.write_json(path, new.train(sources, options).to_json())
+    return tokenizer_from_json(files.read_json(path), path)
 
 
 def _check_same_plan(folder: files.Path, stored: dict[str, Any], plan: dict[str, Any]) -> None:
@@ -178,13 +184,13 @@ def _check_same_plan(folder: files.Path, stored: dict[str, Any], plan: dict[str,
         )
 
 
-def _check_ours(folder: files.Path) -> None:
-    names = {path.name for path in files.list_dir(folder)} - {LOCK_FOLDER}
-    if names == {corpus.UNFINISHED}:  # Perhaps interrupted before the plan was written.
-        begun = files.list_dir(folder / corpus.UNFINISHED)
-        names = {path.name for path in begun if path.suffix != files.PARTIAL_SUFFIX}
-    if names and not (folder / corpus.UNFINISHED / _PLAN).exists():
+def _claim(folder: files.Path) -> None:
+    scratch = folder / corpus.UNFINISHED
+    others = [path for path in files.list_dir(folder) if path.name != LOCK_FOLDER and path != scratch]
+    if (others or files.list_dir(scratch)) and not (scratch / _MARKER).exists():
         raise InputError(f"--output: {folder} holds other files. Choose a new or empty folder.")
+    files.make_dir(scratch)
+    (scratch / _MARKER).write_bytes(b"")
 
 
 def _usable_cores() -> int:

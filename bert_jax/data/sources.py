@@ -25,6 +25,10 @@ class ReadOptions:
     tfds_split: str = "train"
     language: str = "en"  # whose rules split sentences
 
+    def __post_init__(self) -> None:
+        if self.layout not in (None, *layouts.LAYOUTS):
+            raise InputError(f"--layout must be one of {', '.join(layouts.LAYOUTS)}.")
+
 
 @dataclasses.dataclass(frozen=True)
 class TextFile:

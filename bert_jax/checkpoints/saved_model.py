@@ -1,0 +1,57 @@
+"""A model in memory, whichever format it came from."""
+
+import dataclasses
+import hashlib
+
+import jax
+import numpy as np
+from flax import traverse_util
+from ml_collections import ConfigDict
+
+from bert_jax.errors import InputError
+from bert_jax.model import Architecture, Bert
+from bert_jax.model.bert import HEADS, Params
+from bert_jax.tokenization import Tokenizer
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class SavedModel:
+    source: str
+    config: ConfigDict
+    tokenizer: Tokenizer
+    params: Params  # of NumPy arrays
+    labels: tuple[str, ...] = ()  # of the classifier or the tagger
+    step: int | None = None
+    steps: tuple[int, ...] = ()  # all that its run has
+
+    def __post_init__(self) -> None:
+        if self.tokenizer.vocab_size > self.config.model.vocab_size:
+            raise InputError(
+                f"{self.source}: the tokenizer has {self.tokenizer.vocab_size} tokens, "
+                f"but the token table has {self.config.model.vocab_size} rows."
+            )
+        found, expected = _shapes(self.params), _shapes(self.module.param_shapes())
+        if wrong := sorted(n for n in found | expected if found.get(n) != expected.get(n)):
+            name = wrong[0]
+            raise InputError(
+                f"{self.source}: {len(wrong)} weights do not match its config. The first is {name}, "
+                f"which is {found.get(name, 'absent')} and should be {expected.get(name, 'absent')}."
+            )
+
+    @property
+    def module(self) -> Bert:
+        heads = tuple(head for head in HEADS if head in self.params)
+        arch = Architecture.from_config(self.config.model)
+        return Bert(arch, heads=heads, num_labels=len(self.labels))
+
+    def fingerprint(self) -> str:
+        """Identifies the weights, wherever they lie."""
+        digest = hashlib.sha256()
+        for weight in jax.tree.leaves(self.params):
+            digest.update(np.ascontiguousarray(weight).data)
+        return digest.hexdigest()[:16]
+
+
+def _shapes(params: Params) -> dict[str, tuple[int, ...]]:
+    flat = traverse_util.flatten_dict(params, sep="/")
+    return {name: tuple(weight.shape) for name, weight in flat.items()}

@@ -1,0 +1,182 @@
+"""Our checkpoints, in Orbax. docs/checkpoints.md has the format."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from ml_collections import ConfigDict
+
+from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.config import checked
+from bert_jax.errors import BertJaxError, InputError
+from bert_jax.model.bert import Params
+from bert_jax.storage import files
+from bert_jax.tokenization import Tokenizer, tokenizer_from_json
+
+FORMAT_VERSION = 1
+CHECKPOINTS = "checkpoints"
+_COMMITTED = "commit_success.txt"  # Orbax writes it last
+
+
+def list_steps(folder: files.Path) -> list[int]:
+    """The steps in a `checkpoints` folder that were written to the end."""
+    steps = (path for path in files.list_dir(folder) if path.name.isdecimal())
+    return sorted(int(path.name) for path in steps if (path / _COMMITTED).exists())
+
+
+def is_checkpoint(path: files.Path) -> bool:
+    return (path / "params").exists() or (path / "run").exists()
+
+
+def read_description(checkpoint: files.Path) -> dict[str, Any]:
+    """All but the arrays and the tokenizer: the version, step, config, labels and scores."""
+    if not (checkpoint / _COMMITTED).exists():
+        raise InputError(f"{checkpoint} was not written or copied to the end: no {_COMMITTED}.")
+    with _explaining_damage(checkpoint):
+        description = _read_json_item(checkpoint / "run")
+    files.check_format_version(description, FORMAT_VERSION, checkpoint)
+    return description
+
+
+def read_tokenizer(checkpoint: files.Path) -> Tokenizer:
+    read_description(checkpoint)
+    with _explaining_damage(checkpoint):
+        return tokenizer_from_json(_read_json_item(checkpoint / "tokenizer"), checkpoint)
+
+
+def read_model(checkpoint: files.Path, steps: tuple[int, ...] = ()) -> SavedModel:
+    """Reads the weights into host memory, and leaves the optimizer state alone."""
+    description = read_description(checkpoint)
+    with _explaining_damage(checkpoint):
+        params = _read_arrays(checkpoint / "params")
+    return SavedModel(
+        source=os.fspath(checkpoint),
+        config=checked(description["config"]),
+        tokenizer=read_tokenizer(checkpoint),
+        params=params,
+        labels=tuple(description["labels"]),
+        step=description["step"],
+        steps=steps or (description["step"],),
+    )
+
+
+class CheckpointWriter:
+    """Saves in the background and prunes old steps. Every host makes every call."""
+
+    def __init__(self, folder: files.Path, config: ConfigDict, tokenizer: Tokenizer) -> None:
+        self._folder, self._config, self._tokenizer = folder, config, tokenizer
+        policies = ocp.checkpoint_managers
+        keep: list[Any] = [policies.LatestN(config.train.keep_last)]
+        if config.train.keep_every:
+            keep.append(policies.EveryNSteps(config.train.keep_every))
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=policies.AnyPreservationPolicy(keep),
+            # As in a bucket, so that a step can be copied from a disk into one.
+            temporary_path_class=ocp.path.atomicity.CommitFileTemporaryPath,
+        )
+        self._manager = ocp.CheckpointManager(folder, options=options)
+
+    def restore(self, step: int, target: dict[str, Any]) -> dict[str, Any]:
+        """The arrays of each item in `target`, with the shardings that it asks for."""
+        items = {name: ocp.args.StandardRestore(shapes) for name, shapes in target.items()}
+        with _explaining_damage(self._folder / str(step)):
+            return dict(self._manager.restore(step, args=ocp.args.Composite(**items)))
+
+    def save(self, step: int, arrays: dict[str, Any], scores: dict[str, Any]) -> None:
+        description = {
+            "format_version": FORMAT_VERSION,
+            "step": step,
+            "config": self._config.to_dict(),
+            "labels": [],
+            "scores": scores,
+        }
+        items = ocp.args.Composite(
+            run=ocp.args.JsonSave(description),
+            tokenizer=ocp.args.JsonSave(self._tokenizer.to_json()),
+            **{name: ocp.args.StandardSave(tree) for name, tree in arrays.items()},
+        )
+        with self._explaining_failure():
+            self._manager.save(step, args=items, force=True)
+
+    def check(self) -> None:
+        """Raises if a save in the background has failed."""
+        with self._explaining_failure():
+            self._manager.check_for_errors()
+
+    def close(self) -> None:
+        """Waits for the save in progress."""
+        with self._explaining_failure():
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore raises ValueError for all its faults.
+            raise BertJaxError(
+                f"A checkpoint could not be saved: {_brief(error)}\n"
+                f"Whole steps in {self._folder}: {list_steps(self._folder) or 'none'}."
+            ) from error
+
+
+def remove_unfinished(folder: files.Path) -> None:
+    """Clears away what a killed run was in the middle of saving."""
+    for path in files.list_dir(folder):
+        if path.name.isdecimal() and not (path / _COMMITTED).exists():
+            path.rmtree()
+
+
+def _read_json_item(item: files.Path) -> dict[str, Any]:
+    return files.read_json(item / "metadata")  # Orbax's name for the file of a JSON item
+
+
+def _read_arrays(item: files.Path) -> Params:
+    # The handler alone, because a checkpointer would wait for the other hosts.
+    handler = ocp.PyTreeCheckpointHandler()
+    try:
+        as_numpy = ocp.RestoreArgs(restore_type=np.ndarray)
+        how = jax.tree.map(lambda _: as_numpy, handler.metadata(item).tree)
+        return handler.restore(item, args=ocp.args.PyTreeRestore(restore_args=how))
+    finally:
+        handler.close()
+
+
+@contextlib.contextmanager
+def _explaining_damage(checkpoint: files.Path) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError):
+        raise
+    except Exception as error:
+        # An outage is no reason to give a checkpoint up, and another try may get past it.
+        if any(code in str(error) for code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "ABORTED")):
+            raise BertJaxError(f"{checkpoint} could not be reached: {_brief(error)}") from error
+        message = f"{checkpoint} is damaged or cut short: {_brief(error)}"
+        if (good := _last_good_step(checkpoint)) is not None:
+            message += (
+                f"\nThe last good checkpoint is step {good}. Load that step or, to resume from it, "
+                f"move the later ones out of {checkpoint.parent}."
+            )
+        raise InputError(message) from error
+
+
+def _last_good_step(damaged: files.Path) -> int | None:
+    for step in reversed(list_steps(damaged.parent) if damaged.name.isdecimal() else []):
+        checkpoint = damaged.parent / str(step)
+        if step < int(damaged.name):
+            with contextlib.suppress(Exception):
+                _read_json_item(checkpoint / "run")
+                _read_arrays(checkpoint / "params")
+                return step
+    return None
+
+
+def _brief(error: BaseException) -> str:
+    """TensorStore follows its message with pages of detail in brackets."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error).split(" [")[0].strip()[:400]

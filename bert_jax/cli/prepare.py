@@ -1,0 +1,81 @@
+"""Split and tokenize raw documents into a corpus. The same command again resumes.
+
+bert-jax prepare --input=wiki/,books/ --output=corpora/mine --train_tokenizer=wordpiece
+"""
+
+import functools
+import re
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from bert_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from bert_jax.data.vocabulary import NewVocabulary
+    from bert_jax.tokenization import Tokenizer
+
+
+def define(values: flags.FlagValues) -> None:
+    string = functools.partial(flags.DEFINE_string, flag_values=values)
+    switch = functools.partial(flags.DEFINE_bool, flag_values=values)
+    count = functools.partial(flags.DEFINE_integer, lower_bound=1, flag_values=values)
+    string("input", None, "Files, folders, globs or tfds:NAME, comma-separated.", required=True)
+    string("output", None, "A new folder for the corpus, local or gs://.", required=True)
+    string("tokenizer", None, "A model, a corpus, a vocab.txt or a SentencePiece model to take it from.")
+    string("train_tokenizer", None, "Train a new tokenizer: wordpiece or sentencepiece.")
+    count("vocab_size", None, "Size of a new vocabulary. 30522 if not given.")
+    count("vocab_sample_mb", None, "The most text that a new vocabulary learns from. 32 if not given.")
+    switch("lowercase", None, "On for a new vocabulary; for a vocab.txt, read from its tokens.")
+    switch("strip_accents", None, "Off for a new vocabulary; for a vocab.txt, as --lowercase.")
+    string("layout", None, "sentences, paragraphs, lines, prose, wikiextractor or jsonl. Detected if not given.")
+    string("encoding", "utf-8", "Of files without a byte-order mark.")
+    string("language", "en", "The code of the language whose rules split sentences.")
+    string("text_field", "text", "The field that holds the text, in JSON Lines and TFDS.")
+    string("tfds_split", "train", "The split to read from a TFDS data set.")
+    flags.DEFINE_float(
+        "heldout_fraction", 0.02, "Share of the documents kept for evaluation.", 0, 0.5, values
+    )
+    count("workers", None, "Processes that tokenize. One for each core if not given.")
+    string("part", None, "I/N: do only share I of N, from 0. A last run without it merges them.")
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
+    from bert_jax.data.prepare import prepare
+    from bert_jax.data.sources import ReadOptions
+
+    return prepare(
+        [name.strip() for name in values.input.split(",") if name.strip()],
+        values.output,
+        _tokenizer(values),
+        ReadOptions(values.layout, values.encoding, values.text_field, values.tfds_split, values.language),
+        heldout_fraction=values.heldout_fraction,
+        workers=values.workers,
+        part=_part(values.part),
+    )
+
+
+def _tokenizer(values: flags.FlagValues) -> "Tokenizer | NewVocabulary":
+    if (values.tokenizer is None) == (values.train_tokenizer is None):
+        raise InputError("Give either --tokenizer=SOURCE or --train_tokenizer=wordpiece|sentencepiece.")
+    if values.tokenizer is not None:
+        from bert_jax.checkpoints.sources import open_tokenizer
+
+        if values.vocab_size or values.vocab_sample_mb:
+            raise InputError("--vocab_size and --vocab_sample_mb go with --train_tokenizer.")
+        return open_tokenizer(values.tokenizer, values.lowercase, values.strip_accents)
+
+    from bert_jax.data.vocabulary import NewVocabulary
+
+    given = {name: values[name].value for name in ("vocab_size", "lowercase", "strip_accents")}
+    given["sample_chars"] = values.vocab_sample_mb and values.vocab_sample_mb * 10**6
+    return NewVocabulary(values.train_tokenizer, **{k: v for k, v in given.items() if v is not None})
+
+
+def _part(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise InputError(f"--part must be I/N with I from 0 to N - 1, not {text!r}.")
+    return int(match[1]), int(match[2])

@@ -1,0 +1,76 @@
+"""Running as one of several processes: joining, agreeing and failing together."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from bert_jax.errors import InputError
+
+# The others end this long after a host falls silent.
+DEAD_HOST_SECONDS = 60
+# How long the first host waits for the last, which may still be installing.
+_JOIN_SECONDS = 1200
+_MESSAGE_BYTES = 8192
+
+
+def join() -> None:
+    """Joins the hosts that BERT_JAX_COORDINATOR stands for; see docs/tpu.md. Call it first."""
+    coordinator = os.environ.get("BERT_JAX_COORDINATOR")
+    if coordinator and not jax.distributed.is_initialized():
+        jax.distributed.initialize(
+            **({} if coordinator == "auto" else _explicit_cluster(coordinator)),
+            initialization_timeout=_JOIN_SECONDS,
+            heartbeat_timeout_seconds=_number("BERT_JAX_DEAD_HOST_SECONDS", DEAD_HOST_SECONDS),
+        )
+    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+        raise InputError("This slice has several hosts. Start the run with launch/tpu_pretrain.sh.")
+    exchange(None)  # Opens the connections while all are here.
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def exchange(value: Any) -> list[Any]:
+    """Every host's small JSON value. It returns once all have called it."""
+    if jax.process_count() == 1:
+        return [value]
+    message = np.frombuffer(json.dumps(value).encode().ljust(_MESSAGE_BYTES), np.uint8)
+    return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(message)]
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Bad input on one host is raised on all, where the others would wait for it forever."""
+    try:
+        yield
+    except InputError as error:
+        exchange(str(error)[: _MESSAGE_BYTES // 16])  # JSON spends up to 12 bytes on a character.
+        raise
+    for host, message in enumerate(exchange(None)):
+        if message is not None:
+            raise InputError(f"On host {host}: {message}")
+
+
+def _explicit_cluster(coordinator: str) -> dict[str, Any]:
+    is_loopback = coordinator.startswith(("127.", "localhost:", "[::1]"))
+    return {
+        "coordinator_address": coordinator,
+        "coordinator_bind_address": coordinator if is_loopback else None,
+        "num_processes": _number("BERT_JAX_NUM_HOSTS"),
+        "process_id": _number("BERT_JAX_HOST_INDEX"),
+        "cluster_detection_method": "deactivate",
+    }
+
+
+def _number(variable: str, default: int | None = None) -> int:
+    text = os.environ.get(variable, str(default))
+    if not text.isdecimal():
+        raise InputError(f"Set the environment variable {variable} to a whole number.")
+    return int(text)

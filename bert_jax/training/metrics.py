@@ -1,0 +1,97 @@
+"""`metrics.jsonl` and TensorBoard events.
+
+Both are written to a local folder. Objects cannot be appended to, so for a workdir in a bucket
+that folder is a temporary one whose files are uploaded whole as they change.
+"""
+
+import concurrent.futures
+import json
+import logging
+import os
+import pathlib
+import shutil
+import tempfile
+import time
+from typing import Any
+
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+
+log = logging.getLogger(__name__)
+
+METRICS = "metrics.jsonl"
+TENSORBOARD = "tensorboard"
+_UPLOAD_SECONDS = 30
+
+
+def read_metrics(workdir: files.Path) -> list[dict[str, Any]]:
+    path = workdir / METRICS
+    # What follows the last newline is a row that a killed run was writing.
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    rows = []
+    for number, line in enumerate(lines, 1):
+        try:
+            rows.append(json.loads(line))
+        except ValueError:
+            raise InputError(f"{path}:{number}: not valid JSON. Mend or delete the line.") from None
+    return rows
+
+
+class MetricsWriter:
+    """Takes up after `step`. Later rows came from steps that will be run again, and are dropped."""
+
+    def __init__(self, workdir: files.Path, step: int) -> None:
+        self._bucket = workdir if files.is_remote(workdir) else None
+        self._folder = pathlib.Path(tempfile.mkdtemp() if self._bucket else workdir)
+        self.tensorboard = self._folder / TENSORBOARD
+        self.tensorboard.mkdir(exist_ok=True)
+        kept = [_line(row) for row in read_metrics(workdir) if row["step"] <= step]
+        files.write_bytes(files.Path(self._folder / METRICS), b"".join(kept))
+        self._events = EventsWriter(os.fspath(self.tensorboard / "events"), f".{time.time_ns()}")
+        # TensorBoard's own way to forget the steps from here on.
+        restart = SessionLog(status=SessionLog.START)
+        self._events.write_event(Event(wall_time=time.time(), step=step + 1, session_log=restart))
+        self._uploader = concurrent.futures.ThreadPoolExecutor(1)
+        self._uploaded: dict[pathlib.Path, int] = {}
+        self._next_upload = 0.0
+
+    def write(self, row: dict[str, Any]) -> None:
+        with (self._folder / METRICS).open("ab") as file:
+            file.write(_line(row))
+        scalars = {name: value for name, value in row.items() if value is not None and name != "step"}
+        summary = Summary(value=[Summary.Value(tag=k, simple_value=v) for k, v in scalars.items()])
+        self._events.write_event(Event(wall_time=time.time(), step=row["step"], summary=summary))
+        self._events.flush()
+        if time.monotonic() > self._next_upload:
+            self._next_upload = time.monotonic() + _UPLOAD_SECONDS
+            self._uploader.submit(self._upload)
+
+    def sync(self) -> None:
+        """Call before a checkpoint, so that a run resumed from it finds every earlier row."""
+        self._uploader.submit(self._upload).result()
+
+    def close(self) -> None:
+        self._events.close()
+        self.sync()
+        self._uploader.shutdown()
+        if self._bucket:
+            shutil.rmtree(self._folder)
+
+    def _upload(self) -> None:
+        if self._bucket is None:
+            return
+        try:
+            for path in filter(pathlib.Path.is_file, self._folder.rglob("*")):
+                if self._uploaded.get(path) != (size := path.stat().st_size):
+                    files.write_bytes(self._bucket / path.relative_to(self._folder), path.read_bytes())
+                    self._uploaded[path] = size
+        except Exception as error:  # Not worth the run; the next upload makes up for it.
+            log.warning("Could not upload the metrics to %s: %s", self._bucket, error)
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    return json.dumps(row).encode() + b"\n"

@@ -1,0 +1,118 @@
+"""Watching a run: that it stays finite, how fast it goes, and showing both."""
+
+import contextlib
+import datetime
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from bert_jax.curriculum import Phase
+from bert_jax.errors import Diverged
+from bert_jax.tasks.task import Scores
+from bert_jax.training import hosts
+from bert_jax.training.metrics import MetricsWriter
+from bert_jax.training.step import Measures
+
+log = logging.getLogger(__name__)
+
+_PROFILED_STEPS = 5
+
+
+class Monitor:
+    """Measures stay on the devices until `settle`, so the host does not wait between log steps."""
+
+    def __init__(
+        self,
+        phases: list[Phase],
+        flops_per_step: Callable[[Phase], float],
+        step: int,
+        metrics: MetricsWriter | None,  # on the leader alone
+        profile_at: int | None,
+    ) -> None:
+        self._flops = {phase: flops_per_step(phase) for phase in phases}
+        self._metrics, self._profile_at = metrics, profile_at
+        self._step, self._last_step = step, phases[-1].stop
+        self._pending: list[Measures] = []
+        self._latest: dict[str, float] = {}
+        self._profile = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        hidden = None if hosts.is_leader() else True  # None: hidden unless on a terminal
+        self._bar = tqdm.tqdm(total=self._last_step, initial=self._step, unit="step", disable=hidden)
+        above_bar = contextlib.nullcontext() if self._bar.disable else logging_redirect_tqdm()
+        with self._bar, above_bar, self._profile:
+            self._restart_clock()
+            self._start_or_stop_profile()
+            yield
+
+    def add(self, measures: Measures) -> None:
+        self._pending.append(measures)
+        self._step += 1
+        self._bar.update()
+        self._start_or_stop_profile()
+
+    def settle(self, phase: Phase) -> None:
+        """Waits for the steps so far, and raises Diverged at the first that was not finite."""
+        pending, self._pending = jax.device_get(self._pending), []
+        for step, measures in enumerate(pending, self._step - len(pending) + 1):
+            self._latest = {name: float(value) for name, value in measures.items()}
+            if not all(map(math.isfinite, self._latest.values())):
+                raise Diverged(
+                    f"The run diverged at step {step}: the loss is {self._latest['loss']:.4g} and "
+                    f"the gradient norm {self._latest['grad_norm']:.4g}. Nothing from that step "
+                    "on was saved."
+                )
+            self._tokens += self._latest.pop("tokens")
+            self._work += self._flops[phase]
+        self._settled_at = time.monotonic()
+
+    def report(self, phase: Phase, scores: Scores) -> None:
+        """Writes the row of the step just settled."""
+        seconds = self._settled_at - self._started_at
+        left = sum(f * max(0, p.stop - max(p.start, self._step)) for p, f in self._flops.items())
+        row: dict[str, Any] = {
+            "step": self._step,
+            **self._latest,
+            "learning_rate": phase.schedule.learning_rate(self._step - 1),
+            "seq_length": phase.seq_length,
+            "tokens_per_second": self._tokens / seconds,
+            "flops_per_second": self._work / seconds,
+            "seconds_left": left * seconds / self._work,
+            **{f"heldout_{name}": value for name, value in scores.items()},
+        }
+        if self._metrics:
+            self._metrics.write(row)
+            self._show(row, scores)
+        self._restart_clock()
+
+    def _show(self, row: dict[str, Any], scores: Scores) -> None:
+        status = (
+            f"loss {row['loss']:.3f}, length {row['seq_length']}, "
+            f"{row['tokens_per_second']:,.0f} tokens/s, {row['flops_per_second'] / 1e12:.3g} TFLOP/s"
+        )
+        self._bar.set_postfix_str(status)
+        if self._bar.disable:
+            left = datetime.timedelta(seconds=round(row["seconds_left"]))
+            log.info(f"Step {self._step:,} of {self._last_step:,}: {status}, about {left} left")
+        if measured := [f"{k} {v:.3f}" for k, v in scores.items() if v is not None]:
+            log.info(f"Held out, step {self._step:,}, length {row['seq_length']}: {', '.join(measured)}")
+
+    def _restart_clock(self) -> None:
+        self._started_at, self._tokens, self._work = time.monotonic(), 0.0, 0.0
+
+    def _start_or_stop_profile(self) -> None:
+        if self._profile_at is None or self._metrics is None:
+            return
+        if self._step + 1 == self._profile_at:
+            jax.block_until_ready(self._pending)
+            self._profile.enter_context(jax.profiler.trace(self._metrics.tensorboard))
+        elif self._step + 1 == self._profile_at + _PROFILED_STEPS:
+            jax.block_until_ready(self._pending)
+            self._profile.close()

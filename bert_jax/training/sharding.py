@@ -1,0 +1,117 @@
+"""The (data, fsdp, tensor) mesh, and how every array lies on it."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+from flax import linen as nn
+from flax import traverse_util
+from jax.experimental import mesh_utils
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from ml_collections import ConfigDict
+
+from bert_jax.curriculum import Phase, key_of
+from bert_jax.errors import InputError
+from bert_jax.model import Architecture
+from bert_jax.model.bert import Params
+
+MESH_AXES = ("data", "fsdp", "tensor")
+
+# The one table from logical to mesh axes, for activations, weights and optimizer state.
+RULES: dict[str, tuple[str, ...]] = {
+    "batch": ("data", "fsdp"),
+    "heads": ("tensor",),
+    "feed_forward": ("tensor",),
+    "vocab": ("tensor",),
+    "hidden": ("fsdp",),
+    # No step needs the optimizer state whole, so data-parallel devices share out the update.
+    "hidden_in_optimizer": ("fsdp", "data"),
+}
+
+# The logical axes of the large weights, by the end of their path. The others are replicated.
+WEIGHT_AXES: dict[tuple[str, str], tuple[str | None, ...]] = {
+    ("embeddings", "tokens"): ("vocab", "hidden"),
+    ("embeddings", "positions"): (None, "hidden"),
+    ("query", "kernel"): ("hidden", "heads", None),
+    ("key", "kernel"): ("hidden", "heads", None),
+    ("value", "kernel"): ("hidden", "heads", None),
+    ("output", "kernel"): ("heads", None, "hidden"),
+    ("expand", "kernel"): ("hidden", "feed_forward"),
+    ("contract", "kernel"): ("feed_forward", "hidden"),
+    ("dense", "kernel"): ("hidden", None),
+}
+
+
+def build_mesh(config: ConfigDict, devices: Sequence[Any]) -> Mesh:
+    """Follows a slice's topology. Only the data axis crosses from one slice to another."""
+    fsdp, tensor = config.mesh.fsdp, config.mesh.tensor
+    slices = len({getattr(d, "slice_index", 0) for d in devices if d.platform == "tpu"}) or 1
+    per_slice = len(devices) // slices
+    if per_slice % (fsdp * tensor):
+        raise InputError(
+            f"mesh.fsdp ({fsdp}) times mesh.tensor ({tensor}) must divide "
+            f"the {per_slice} device(s){' of one slice' if slices > 1 else ''}."
+        )
+    shape = (per_slice // (fsdp * tensor), fsdp, tensor)
+    if slices > 1:
+        grid = mesh_utils.create_hybrid_device_mesh(
+            shape, (slices, 1, 1), devices, allow_split_physical_axes=True
+        )
+    else:
+        grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))
+
+
+def check_divisible(config: ConfigDict, mesh: Mesh, arch: Architecture, phases: list[Phase]) -> None:
+    for axis, name in (("tensor", "num_heads"), ("tensor", "intermediate_size"), ("fsdp", "hidden_size")):
+        if getattr(arch, name) % mesh.shape[axis]:
+            raise InputError(
+                f"mesh.{axis} ({mesh.shape[axis]}) must divide model.{name} ({getattr(arch, name)})."
+            )
+    for phase in phases:
+        unit = batch_shards(mesh) * phase.accumulation
+        if phase.batch_size % unit:
+            below = phase.batch_size // unit * unit
+            raise InputError(
+                f"{key_of(config, 'batch_size', phase)} is {phase.batch_size}, which does not "
+                f"split over {batch_shards(mesh)} device(s) and {phase.accumulation} "
+                f"micro-batch(es). {below or 2 * unit} or {below + unit} would do."
+            )
+
+
+def batch_shards(mesh: Mesh) -> int:
+    return math.prod(mesh.shape[axis] for axis in RULES["batch"])
+
+
+def batch_sharding(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(RULES["batch"]))
+
+
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def weight_shardings(shapes: Params, mesh: Mesh, in_optimizer: bool = False) -> Params:
+    def split(logical: str | None, size: int) -> tuple[str, ...] | None:
+        if logical == "hidden" and in_optimizer:
+            logical = "hidden_in_optimizer"
+        axes = RULES[logical] if logical else ()
+        # Stored arrays split evenly or not at all: 30,522 tokens do not split in four.
+        while size % math.prod(mesh.shape[axis] for axis in axes):
+            axes = axes[:-1]
+        return axes or None
+
+    def sharding(path: tuple[str, ...], weight: jax.ShapeDtypeStruct) -> NamedSharding:
+        logical = WEIGHT_AXES.get((path[-2], path[-1]), ())
+        return NamedSharding(mesh, PartitionSpec(*map(split, logical, weight.shape)))
+
+    return traverse_util.path_aware_map(sharding, shapes)
+
+
+@contextlib.contextmanager
+def activation_rules(mesh: Mesh) -> Iterator[None]:
+    """While tracing under this, the model's logical constraints refer to `mesh`."""
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), nn.logical_axis_rules(tuple(RULES.items())):
+        yield

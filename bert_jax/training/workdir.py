@@ -1,0 +1,137 @@
+"""A run's folder: who may write to it, and whether a new start continues the same run."""
+
+import contextlib
+import logging
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from bert_jax.checkpoints import store
+from bert_jax.config import KEYS, checked, flatten
+from bert_jax.errors import InputError
+from bert_jax.model.architecture import FIXED_BY_WEIGHTS
+from bert_jax.storage import files
+from bert_jax.storage.lock import LOCK_FOLDER, FolderLock
+from bert_jax.training import hosts
+from bert_jax.training.metrics import METRICS, TENSORBOARD, read_metrics
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+CONFIG = "config.json"
+RECORD = "run.json"
+
+# No flag can make the stored weights and optimizer state fit another value of these.
+_NEVER_CHANGE = {"objective.nsp", *(f"model.{name}" for name in FIXED_BY_WEIGHTS)}
+
+
+class Workdir:
+    def __init__(self, path: files.PathLike) -> None:
+        self.path = files.as_path(path)
+        self.checkpoints = self.path / store.CHECKPOINTS
+        self._lock = FolderLock(self.path)
+
+    def latest_step(self) -> int:
+        """0 if nothing is saved."""
+        return max(store.list_steps(self.checkpoints), default=0)
+
+    def latest_checkpoint(self) -> files.Path | None:
+        return self.checkpoints / str(step) if (step := self.latest_step()) else None
+
+    def stored_config(self) -> ConfigDict | None:
+        """The config of the run that is here, if one has begun."""
+        if (self.path / RECORD).exists():
+            self.record()  # Checks the version.
+            if self.latest_step() or read_metrics(self.path):
+                return checked(files.read_json(self.path / CONFIG))
+        elif checkpoint := self.latest_checkpoint():  # Copied here without the rest.
+            return checked(store.read_description(checkpoint)["config"])
+        return None
+
+    def record(self) -> dict[str, Any]:
+        if not (self.path / RECORD).exists():
+            return {"format_version": FORMAT_VERSION, "fingerprints": {}, "accepted_changes": []}
+        record = files.read_json(self.path / RECORD)
+        files.check_format_version(record, FORMAT_VERSION, self.path / RECORD)
+        return record
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The leader holds the lock for all hosts."""
+        with contextlib.ExitStack() as stack:
+            with hosts.together():
+                if hosts.is_leader():
+                    self._check_not_someone_elses()
+                    stack.enter_context(self._lock)
+            self._check_shared()
+            yield
+
+    def check_lock(self) -> None:
+        with hosts.together():
+            if hosts.is_leader():
+                self._lock.check_held()
+
+    def begin(
+        self, config: ConfigDict, fingerprints: dict[str, str | None], accept_changes: bool
+    ) -> None:
+        """Records the run, unless its mathematics differ from those of the run that is here."""
+        record = self.record()
+        changes = self._changes(config, fingerprints, record)
+        listed = "".join(f"\n  {name}: {old} -> {new}" for name, (old, new) in changes.items())
+        if self.latest_step() and _NEVER_CHANGE & set(changes):
+            raise InputError(
+                f"{self.path} holds another model:{listed}\n"
+                "Use a new --workdir, with --config.init_from to start from these weights."
+            )
+        if changes and not accept_changes:
+            raise InputError(
+                f"{self.path} holds a run with other settings:{listed}\n"
+                "Use a new --workdir, or go on under the new ones with --accept_changes."
+            )
+        if changes:
+            log.warning("Going on with changes:%s", listed)
+            record["accepted_changes"].append({"step": self.latest_step(), "changes": changes})
+        files.write_json(self.path / RECORD, record | {"fingerprints": fingerprints})
+        files.write_json(self.path / CONFIG, config.to_dict())
+        store.remove_unfinished(self.checkpoints)
+
+    def _changes(
+        self, config: ConfigDict, fingerprints: dict[str, str | None], record: dict[str, Any]
+    ) -> dict[str, tuple[Any, Any]]:
+        if (stored := self.stored_config()) is None:
+            return {}
+        old, new = flatten(stored), flatten(config)
+        pairs = {name: (old[name], new[name]) for name, key in KEYS.items() if not key.free}
+        for name, fingerprint in record["fingerprints"].items():
+            pairs[f"fingerprint of {name}"] = (fingerprint, fingerprints[name])
+        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+    def _check_not_someone_elses(self) -> None:
+        if (self.path / RECORD).exists():
+            return
+        strangers = [self.path / name for name in (CONFIG, METRICS, TENSORBOARD)]
+        strangers += [p for p in files.list_dir(self.checkpoints) if not (p / "run").exists()]
+        if found := [path for path in strangers if path.exists()]:
+            raise InputError(
+                f"--workdir: {found[0]} is not from a bert_jax run, and a run would overwrite it. "
+                "Choose a new folder."
+            )
+
+    def _check_shared(self) -> None:
+        if jax.process_count() == 1:
+            return
+        probe = self.path / LOCK_FOLDER / f"probe-{hosts.exchange(uuid.uuid4().hex)[0]}"
+        with hosts.together():
+            if hosts.is_leader():
+                files.write_bytes(probe, b"")
+        blind = [host for host, sees in enumerate(hosts.exchange(probe.exists())) if not sees]
+        if hosts.is_leader():
+            probe.unlink()
+        if blind:
+            raise InputError(
+                f"--workdir: host(s) {blind} do not see what host 0 writes to its workdir. "
+                "All hosts must share it: use a gs:// path or a network file system."
+            )

@@ -1,0 +1,80 @@
+"""Pre-training. The defaults in bert_jax/config.py are the paper's recipe.
+
+    bert-jax pretrain --config=configs/pretrain.py:base --config.data.path=CORPUS --workdir=RUN
+
+tiny ... large  The paper's recipe at each size: 1,000,000 steps of 256, the last tenth at 512.
+                A finished base model gets 97 to 98% of NSP right, according to the paper.
+large_lamb      NVIDIA's large-batch recipe, for 256 chips.
+continued       More training for the model in --config.init_from, whatever its size.
+demo            Minutes on a laptop. docs/pretraining.md has its scores.
+"""
+
+from ml_collections import ConfigDict
+
+from bert_jax.config import defaults
+
+# Layers and hidden size. There is a head for every 64 of the hidden size.
+SIZES = {
+    "tiny": (2, 128),
+    "mini": (4, 256),
+    "small": (4, 512),
+    "medium": (8, 512),
+    "base": (12, 768),
+    "large": (24, 1024),
+}
+
+
+def get_config(variant: str = "base") -> ConfigDict:
+    recipes = {"large_lamb": large_lamb, "continued": continued, "demo": demo}
+    if variant in recipes:
+        return recipes[variant]()
+    if variant not in SIZES:
+        raise ValueError(f"no variant {variant!r}; there are {', '.join([*SIZES, *recipes])}.")
+    return paper(variant)
+
+
+def paper(size: str) -> ConfigDict:
+    config = defaults()
+    config.model.num_layers, config.model.hidden_size = SIZES[size]
+    return config
+
+
+def large_lamb() -> ConfigDict:
+    config = paper("large")
+    config.optimizer.name = "lamb"
+    config.train.steps = 7_038 + 1_563
+    config.train.log_every = 10
+    config.train.checkpoint_every = config.eval.every = 200
+    config.eval.batches = 1
+    config.curriculum.fractions = (7_038 / 8_601, 1_563 / 8_601)
+    config.curriculum.batch_sizes = (65_536, 32_768)
+    config.curriculum.accumulations = (8, 16)
+    config.curriculum.learning_rates = (6e-3, 4e-3)
+    config.curriculum.warmups = (0.2843, 0.128)
+    return config
+
+
+def continued() -> ConfigDict:
+    config = defaults()
+    config.train.steps = 10_000
+    config.train.batch_size = 32
+    config.train.learning_rate = 2e-5
+    config.train.warmup = 0.1
+    config.train.checkpoint_every = config.eval.every = 1_000
+    return config
+
+
+def demo() -> ConfigDict:
+    config = paper("tiny")
+    config.model.dropout = config.model.attention_dropout = 0.0
+    config.model.dense_init_scale = 0.06
+    config.model.position_init = "sinusoidal"
+    config.train.steps = 4_000
+    config.train.batch_size = 64
+    config.train.learning_rate = 1e-3
+    config.train.warmup = 0.05
+    config.train.checkpoint_every = config.eval.every = 1_000
+    config.curriculum.seq_lengths = (16, 128, 512)
+    config.curriculum.fractions = (0.6, 0.3, 0.1)
+    config.curriculum.batch_sizes = (None, 8, 2)
+    return config
