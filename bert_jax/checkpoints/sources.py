@@ -1,1 +1,68 @@
-def open_model(source): raise NotImplementedError
+"""What a SOURCE means: a workdir, one checkpoint, a model folder, or a Hugging Face name."""
+
+import os
+
+from bert_jax.checkpoints import released, released_tokenizer, store
+from bert_jax.checkpoints.folders import open_folder
+from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.data import corpus
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+from bert_jax.tokenization import SentencePiece, Tokenizer, WordPiece
+
+
+def open_model(source: files.PathLike, step: int | None = None) -> SavedModel:
+    """Reads the weights, config and tokenizer. It writes nothing to the source."""
+    if found := _find_checkpoint(files.as_path(source), step):
+        return store.read_model(*found)
+    if step is not None:
+        raise InputError(f"{source} is not a workdir, so it has no step {step}.")
+    with open_folder(os.fspath(source)) as folder:
+        return released.read_model(folder)
+
+
+def open_tokenizer(
+    source: files.PathLike, lowercase: bool | None = None, strip_accents: bool | None = None
+) -> Tokenizer:
+    """Also takes a corpus, a SentencePiece model, or a `vocab.txt` with the given casing."""
+    path = files.as_path(source)
+    is_file = path.exists() and not path.is_dir()
+    if is_file and not _is_sentencepiece(path):
+        return WordPiece.from_vocab_file(path, lowercase, strip_accents)
+    if (lowercase, strip_accents) != (None, None):
+        raise InputError(f"{source} fixes its own casing: drop --lowercase and --strip_accents.")
+    if is_file:
+        return SentencePiece.from_model_file(path)
+    if (path / corpus.MANIFEST).exists():
+        corpus.read_manifest(path)
+        return corpus.read_tokenizer(path)
+    if found := _find_checkpoint(path, None):
+        return store.read_tokenizer(found[0])
+    with open_folder(os.fspath(source)) as folder:
+        return released_tokenizer.read_tokenizer(folder)
+
+
+def _find_checkpoint(
+    path: files.Path, step: int | None
+) -> tuple[files.Path, tuple[int, ...]] | None:
+    """The checkpoint that is meant, and all the steps of its run. None if it is not ours."""
+    if store.is_checkpoint(path):
+        if step is not None and step != (own := store.read_description(path)["step"]):
+            raise InputError(f"{path} is step {own}, not {step}. Give its workdir to choose a step.")
+        siblings = store.list_steps(path.parent) if path.parent.name == store.CHECKPOINTS else []
+        return path, tuple(siblings)
+    folder = path if path.name == store.CHECKPOINTS else path / store.CHECKPOINTS
+    if not (steps := store.list_steps(folder)):
+        if (path / store.RUN_RECORD).exists():
+            raise InputError(f"The run in {path} has not saved a checkpoint yet.")
+        return None
+    if step is not None and step not in steps:
+        raise InputError(f"{path} has no step {step}, only {steps}.")
+    return folder / str(steps[-1] if step is None else step), tuple(steps)
+
+
+def _is_sentencepiece(path: files.Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(3)
+    # The tags of a protobuf's first piece, and of that piece's text.
+    return path.suffix == ".model" or (start[::2] == b"\n\n" and path.suffix != ".txt")

@@ -19,6 +19,7 @@ from bert_jax.tokenization import Tokenizer, tokenizer_from_json
 
 FORMAT_VERSION = 1
 CHECKPOINTS = "checkpoints"
+RUN_RECORD = "run.json"  # beside that folder in a workdir
 _COMMITTED = "commit_success.txt"  # Orbax writes it last
 
 
@@ -29,7 +30,7 @@ def list_steps(folder: files.Path) -> list[int]:
 
 
 def is_checkpoint(path: files.Path) -> bool:
-    return (path / "params").exists() or (path / "run").exists()
+    return any((path / name).exists() for name in ("run/metadata", "params/_METADATA", _COMMITTED))
 
 
 def read_description(checkpoint: files.Path) -> dict[str, Any]:

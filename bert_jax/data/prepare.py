@@ -209,10 +209,8 @@ def _report(manifest: dict[str, Any]) -> None:
 
 
 def _clean_up(folder: files.Path, manifest: dict[str, Any]) -> dict[str, Any]:
-    for path in files.list_dir(folder):
-        if path.name == corpus.UNFINISHED:
-            path.rmtree()
-        elif path.name.startswith(".") and path.suffix == files.PARTIAL_SUFFIX:
-            path.unlink()
+    if (folder / corpus.UNFINISHED).exists():
+        (folder / corpus.UNFINISHED).rmtree()
+    files.remove_partial_files(folder)
     counts = {k: v for k, v in manifest.items() if k not in ("files", "plan", "format_version")}
     return {"output": os.fspath(folder), "finished": True, **counts}

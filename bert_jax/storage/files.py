@@ -15,7 +15,7 @@ from bert_jax.errors import InputError
 Path = epath.Path
 PathLike = str | os.PathLike[str]
 
-PARTIAL_SUFFIX = ".partial"
+_PARTIAL_SUFFIX = ".partial"
 
 # One client for buckets, whether or not TensorFlow happens to be installed.
 os.environ.setdefault("EPATH_USE_TF", "0")
@@ -73,7 +73,7 @@ def atomic_writer(path: Path) -> Iterator[IO[bytes]]:
             raise
         upload.close()
         return
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{_PARTIAL_SUFFIX}")
     try:
         with open(partial, "wb") as file:
             yield file
@@ -82,6 +82,13 @@ def atomic_writer(path: Path) -> Iterator[IO[bytes]]:
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clears away what `atomic_writer` left when its process was killed."""
+    for path in list_dir(folder):
+        if path.name.startswith(".") and path.suffix == _PARTIAL_SUFFIX:
+            path.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -1,6 +1,7 @@
 """SentencePiece models, with BERT's special tokens."""
 
 import base64
+import copy
 import io
 import sys
 import tempfile
@@ -43,9 +44,7 @@ class SentencePiece(Tokenizer):
         for piece in self.proto.pieces:
             if piece.piece in SPECIAL_TOKENS and piece.type != piece.UNKNOWN:
                 piece.type = piece.CONTROL  # Never matched in text.
-        self._processor = sentencepiece.SentencePieceProcessor(
-            model_proto=self.proto.SerializeToString()
-        )
+        self._processor = _processor(self.proto)
         own = {UNK: self._processor.unk_id(), PAD: self._processor.pad_id()}
         special_ids = []
         for token in SPECIAL_TOKENS:
@@ -90,8 +89,19 @@ class SentencePiece(Tokenizer):
         return cls(proto.SerializeToString())
 
     def encode(self, text: str) -> Encoding:
+        return self._encode_with(self._processor, text)
+
+    def _encode_after_mask(self, text: str) -> Encoding:
+        if text[:1].isspace():
+            return self.encode(text)
+        # The full stop in "[MASK]." continues the word, as it did in training.
+        proto = copy.deepcopy(self.proto)
+        proto.normalizer_spec.add_dummy_prefix = False
+        return self._encode_with(_processor(proto), text)
+
+    def _encode_with(self, processor: sentencepiece.SentencePieceProcessor, text: str) -> Encoding:
         text = without_surrogates(text)
-        encoded = self._processor.encode(text, return_type="offset_mapping")
+        encoded = processor.encode(text, return_type="offset_mapping")
         # A piece's span includes the space before it, which is no part of the word.
         offsets = [(end - len(text[start:end].lstrip()), end) for start, end in encoded["offsets"]]
         return self._encoding(list(encoded["ids"]), offsets)
@@ -112,6 +122,10 @@ class SentencePiece(Tokenizer):
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(base64.b64decode(stored["model"]))
+
+
+def _processor(proto: Any) -> sentencepiece.SentencePieceProcessor:
+    return sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
 
 
 def _normalization_rules(lowercase: bool, strip_accents: bool) -> list[str]:

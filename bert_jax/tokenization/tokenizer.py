@@ -42,6 +42,21 @@ class Tokenizer(abc.ABC):
     @abc.abstractmethod
     def encode(self, text: str) -> Encoding: ...
 
+    def encode_with_masks(self, text: str) -> Encoding:
+        """As `encode`, but a typed `[MASK]` is the mask token."""
+        first, *others = text.split(MASK)
+        opening = self.encode(first)
+        ids, offsets, end = opening.ids, opening.offsets, len(first)
+        for other in others:
+            rest, start = self._encode_after_mask(other), end + len(MASK)
+            ids += [self.mask_id, *rest.ids]
+            offsets += [(end, start), *((start + i, start + j) for i, j in rest.offsets)]
+            end = start + len(other)
+        return self._encoding(ids, offsets)
+
+    def _encode_after_mask(self, text: str) -> Encoding:
+        return self.encode(text)
+
     @abc.abstractmethod
     def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids alone, which is quicker."""

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"
-RECORD = "run.json"
+RECORD = store.RUN_RECORD
 
 # No flag can make the stored weights and optimizer state fit another value of these.
 _NEVER_CHANGE = {"objective.nsp", *(f"model.{name}" for name in FIXED_BY_WEIGHTS)}

@@ -1,0 +1,107 @@
+"""Reading released weights from each kind of file, under PyTorch's names and axis order."""
+
+import importlib.util
+import os
+import re
+from collections.abc import Callable
+
+import numpy as np
+import safetensors.numpy
+from flax import serialization, traverse_util
+
+from bert_jax.checkpoints.folders import ModelFolder
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+
+Weights = dict[str, np.ndarray]
+
+_TF_CHECKPOINT = "bert_model.ckpt"
+_TF_SPELLINGS = {
+    r"layer_(\d+)": r"layer/\1",
+    r"_embeddings$": "_embeddings/weight",
+    r"^cls/squad/": "qa_outputs/",
+    r"^output_": "classifier/output_",
+    r"output_weights$": "weight",
+    r"output_bias$": "bias",
+}
+_TF_TRAINING_STATE = re.compile(r"global_step|/(adam_[mv]|Adam\w*|LAMB\w*)$|^beta\d_power|loss_scale")
+
+
+def read_weights(folder: ModelFolder) -> Weights:
+    """From the first kind of file that the folder has. Names lose any `bert.` prefix."""
+    readers: dict[str, Callable[[files.Path], Weights]] = {
+        "model.safetensors": safetensors.numpy.load_file,
+        "flax_model.msgpack": _read_flax,
+        "pytorch_model.bin": _read_torch,
+        f"{_TF_CHECKPOINT}.index": _read_tensorflow,
+    }
+    for name, read in readers.items():
+        weights: Weights = {}
+        for path in _shards(folder, name):
+            if read is _read_tensorflow:
+                folder.file(f"{_TF_CHECKPOINT}.data-00000-of-00001")  # Fetched beside its index.
+            try:
+                weights |= read(path)
+            except (InputError, MemoryError):
+                raise
+            except Exception as error:  # Each library has its own kinds.
+                raise InputError(f"{path} cannot be read as weights: {str(error)[:300]}") from None
+        if weights:
+            return {_plain_name(key): value for key, value in weights.items()}
+    raise InputError(f"{folder.name} has no weights: expected one of {', '.join(readers)}.")
+
+
+def _shards(folder: ModelFolder, name: str) -> list[files.Path]:
+    if path := folder.file(name):
+        return [path]
+    index = folder.json(f"{name}.index.json") or {}
+    paths = []
+    for shard in dict.fromkeys(index.get("weight_map", {}).values()):
+        if (path := folder.file(shard)) is None:
+            raise InputError(f"{folder.name} lacks {shard}, which {name}.index.json names.")
+        paths.append(path)
+    return paths
+
+
+def _plain_name(name: str) -> str:
+    name = re.sub(r"\.(gamma|scale|embedding)$", ".weight", name.removeprefix("bert."))
+    return re.sub(r"\.beta$", ".bias", name)
+
+
+def _from_kernels(weights: Weights) -> Weights:
+    """TensorFlow and Flax store a dense layer as [in, out], and PyTorch as [out, in]."""
+    return {
+        re.sub(r"\.kernel$", ".weight", name): value.T if name.endswith(".kernel") else value
+        for name, value in weights.items()
+    }
+
+
+def _read_flax(path: files.Path) -> Weights:
+    tree = serialization.msgpack_restore(path.read_bytes())
+    return _from_kernels({k.replace("/", "."): v for k, v in traverse_util.flatten_dict(tree, sep=".").items()})
+
+
+def _read_torch(path: files.Path) -> Weights:
+    if importlib.util.find_spec("torch") is None:
+        raise InputError(f"{path} is a PyTorch file, and reading it needs `pip install torch`.")
+    import torch
+
+    # weights_only refuses a pickle that would run code.
+    state = torch.load(os.fspath(path), map_location="cpu", weights_only=True)
+    return {name: tensor.detach().float().numpy() for name, tensor in state.items()}
+
+
+def _read_tensorflow(index: files.Path) -> Weights:
+    if importlib.util.find_spec("tensorflow") is None:
+        raise InputError(f"{index} is a TensorFlow checkpoint: install the tf extra to read it.")
+    import tensorflow as tf
+
+    reader = tf.train.load_checkpoint(os.fspath(index).removesuffix(".index"))
+    weights = {}
+    for stored in reader.get_variable_to_shape_map():
+        if not _TF_TRAINING_STATE.search(stored):
+            name = stored
+            for pattern, replacement in _TF_SPELLINGS.items():
+                name = re.sub(pattern, replacement, name)
+            weights[name.replace("/", ".")] = reader.get_tensor(stored)
+    return _from_kernels(weights)

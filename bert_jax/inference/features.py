@@ -1,0 +1,103 @@
+"""Streaming a text file through a model, to vectors for each token, word or line."""
+
+import dataclasses
+import itertools
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tqdm
+from jaxtyping import Float
+
+from bert_jax.errors import InputError
+from bert_jax.inference import feature_files
+from bert_jax.inference.feature_files import LineFeatures
+from bert_jax.inference.forward import run_model
+from bert_jax.inference.inputs import Input
+from bert_jax.inference.loaded import LoadedBert
+from bert_jax.storage import files
+from bert_jax.storage.text import read_lines
+
+log = logging.getLogger(__name__)
+
+PAIR_SEPARATOR = " ||| "
+_VALUES_AT_ONCE = 2**25  # 128 MB of vectors
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureOptions:
+    layers: Sequence[int] = (-1,)
+    per: str | None = None  # token, word or sentence. None: tokens in JSON Lines, else sentences.
+    pooling: str = "mean"  # or cls
+    truncate: bool = False
+    encoding: str = "utf-8"
+    overwrite: bool = False
+
+
+def write_features(
+    bert: LoadedBert, source: files.PathLike, output: files.PathLike, options: FeatureOptions
+) -> dict[str, Any]:
+    """Every line is one example, a blank one too, so that row numbers are line numbers."""
+    path, target = files.as_path(source), files.as_path(output)
+    layers = bert.layer_numbers(options.layers)
+    per = options.per or ("token" if target.suffix in feature_files.JSON_SUFFIXES else "sentence")
+    write = feature_files.writer_for(target, per)
+    if target == path or (target.exists() and not options.overwrite):
+        raise InputError(f"--output: {target} exists. Choose another name, or pass --overwrite.")
+    total = None
+    if files.is_remote(path) or os.path.isfile(path):  # A pipe can be read only once.
+        total = sum(1 for _ in _inputs(bert, path, options))  # Finds bad lines before the work.
+    counts = {"examples": 0, "truncated": 0}
+
+    def lines() -> Iterator[LineFeatures]:
+        inputs = _inputs(bert, path, options)
+        for group in _groups(inputs, _VALUES_AT_ONCE // (len(layers) * bert.module.arch.hidden_size)):
+            results = dict(run_model(bert.module, bert.params, group, layers))
+            for index, given in enumerate(group):
+                vectors = np.stack([results[index].layers[layer] for layer in layers], axis=1)
+                counts["examples"] += 1
+                counts["truncated"] += given.tokens_cut > 0
+                yield _select(bert, given, vectors, per, options.pooling)
+
+    files.make_dir(target.parent)
+    with files.atomic_writer(target) as file:
+        progress = tqdm.tqdm(lines(), total=total, unit="line", disable=None)
+        write(file, progress, layers, bert.module.arch.hidden_size)
+    if counts["truncated"]:
+        log.warning("Cut %d line(s) to the model's length.", counts["truncated"])
+    return {**counts, "output": os.fspath(target), "per": per}
+
+
+def _inputs(bert: LoadedBert, path: files.Path, options: FeatureOptions) -> Iterator[Input]:
+    for number, line in read_lines(path, options.encoding):
+        a, separator, b = line.rpartition(PAIR_SEPARATOR)
+        text, pair = (a, b) if separator else (line, None)
+        yield bert.input_of(text, pair, options.truncate, f"{path}:{number}")
+
+
+def _groups(inputs: Iterator[Input], tokens: int) -> Iterator[list[Input]]:
+    group, size = [], 0
+    for given in inputs:
+        group.append(given)
+        if (size := size + len(given.ids)) >= tokens:
+            yield group
+            group, size = [], 0
+    yield group
+
+
+def _select(
+    bert: LoadedBert, given: Input, vectors: Float[np.ndarray, "s layers h"], per: str, pooling: str
+) -> LineFeatures:
+    if per == "sentence":
+        pooled = vectors[:1] if pooling == "cls" else vectors.mean(axis=0, keepdims=True)
+        return LineFeatures(["[CLS]" if pooling == "cls" else "[MEAN]"], pooled)
+    if per == "token":
+        return LineFeatures([bert.tokenizer.vocab[index] for index in given.ids], vectors)
+    firsts = np.flatnonzero(given.word_starts)
+    words = [
+        bert.tokenizer.decode([i for i in given.ids[first:end] if i != bert.tokenizer.sep_id])
+        for first, end in itertools.pairwise([*firsts, len(given.ids)])
+    ]
+    return LineFeatures(words, vectors[firsts])

@@ -1,0 +1,206 @@
+"""What `bert_jax.load` returns."""
+
+import dataclasses
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.errors import InputError
+from bert_jax.inference.forward import run_model
+from bert_jax.inference.inputs import Input, build_input
+from bert_jax.model.heads import MaskedWordHead
+
+log = logging.getLogger(__name__)
+
+Texts = str | Iterable[str]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Encoded:
+    """In input order, as long as the longest input, and 0 at the padding."""
+
+    sequence: Float[np.ndarray, "b s h"]  # the last layer
+    pooled: Float[np.ndarray, "b h"] | None  # None if the model has no pooler
+    mask: Bool[np.ndarray, "b s"]
+    ids: Int[np.ndarray, "b s"]
+    segments: Int[np.ndarray, "b s"]
+    tokens: list[list[str]]  # with [CLS] and [SEP], without padding
+    offsets: list[list[tuple[int, int]]]  # into the text or, in segment 1, into its pair
+    layers: dict[int, Float[np.ndarray, "b s h"]]  # by the numbers that were asked for
+    attentions: Float[np.ndarray, "layers b n s t"] | None  # [0] is the first layer's
+
+    def __repr__(self) -> str:
+        attentions = None if self.attentions is None else self.attentions.shape
+        return f"Encoded(sequence={self.sequence.shape}, layers={list(self.layers)}, {attentions=})"
+
+
+class Prediction(NamedTuple):
+    token: str
+    id: int
+    probability: float
+
+
+class LoadedBert:
+    """A trained model, for use on raw text. It computes in float32.
+
+    Attributes:
+      config: the ConfigDict of its run. For released weights, only `model` says anything.
+      module: the Flax module, as in `bert.module.apply({"params": bert.params}, token_ids)`.
+      params: the weights, as nested dicts of arrays.
+      tokenizer: its tokenizer.
+      labels: the names of a classifier's or tagger's outputs.
+      step, steps: which checkpoint this is, and all that its run has.
+    """
+
+    def __init__(self, saved: SavedModel) -> None:
+        self.source, self.config, self.tokenizer = saved.source, saved.config, saved.tokenizer
+        self.module, self.params = saved.module, jax.device_put(saved.params)
+        self.labels, self.step, self.steps = list(saved.labels), saved.step, list(saved.steps)
+
+    def __repr__(self) -> str:
+        arch, size = self.module.arch, sum(weight.size for weight in jax.tree.leaves(self.params))
+        lines = [
+            f"BERT from {self.source}",
+            f"L={arch.num_layers}, H={arch.hidden_size}, A={arch.num_heads}, {size:,} parameters",
+            f"tokenizer: {self.tokenizer}",
+            f"heads: {', '.join(self.module.heads) or 'none'}",
+            f"labels: {', '.join(self.labels)}" if self.labels else "",
+            f"step {self.step} of {self.steps}" if self.steps else "",
+        ]
+        return "\n  ".join(filter(None, lines))
+
+    def encode(
+        self,
+        texts: Texts,
+        pairs: Texts | None = None,
+        layers: Iterable[int] | int | Literal["all"] | None = None,
+        attentions: bool = False,
+        *,
+        truncate: bool = False,
+    ) -> Encoded:
+        """The vectors of each text, or of each text and its pair.
+
+        Args:
+          texts: one text or many.
+          pairs: the B that goes with each text.
+          layers: more layers to return. 0 is the embeddings, and -1 the last.
+          attentions: whether to return the attention weights.
+          truncate: whether to cut overlong input, which is otherwise an error.
+        """
+        inputs, chosen = self._inputs(texts, pairs, truncate), self.layer_numbers(layers)
+        arch, count = self.module.arch, len(inputs)
+        length = max((len(given.ids) for given in inputs), default=0)
+
+        def zeros(*shape: int) -> np.ndarray:
+            return np.zeros(shape, np.float32)
+
+        vectors = {layer: zeros(count, length, arch.hidden_size) for layer in (-1, *chosen)}
+        pooled = zeros(count, arch.hidden_size) if "pooler" in self.module.heads else None
+        weights = zeros(arch.num_layers, count, arch.num_heads, length, length) if attentions else None
+        ids = np.full((count, length), self.tokenizer.pad_id, np.int32)
+        segments, mask = np.zeros_like(ids), np.zeros(ids.shape, bool)
+        for index, result in run_model(self.module, self.params, inputs, list(vectors), attentions):
+            real = slice(len(inputs[index].ids))
+            ids[index, real], segments[index, real] = inputs[index].ids, inputs[index].segments
+            mask[index, real] = True
+            for layer, array in vectors.items():
+                array[index, real] = result.layers[layer]
+            if pooled is not None:
+                pooled[index] = result.pooled
+            if weights is not None:
+                weights[:, index, :, real, real] = result.attentions
+        return Encoded(
+            sequence=vectors[-1],
+            pooled=pooled,
+            mask=mask,
+            ids=ids,
+            segments=segments,
+            tokens=[[self.tokenizer.vocab[index] for index in given.ids] for given in inputs],
+            offsets=[given.offsets for given in inputs],
+            layers={layer: vectors[layer] for layer in chosen},
+            attentions=weights,
+        )
+
+    def fill_mask(self, text: str, top_k: int = 5) -> list[list[Prediction]]:
+        """For each `[MASK]` in the text, the likeliest tokens. The masks are filled independently."""
+        self._require("mlm", "fill masks")
+        if top_k < 1:
+            raise InputError(f"top_k must be at least 1, not {top_k}.")
+        encoding, limit = self.tokenizer.encode_with_masks(text), self.module.arch.max_positions
+        given = build_input(self.tokenizer, encoding, None, limit, False, "The text")
+        is_mask = np.array(given.ids) == self.tokenizer.mask_id
+        if not is_mask.any():
+            raise InputError("The text has no [MASK] to fill.")
+        [(_, result)] = run_model(self.module, self.params, [given], layers=[-1])
+        with jax.default_matmul_precision("highest"):
+            logits: Any = MaskedWordHead(self.module.arch).apply(
+                {"params": self.params["mlm"]},
+                result.layers[-1][None, is_mask],
+                self.params["embeddings"]["tokens"],
+            )
+        vocab = self.tokenizer.vocab
+        return [
+            [Prediction(vocab[i], int(i), float(row[i])) for i in np.argsort(-row)[:top_k]]
+            for row in np.asarray(jax.nn.softmax(logits[0]))[:, : len(vocab)]
+        ]
+
+    def next_sentence_probability(
+        self, texts: Texts, pairs: Texts, *, truncate: bool = False
+    ) -> float | Float[np.ndarray, " b"]:
+        """The probability that each pair follows its text. One text gives one number."""
+        self._require("nsp", "tell whether B follows A")
+        inputs = self._inputs(texts, pairs, truncate)
+        logits = np.zeros((len(inputs), 2), np.float32)
+        for index, result in run_model(self.module, self.params, inputs):
+            logits[index] = result.nsp_logits
+        follows = np.asarray(jax.nn.softmax(logits))[:, 0]
+        return float(follows[0]) if isinstance(texts, str) else follows
+
+    def layer_numbers(self, layers: Iterable[int] | int | Literal["all"] | None) -> list[int]:
+        """The checked list that a `layers` argument stands for."""
+        last = self.module.arch.num_layers
+        if layers is None or (isinstance(layers, str) and layers == "all"):
+            return [] if layers is None else list(range(last + 1))
+        numbers: list[Any] = list(layers) if isinstance(layers, Iterable) else [layers]
+        if wrong := [number for number in numbers if number not in range(-last - 1, last + 1)]:
+            raise InputError(
+                f"There is no layer {wrong[0]!r}. They run from 0 (the embeddings) to {last}, "
+                "or back from -1."
+            )
+        return [int(number) for number in numbers]
+
+    def input_of(self, text: str, pair: str | None, truncate: bool, where: str) -> Input:
+        """One input's ids and offsets. `where` names it in errors."""
+        if not isinstance(text, str) or not isinstance(pair, str | None):
+            raise InputError(f"{where} is not a string. Give the B of each pair in `pairs`.")
+        if pair is not None and self.module.arch.num_segments < 2:
+            raise InputError(f"{where} is a pair, but {self.source} has only one segment.")
+        b = None if pair is None else self.tokenizer.encode(pair)
+        limit = self.module.arch.max_positions
+        return build_input(self.tokenizer, self.tokenizer.encode(text), b, limit, truncate, where)
+
+    def _inputs(self, texts: Texts, pairs: Texts | None, truncate: bool) -> list[Input]:
+        firsts = _as_list(texts)
+        seconds: Sequence[str | None] = [None] * len(firsts) if pairs is None else _as_list(pairs)
+        if len(firsts) != len(seconds):
+            raise InputError(f"There are {len(firsts)} texts but {len(seconds)} pairs.")
+        inputs = [
+            self.input_of(text, pair, truncate, f"Text {index}")
+            for index, (text, pair) in enumerate(zip(firsts, seconds, strict=True))
+        ]
+        if cut := sum(given.tokens_cut > 0 for given in inputs):
+            log.warning("Cut %d text(s) to %d tokens.", cut, self.module.arch.max_positions)
+        return inputs
+
+    def _require(self, head: str, action: str) -> None:
+        if head not in self.module.heads:
+            raise InputError(f"{self.source} has no {head.upper()} head, so it cannot {action}.")
+
+
+def _as_list(texts: Texts) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
