@@ -46,7 +46,9 @@ def _config(model: SavedModel) -> dict[str, Any]:
     heads = model.module.heads
     classes = [name for head, name in correspondence.TASK_CLASSES.items() if head in heads]
     if len(classes) > 1:
-        raise InputError(f"Cannot export: no class of transformers is both {' and '.join(classes)}.")
+        raise InputError(
+            f"Cannot export: no class of transformers is both {' and '.join(classes)}."
+        )
     pretraining = _PRETRAINING_CLASSES[tuple(head for head in heads if head in ("mlm", "nsp"))]
     config: dict[str, Any] = {
         "architectures": classes or [pretraining],

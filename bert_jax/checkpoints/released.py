@@ -32,7 +32,9 @@ _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
 def read_model(folder: ModelFolder) -> SavedModel:
     theirs = folder.json("config.json") or folder.json("bert_config.json")
     if theirs is None:
-        raise InputError(f"{folder.name} holds no model: no checkpoint, config.json or bert_config.json.")
+        raise InputError(
+            f"{folder.name} holds no model: no checkpoint, config.json or bert_config.json."
+        )
     arch = _architecture(theirs, folder.name)
     tokenizer = read_tokenizer(folder)
     weights = {k: v for k, v in read_weights(folder).items() if k not in _BUFFERS}
@@ -47,7 +49,9 @@ def read_model(folder: ModelFolder) -> SavedModel:
         )
     log.info("%s comes with these heads: %s.", folder.name, ", ".join(heads) or "none")
     if weights:
-        log.warning("%s: dropped, as part of no known head: %s.", folder.name, _some(sorted(weights)))
+        log.warning(
+            "%s: dropped, as part of no known head: %s.", folder.name, _some(sorted(weights))
+        )
     config = checked({"model": dataclasses.asdict(arch)})
     return SavedModel(folder.name, config, tokenizer, params, labels)
 
@@ -55,15 +59,21 @@ def read_model(folder: ModelFolder) -> SavedModel:
 def _architecture(theirs: dict[str, Any], source: str) -> Architecture:
     for name, plain in _PLAIN_BERT.items():
         if theirs.get(name, plain) not in (plain, None):
-            raise InputError(f"{source} is not a plain BERT: {name} is {theirs[name]!r}, not {plain!r}.")
+            raise InputError(
+                f"{source} is not a plain BERT: {name} is {theirs[name]!r}, not {plain!r}."
+            )
     for name in ("num_hidden_layers", "hidden_size", "num_attention_heads"):
         if name not in theirs:
             raise InputError(f"{source} is not a BERT: its config has no {name}.")
-    model = {ours: theirs[name] for ours, name in correspondence.CONFIG_KEYS.items() if name in theirs}
+    model = {
+        ours: theirs[name] for ours, name in correspondence.CONFIG_KEYS.items() if name in theirs
+    }
     named = model.get("activation", "gelu")
     known = (ours for ours, names in correspondence.ACTIVATIONS.items() if named in names)
     try:
-        return Architecture.from_config(checked({"model": model | {"activation": next(known, named)}}).model)
+        return Architecture.from_config(
+            checked({"model": model | {"activation": next(known, named)}}).model
+        )
     except InputError as error:
         raise InputError(f"{source}: its config does not suit: {error}") from None
 

@@ -37,21 +37,32 @@ def read_tokenizer(folder: ModelFolder) -> Tokenizer:
         tokenizer = WordPiece.from_vocab_file(path, lowercase, accents, chinese)
     else:
         vocab = _vocab_of(pipeline, folder)
-        tokenizer = WordPiece(vocab, bool(lowercase), bool(lowercase if accents is None else accents), chinese)
+        tokenizer = WordPiece(
+            vocab, bool(lowercase), bool(lowercase if accents is None else accents), chinese
+        )
     added = [token["content"] for token in pipeline.get("added_tokens", [])]
-    if unknown := sorted({*added, *(folder.json("added_tokens.json") or {})} - set(tokenizer.vocab)):
-        log.warning("%s: its added tokens, such as %s, are read as ordinary text.", folder.name, unknown[:3])
+    if unknown := sorted(
+        {*added, *(folder.json("added_tokens.json") or {})} - set(tokenizer.vocab)
+    ):
+        log.warning(
+            "%s: its added tokens, such as %s, are read as ordinary text.", folder.name, unknown[:3]
+        )
     return tokenizer
 
 
 def tokenizer_files(tokenizer: Tokenizer, max_length: int) -> dict[str, bytes]:
     """What `AutoTokenizer` and `read_tokenizer` need, by file name."""
     settings: dict[str, Any] = {"model_max_length": max_length}
-    settings |= {role: tokenizer.vocab[i] for role, i in zip(_ROLES, tokenizer.special_ids, strict=True)}
+    settings |= {
+        role: tokenizer.vocab[i] for role, i in zip(_ROLES, tokenizer.special_ids, strict=True)
+    }
     if isinstance(tokenizer, SentencePiece):
         settings["tokenizer_class"] = "PreTrainedTokenizerFast"
         settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
-        contents = {_SENTENCEPIECE: tokenizer.model, _PIPELINE: _unigram(tokenizer).to_str().encode()}
+        contents = {
+            _SENTENCEPIECE: tokenizer.model,
+            _PIPELINE: _unigram(tokenizer).to_str().encode(),
+        }
     else:
         assert isinstance(tokenizer, WordPiece)
         settings["tokenizer_class"] = "BertTokenizer"
@@ -68,7 +79,10 @@ def _vocab_of(pipeline: dict[str, Any], folder: ModelFolder) -> list[str]:
         raise InputError(f"{folder.name} has no tokenizer: neither {_VOCAB} nor {_PIPELINE}.")
     stages = [(pipeline.get(stage) or {}).get("type") for stage in ("normalizer", "pre_tokenizer")]
     model = pipeline.get("model") or {}
-    if stages != ["BertNormalizer", "BertPreTokenizer"] or model.get("continuing_subword_prefix") != "##":
+    if (
+        stages != ["BertNormalizer", "BertPreTokenizer"]
+        or model.get("continuing_subword_prefix") != "##"
+    ):
         raise InputError(f"{folder.name}: {_PIPELINE} is not BERT's WordPiece tokenizer.")
     by_id = {index: token for token, index in model["vocab"].items()}
     # A token that was listed twice leaves a gap.
@@ -85,10 +99,14 @@ def _unigram(tokenizer: SentencePiece) -> tokenizers.Tokenizer:
         and normalizer.remove_extra_whitespaces
         and trainer.split_by_whitespace
         and not trainer.treat_whitespace_as_suffix,
-        "have no user-defined pieces": all(p.type != p.USER_DEFINED for p in tokenizer.proto.pieces),
+        "have no user-defined pieces": all(
+            p.type != p.USER_DEFINED for p in tokenizer.proto.pieces
+        ),
     }
     if unmet := [need for need, met in needs.items() if not met]:
-        raise InputError(f"Cannot export: for transformers, the SentencePiece model must {unmet[0]}.")
+        raise InputError(
+            f"Cannot export: for transformers, the SentencePiece model must {unmet[0]}."
+        )
     scores = [piece.score for piece in tokenizer.proto.pieces]
     scores += [0.0] * (tokenizer.vocab_size - len(scores))
     pipeline = tokenizers.Tokenizer(

@@ -48,7 +48,9 @@ def _find_checkpoint(
     """The checkpoint that is meant, and all the steps of its run. None if it is not ours."""
     if store.is_checkpoint(path):
         if step is not None and step != (own := store.read_description(path)["step"]):
-            raise InputError(f"{path} is step {own}, not {step}. Give its workdir to choose a step.")
+            raise InputError(
+                f"{path} is step {own}, not {step}. Give its workdir to choose a step."
+            )
         siblings = store.list_steps(path.parent) if path.parent.name == store.CHECKPOINTS else []
         return path, tuple(siblings)
     folder = path if path.name == store.CHECKPOINTS else path / store.CHECKPOINTS

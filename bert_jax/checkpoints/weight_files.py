@@ -24,7 +24,9 @@ _TF_SPELLINGS = {
     r"output_weights$": "weight",
     r"output_bias$": "bias",
 }
-_TF_TRAINING_STATE = re.compile(r"global_step|/(adam_[mv]|Adam\w*|LAMB\w*)$|^beta\d_power|loss_scale")
+_TF_TRAINING_STATE = re.compile(
+    r"global_step|/(adam_[mv]|Adam\w*|LAMB\w*)$|^beta\d_power|loss_scale"
+)
 
 
 def read_weights(folder: ModelFolder) -> Weights:
@@ -78,7 +80,9 @@ def _from_kernels(weights: Weights) -> Weights:
 
 def _read_flax(path: files.Path) -> Weights:
     tree = serialization.msgpack_restore(path.read_bytes())
-    return _from_kernels({k.replace("/", "."): v for k, v in traverse_util.flatten_dict(tree, sep=".").items()})
+    return _from_kernels(
+        {k.replace("/", "."): v for k, v in traverse_util.flatten_dict(tree, sep=".").items()}
+    )
 
 
 def _read_torch(path: files.Path) -> Weights:

@@ -21,7 +21,9 @@ def define(values: flags.FlagValues) -> None:
     string("input", None, "A text file with one example on each line.", required=True)
     string("output", None, "A .npy or .npz file, or .jsonl for Google's layout.", required=True)
     string("layers", "-1", "Comma-separated. 0 is the embeddings, and -1 the last layer.")
-    choice("per", None, ["token", "word", "sentence"], "If not given: token in .jsonl, else sentence.")
+    choice(
+        "per", None, ["token", "word", "sentence"], "If not given: token in .jsonl, else sentence."
+    )
     choice("pooling", "mean", ["mean", "cls"], "How a sentence's vector is made.")
     string("encoding", "utf-8", "Of an input without a byte-order mark.")
     switch("truncate", False, "Cut lines that are too long for the model, instead of stopping.")

@@ -4,6 +4,7 @@ bert-jax prepare --input=wiki/,books/ --output=corpora/mine --train_tokenizer=wo
 """
 
 import functools
+import os
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -20,15 +21,27 @@ def define(values: flags.FlagValues) -> None:
     string = functools.partial(flags.DEFINE_string, flag_values=values)
     switch = functools.partial(flags.DEFINE_bool, flag_values=values)
     count = functools.partial(flags.DEFINE_integer, lower_bound=1, flag_values=values)
-    string("input", None, "Files, folders, globs or tfds:NAME, comma-separated.", required=True)
+    flags.DEFINE_multi_string(
+        "input", None, "Files, folders, globs or tfds:NAME, comma-separated.", values, required=True
+    )
     string("output", None, "A new folder for the corpus, local or gs://.", required=True)
-    string("tokenizer", None, "A model, a corpus, a vocab.txt or a SentencePiece model to take it from.")
+    string(
+        "tokenizer",
+        None,
+        "A model, a corpus, a vocab.txt or a SentencePiece model to take it from.",
+    )
     string("train_tokenizer", None, "Train a new tokenizer: wordpiece or sentencepiece.")
     count("vocab_size", None, "Size of a new vocabulary. 30522 if not given.")
-    count("vocab_sample_mb", None, "The most text that a new vocabulary learns from. 32 if not given.")
+    count(
+        "vocab_sample_mb", None, "The most text that a new vocabulary learns from. 32 if not given."
+    )
     switch("lowercase", None, "On for a new vocabulary; for a vocab.txt, read from its tokens.")
     switch("strip_accents", None, "Off for a new vocabulary; for a vocab.txt, as --lowercase.")
-    string("layout", None, "sentences, paragraphs, lines, prose, wikiextractor or jsonl. Detected if not given.")
+    string(
+        "layout",
+        None,
+        "sentences, paragraphs, lines, prose, wikiextractor or jsonl. Detected if not given.",
+    )
     string("encoding", "utf-8", "Of files without a byte-order mark.")
     string("language", "en", "The code of the language whose rules split sentences.")
     string("text_field", "text", "The field that holds the text, in JSON Lines and TFDS.")
@@ -45,19 +58,29 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     from bert_jax.data.sources import ReadOptions
 
     return prepare(
-        [name.strip() for name in values.input.split(",") if name.strip()],
+        [name for text in values.input for name in _names(text)],
         values.output,
         _tokenizer(values),
-        ReadOptions(values.layout, values.encoding, values.text_field, values.tfds_split, values.language),
+        ReadOptions(
+            values.layout, values.encoding, values.text_field, values.tfds_split, values.language
+        ),
         heldout_fraction=values.heldout_fraction,
         workers=values.workers,
         part=_part(values.part),
     )
 
 
+def _names(text: str) -> list[str]:
+    if os.path.exists(text):  # A name may hold a comma.
+        return [text]
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
 def _tokenizer(values: flags.FlagValues) -> "Tokenizer | NewVocabulary":
     if (values.tokenizer is None) == (values.train_tokenizer is None):
-        raise InputError("Give either --tokenizer=SOURCE or --train_tokenizer=wordpiece|sentencepiece.")
+        raise InputError(
+            "Give either --tokenizer=SOURCE or --train_tokenizer=wordpiece|sentencepiece."
+        )
     if values.tokenizer is not None:
         from bert_jax.checkpoints.sources import open_tokenizer
 
@@ -69,7 +92,9 @@ def _tokenizer(values: flags.FlagValues) -> "Tokenizer | NewVocabulary":
 
     given = {name: values[name].value for name in ("vocab_size", "lowercase", "strip_accents")}
     given["sample_chars"] = values.vocab_sample_mb and values.vocab_sample_mb * 10**6
-    return NewVocabulary(values.train_tokenizer, **{k: v for k, v in given.items() if v is not None})
+    return NewVocabulary(
+        values.train_tokenizer, **{k: v for k, v in given.items() if v is not None}
+    )
 
 
 def _part(text: str | None) -> tuple[int, int] | None:

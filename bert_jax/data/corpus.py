@@ -118,5 +118,7 @@ def _stage(remote: files.Path, local: files.Path, manifest: dict[str, Any]) -> f
                 digest.update(chunk)
                 copy.write(chunk)
             if digest.hexdigest() != expected["sha256"]:
-                raise InputError(f"{remote / name} is damaged: its checksum is not the recorded one.")
+                raise InputError(
+                    f"{remote / name} is damaged: its checksum is not the recorded one."
+                )
     return local

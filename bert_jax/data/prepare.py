@@ -97,7 +97,9 @@ class _Job:
             for position, unit in enumerate(todo):
                 progress.set_postfix_str(f"unit {position + 1} of {len(todo)}")
                 seen: collections.Counter[str] = collections.Counter()
-                passages = (p for source in self.units[unit] for p in source.read(self.options, seen))
+                passages = (
+                    p for source in self.units[unit] for p in source.read(self.options, seen)
+                )
                 count = 0
                 for count, block in enumerate(blocks_of(passages), 1):
                     if (path := self._block(unit, count - 1)).name not in done:
@@ -186,7 +188,9 @@ def _check_same_plan(folder: files.Path, stored: dict[str, Any], plan: dict[str,
 
 def _claim(folder: files.Path) -> None:
     scratch = folder / corpus.UNFINISHED
-    others = [path for path in files.list_dir(folder) if path.name != LOCK_FOLDER and path != scratch]
+    others = [
+        path for path in files.list_dir(folder) if path.name != LOCK_FOLDER and path != scratch
+    ]
     if (others or files.list_dir(scratch)) and not (scratch / _MARKER).exists():
         raise InputError(f"--output: {folder} holds other files. Choose a new or empty folder.")
     files.make_dir(scratch)

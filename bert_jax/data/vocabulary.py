@@ -38,7 +38,9 @@ class NewVocabulary:
         kind = KINDS[self.kind]
         tokenizer = kind.train(sample, self.vocab_size, self.lowercase, self.strip_accents)
         if tokenizer.vocab_size < self.vocab_size:
-            log.warning("The text gives only %d of %d tokens.", tokenizer.vocab_size, self.vocab_size)
+            log.warning(
+                "The text gives only %d of %d tokens.", tokenizer.vocab_size, self.vocab_size
+            )
         return tokenizer
 
 

@@ -1,0 +1,1 @@
+"""Asking about runs without making them: compiling for a TPU slice."""

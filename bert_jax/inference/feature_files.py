@@ -33,7 +33,9 @@ def writer_for(path: files.Path, per: str) -> Writer:
     if path.suffix == ".npy" and per == "sentence":
         return _write_array
     if path.suffix == ".npy":
-        raise InputError(f"--output: use .npz for --per={per}; it also holds where each line starts.")
+        raise InputError(
+            f"--output: use .npz for --per={per}; it also holds where each line starts."
+        )
     raise InputError(f"--output: {path} must end in .npy, .npz or .jsonl.")
 
 
@@ -47,7 +49,9 @@ def _write_json_lines(
                 "token": name,
                 "layers": [{"index": i, "values": v} for i, v in zip(layers, values, strict=True)],
             }
-            for name, values in zip(line.names, line.vectors.astype(float).round(6).tolist(), strict=True)
+            for name, values in zip(
+                line.names, line.vectors.astype(float).round(6).tolist(), strict=True
+            )
         ]
         file.write(json.dumps({"linex_index": index, "features": features}).encode() + b"\n")
 
@@ -63,7 +67,9 @@ def _write_array(
             rows.write(line.vectors.astype("<f4").tobytes())
             starts.append(starts[-1] + len(line.names))
         shape = (starts[-1], len(layers) * hidden_size)
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": shape}
+        )
         rows.seek(0)
         shutil.copyfileobj(rows, file)
     return starts

@@ -53,7 +53,9 @@ def write_features(
 
     def lines() -> Iterator[LineFeatures]:
         inputs = _inputs(bert, path, options)
-        for group in _groups(inputs, _VALUES_AT_ONCE // (len(layers) * bert.module.arch.hidden_size)):
+        for group in _groups(
+            inputs, _VALUES_AT_ONCE // (len(layers) * bert.module.arch.hidden_size)
+        ):
             results = dict(run_model(bert.module, bert.params, group, layers))
             for index, given in enumerate(group):
                 vectors = np.stack([results[index].layers[layer] for layer in layers], axis=1)

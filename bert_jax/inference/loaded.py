@@ -101,7 +101,9 @@ class LoadedBert:
 
         vectors = {layer: zeros(count, length, arch.hidden_size) for layer in (-1, *chosen)}
         pooled = zeros(count, arch.hidden_size) if "pooler" in self.module.heads else None
-        weights = zeros(arch.num_layers, count, arch.num_heads, length, length) if attentions else None
+        weights = (
+            zeros(arch.num_layers, count, arch.num_heads, length, length) if attentions else None
+        )
         ids = np.full((count, length), self.tokenizer.pad_id, np.int32)
         segments, mask = np.zeros_like(ids), np.zeros(ids.shape, bool)
         for index, result in run_model(self.module, self.params, inputs, list(vectors), attentions):

@@ -24,7 +24,9 @@ class MaskedWordHead(Block):
     """Scores every word of the vocabulary against the token table itself."""
 
     @nn.compact
-    def __call__(self, x: Float[Array, "b p h"], table: Float[Array, "v h"]) -> Float[Array, "b p v"]:
+    def __call__(
+        self, x: Float[Array, "b p h"], table: Float[Array, "v h"]
+    ) -> Float[Array, "b p v"]:
         h = self.arch.hidden_size
         x = self.norm("norm")(self.activate(self.dense("dense", "bpi,ih->bph", h, h)(x)))
         logits = jnp.einsum(

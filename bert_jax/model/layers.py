@@ -65,7 +65,9 @@ class Embeddings(Block):
     ) -> Hidden:
         length = token_ids.shape[1]
         if length > self.arch.max_positions:
-            raise ValueError(f"{length} tokens, but the model has {self.arch.max_positions} positions.")
+            raise ValueError(
+                f"{length} tokens, but the model has {self.arch.max_positions} positions."
+            )
         # `take` gives NaN for an id past the table, where indexing would give the last row.
         x = constrain_hidden(jnp.take(self.tokens, token_ids, axis=0))
         if position_ids is None:

@@ -82,7 +82,7 @@ def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, 
                 f"{path}:{number}: expected one JSON object on each line ({reason})."
             ) from None
         if not isinstance(record, dict):
-            raise InputError(f"{path}:{number}: expected a JSON object, as in {{\"text\": ...}}.")
+            raise InputError(f'{path}:{number}: expected a JSON object, as in {{"text": ...}}.')
         yield number, record
 
 

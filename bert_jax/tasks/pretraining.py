@@ -36,7 +36,9 @@ class PretrainingObjective:
         self._config = config
         self._terms = ("mlm", "nsp") if config.objective.nsp else ("mlm",)
         # Without NSP nothing would train the pooler, so there is none.
-        self.module = Bert(arch, heads=("pooler", "mlm", "nsp") if config.objective.nsp else ("mlm",))
+        self.module = Bert(
+            arch, heads=("pooler", "mlm", "nsp") if config.objective.nsp else ("mlm",)
+        )
 
     def batch_shapes(self, phase: Phase) -> dict[str, jax.ShapeDtypeStruct]:
         row = RowShape.from_config(self._config, phase.seq_length).empty_batch(1)
@@ -60,7 +62,9 @@ class PretrainingObjective:
             dropout_keys=keys,
         ).logits  # type: ignore[union-attr]
         return {
-            term: _classification_sums(logits[term], batch[f"{term}_labels"], batch[f"{term}_weights"])
+            term: _classification_sums(
+                logits[term], batch[f"{term}_labels"], batch[f"{term}_weights"]
+            )
             for term in self._terms
         }
 
@@ -141,7 +145,9 @@ class Pretraining:
 
     def _train_examples(self, phase: Phase) -> Examples:
         keys = Keys.from_seed(self._config.seed).fold("phase", phase.index)
-        examples = Examples(self._corpus.train, self.tokenizer, self._config, phase.seq_length, keys)
+        examples = Examples(
+            self._corpus.train, self.tokenizer, self._config, phase.seq_length, keys
+        )
         if self._config.objective.nsp and not examples.split_bins:
             raise InputError(
                 f"data.path: {self._config.data.path} fills only one row of {phase.seq_length}, "

@@ -83,7 +83,9 @@ class SentencePiece(Tokenizer):
                 )
             except (RuntimeError, ValueError) as error:
                 reason = str(error).rpartition("] ")[2]
-                raise InputError(f"--vocab_size={vocab_size}: SentencePiece says: {reason}") from None
+                raise InputError(
+                    f"--vocab_size={vocab_size}: SentencePiece says: {reason}"
+                ) from None
         proto = cls(model.getvalue()).proto
         proto.normalizer_spec.ClearField("normalization_rule_tsv")  # A temporary file's name.
         return cls(proto.SerializeToString())

@@ -88,7 +88,9 @@ class Tokenizer(abc.ABC):
     @functools.cached_property
     def ordinary_ids(self) -> Int[np.ndarray, " ordinary"]:
         """All ids but the special tokens and the released vocabularies' placeholders."""
-        real = [index for index, token in enumerate(self.vocab) if not _PLACEHOLDER.fullmatch(token)]
+        real = [
+            index for index, token in enumerate(self.vocab) if not _PLACEHOLDER.fullmatch(token)
+        ]
         return np.setdiff1d(real, self.special_ids).astype(np.int32)
 
     def __eq__(self, other: object) -> bool:

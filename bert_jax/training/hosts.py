@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from bert_jax.errors import InputError
+
+log = logging.getLogger(__name__)
 
 # The others end this long after a host falls silent.
 DEAD_HOST_SECONDS = 60
@@ -23,6 +26,7 @@ def join() -> None:
     """Joins the hosts that BERT_JAX_COORDINATOR stands for; see docs/tpu.md. Call it first."""
     coordinator = os.environ.get("BERT_JAX_COORDINATOR")
     if coordinator and not jax.distributed.is_initialized():
+        log.info("Joining the other hosts, if there are any. The run must be started on each.")
         jax.distributed.initialize(
             **({} if coordinator == "auto" else _explicit_cluster(coordinator)),
             initialization_timeout=_JOIN_SECONDS,

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from bert_jax.checkpoints import store
 from bert_jax.curriculum import Phase, phases_of
-from bert_jax.errors import BertJaxError
+from bert_jax.errors import InputError
 from bert_jax.model.bert import Params
 from bert_jax.storage import files
 from bert_jax.tasks.task import Scores, Task
@@ -42,11 +42,15 @@ def train(
         stack.callback(checkpoints.close)
         metrics = None
         with hosts.together():
-            state = _restore(checkpoints, step, steps) if step else steps.initial_state(initial_params)
+            state = (
+                _restore(checkpoints, step, steps) if step else steps.initial_state(initial_params)
+            )
             if hosts.is_leader():
                 metrics = stack.enter_context(contextlib.closing(MetricsWriter(workdir.path, step)))
         compiled = _compile(steps, phases)
-        monitor = Monitor(phases, task.objective.flops_per_step, step, metrics, config.train.profile_at)
+        monitor = Monitor(
+            phases, task.objective.flops_per_step, step, metrics, config.train.profile_at
+        )
         signals = stack.enter_context(StopSignals())
         stack.enter_context(monitor.watching())
 
@@ -61,7 +65,11 @@ def train(
                 stops = signals.reached(step) and not is_last
                 evaluates = step == phase.stop or _due(step, config.eval.every)
                 logs = evaluates or _due(step, config.train.log_every)
-                saves = stops or is_last or _due(step, config.train.checkpoint_every, config.train.keep_every)
+                saves = (
+                    stops
+                    or is_last
+                    or _due(step, config.train.checkpoint_every, config.train.keep_every)
+                )
                 if logs or saves:
                     monitor.settle(phase)
                     checkpoints.check()
@@ -99,7 +107,11 @@ def _compile(steps: Steps, phases: list[Phase]) -> dict[Phase, tuple[Any, Any]]:
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
-            raise BertJaxError(str(error)) from None
+            raise InputError(
+                f"The step of length {phase.seq_length} does not fit in memory. Raise "
+                "train.accumulation, set train.remat=True, or raise mesh.fsdp; `bert-jax compile` "
+                f"tries them without a TPU.\n{str(error).splitlines()[0]}"
+            ) from None
         compiled[phase] = train_step, eval_step
         log.info("That took %.0f s.", time.monotonic() - started)
     hosts.exchange(None)
@@ -116,7 +128,9 @@ def _evaluate(task: Task, steps: Steps, phase: Phase, eval_step: Any, params: Pa
             sizes[term] += float(count)
             for measure, value in sums[term].items():
                 totals[term, measure] += float(value)
-    means = {f"{t}_{measure}": total / sizes[t] for (t, measure), total in totals.items() if sizes[t]}
+    means = {
+        f"{t}_{measure}": total / sizes[t] for (t, measure), total in totals.items() if sizes[t]
+    }
     return task.scores(phase, means)
 
 

@@ -62,7 +62,9 @@ class MetricsWriter:
     def write(self, row: dict[str, Any]) -> None:
         with (self._folder / METRICS).open("ab") as file:
             file.write(_line(row))
-        scalars = {name: value for name, value in row.items() if value is not None and name != "step"}
+        scalars = {
+            name: value for name, value in row.items() if value is not None and name != "step"
+        }
         summary = Summary(value=[Summary.Value(tag=k, simple_value=v) for k, v in scalars.items()])
         self._events.write_event(Event(wall_time=time.time(), step=row["step"], summary=summary))
         self._events.flush()
@@ -87,7 +89,9 @@ class MetricsWriter:
         try:
             for path in filter(pathlib.Path.is_file, self._folder.rglob("*")):
                 if self._uploaded.get(path) != (size := path.stat().st_size):
-                    files.write_bytes(self._bucket / path.relative_to(self._folder), path.read_bytes())
+                    files.write_bytes(
+                        self._bucket / path.relative_to(self._folder), path.read_bytes()
+                    )
                     self._uploaded[path] = size
         except Exception as error:  # Not worth the run; the next upload makes up for it.
             log.warning("Could not upload the metrics to %s: %s", self._bucket, error)

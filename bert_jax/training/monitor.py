@@ -45,7 +45,9 @@ class Monitor:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         hidden = None if hosts.is_leader() else True  # None: hidden unless on a terminal
-        self._bar = tqdm.tqdm(total=self._last_step, initial=self._step, unit="step", disable=hidden)
+        self._bar = tqdm.tqdm(
+            total=self._last_step, initial=self._step, unit="step", disable=hidden
+        )
         above_bar = contextlib.nullcontext() if self._bar.disable else logging_redirect_tqdm()
         with self._bar, above_bar, self._profile:
             self._restart_clock()
@@ -102,7 +104,9 @@ class Monitor:
             left = datetime.timedelta(seconds=round(row["seconds_left"]))
             log.info(f"Step {self._step:,} of {self._last_step:,}: {status}, about {left} left")
         if measured := [f"{k} {v:.3f}" for k, v in scores.items() if v is not None]:
-            log.info(f"Held out, step {self._step:,}, length {row['seq_length']}: {', '.join(measured)}")
+            log.info(
+                f"Held out, step {self._step:,}, length {row['seq_length']}: {', '.join(measured)}"
+            )
 
     def _restart_clock(self) -> None:
         self._started_at, self._tokens, self._work = time.monotonic(), 0.0, 0.0

@@ -32,8 +32,12 @@ def apply_gradients(
     age = jnp.int32(2**31 - 1) if options.name == "google_adam" else step
     adam = optax.scale_by_adam(options.beta1, options.beta2, options.epsilon)
     updates, state = adam.update(grads, optax.ScaleByAdamState(age, **moments))
-    is_matrix = traverse_util.path_aware_map(lambda path, _: path[-1] not in ("bias", "scale"), params)
-    updates = _stateless(optax.add_decayed_weights(options.weight_decay, is_matrix), updates, params)
+    is_matrix = traverse_util.path_aware_map(
+        lambda path, _: path[-1] not in ("bias", "scale"), params
+    )
+    updates = _stateless(
+        optax.add_decayed_weights(options.weight_decay, is_matrix), updates, params
+    )
     if options.name == "lamb":
         updates = _stateless(optax.masked(optax.scale_by_trust_ratio(), is_matrix), updates, params)
     params = jax.tree.map(lambda weight, update: weight - learning_rate * update, params, updates)

@@ -26,7 +26,9 @@ from bert_jax.training.workdir import Workdir
 log = logging.getLogger(__name__)
 
 
-def pretrain(config: ConfigDict, workdir: files.PathLike, accept_changes: bool = False) -> dict[str, Any]:
+def pretrain(
+    config: ConfigDict, workdir: files.PathLike, accept_changes: bool = False
+) -> dict[str, Any]:
     """Starts or resumes a run, and returns its last step and held-out scores."""
     hosts.join()
     with hosts.together():
@@ -45,7 +47,9 @@ def pretrain(config: ConfigDict, workdir: files.PathLike, accept_changes: bool =
     _check_hosts_agree(config, fingerprints)
     for schedule in {phase.schedule for phase in phases}:
         if schedule.warmup_steps > schedule.stop - schedule.start:
-            log.warning("The warm-up outlasts its steps, so the peak is never reached: see train.warmup.")
+            log.warning(
+                "The warm-up outlasts its steps, so the peak is never reached: see train.warmup."
+            )
 
     with folder.locked():
         with hosts.together():
@@ -59,7 +63,9 @@ def pretrain(config: ConfigDict, workdir: files.PathLike, accept_changes: bool =
                 folder.begin(config, fingerprints, accept_changes)
         log.info("Mesh of %s devices: %s.", mesh.devices.flat[0].device_kind, dict(mesh.shape))
         steps = Steps(task.objective, config, mesh)
-        return train(task, steps, folder, None if checkpoint else origin.params_for(task.objective.module))
+        return train(
+            task, steps, folder, None if checkpoint else origin.params_for(task.objective.module)
+        )
 
 
 def _check_hosts_agree(config: ConfigDict, fingerprints: dict[str, str | None]) -> None:

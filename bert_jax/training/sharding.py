@@ -26,8 +26,6 @@ RULES: dict[str, tuple[str, ...]] = {
     "feed_forward": ("tensor",),
     "vocab": ("tensor",),
     "hidden": ("fsdp",),
-    # No step needs the optimizer state whole, so data-parallel devices share out the update.
-    "hidden_in_optimizer": ("fsdp", "data"),
 }
 
 # The logical axes of the large weights, by the end of their path. The others are replicated.
@@ -64,8 +62,14 @@ def build_mesh(config: ConfigDict, devices: Sequence[Any]) -> Mesh:
     return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))
 
 
-def check_divisible(config: ConfigDict, mesh: Mesh, arch: Architecture, phases: list[Phase]) -> None:
-    for axis, name in (("tensor", "num_heads"), ("tensor", "intermediate_size"), ("fsdp", "hidden_size")):
+def check_divisible(
+    config: ConfigDict, mesh: Mesh, arch: Architecture, phases: list[Phase]
+) -> None:
+    for axis, name in (
+        ("tensor", "num_heads"),
+        ("tensor", "intermediate_size"),
+        ("fsdp", "hidden_size"),
+    ):
         if getattr(arch, name) % mesh.shape[axis]:
             raise InputError(
                 f"mesh.{axis} ({mesh.shape[axis]}) must divide model.{name} ({getattr(arch, name)})."
@@ -93,15 +97,11 @@ def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
-def weight_shardings(shapes: Params, mesh: Mesh, in_optimizer: bool = False) -> Params:
+def weight_shardings(shapes: Params, mesh: Mesh) -> Params:
     def split(logical: str | None, size: int) -> tuple[str, ...] | None:
-        if logical == "hidden" and in_optimizer:
-            logical = "hidden_in_optimizer"
         axes = RULES[logical] if logical else ()
-        # Stored arrays split evenly or not at all: 30,522 tokens do not split in four.
-        while size % math.prod(mesh.shape[axis] for axis in axes):
-            axes = axes[:-1]
-        return axes or None
+        # A stored array splits evenly or not at all, and 30,522 tokens do not split in four.
+        return axes if axes and size % math.prod(mesh.shape[axis] for axis in axes) == 0 else None
 
     def sharding(path: tuple[str, ...], weight: jax.ShapeDtypeStruct) -> NamedSharding:
         logical = WEIGHT_AXES.get((path[-2], path[-1]), ())
@@ -113,5 +113,8 @@ def weight_shardings(shapes: Params, mesh: Mesh, in_optimizer: bool = False) -> 
 @contextlib.contextmanager
 def activation_rules(mesh: Mesh) -> Iterator[None]:
     """While tracing under this, the model's logical constraints refer to `mesh`."""
-    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), nn.logical_axis_rules(tuple(RULES.items())):
+    with (
+        jax.sharding.use_abstract_mesh(mesh.abstract_mesh),
+        nn.logical_axis_rules(tuple(RULES.items())),
+    ):
         yield

@@ -44,12 +44,9 @@ class Steps:
         on_cpu = mesh.devices.flat[0].platform == "cpu"
         self.dtype = jnp.dtype(config.train.dtype or ("float32" if on_cpu else "bfloat16"))
         params = objective.module.param_shapes()
-        self._update_shardings = sharding.weight_shardings(params, mesh, in_optimizer=True)
         shapes = TrainState(params, jax.eval_shape(initial_moments, params))
-        self.shardings = TrainState(
-            sharding.weight_shardings(params, mesh),
-            dict.fromkeys(shapes.optimizer, self._update_shardings),
-        )
+        weights = sharding.weight_shardings(params, mesh)
+        self.shardings = TrainState(weights, dict.fromkeys(shapes.optimizer, weights))
         self.state_shapes: TrainState = jax.tree.map(_placed, shapes, self.shardings)
 
     def initial_state(self, given: Params | None = None) -> TrainState:
@@ -88,7 +85,9 @@ class Steps:
 
         def eval_step(params: Params, batch: DeviceBatch) -> tuple[Sums, dict[str, Scalar]]:
             sums = functools.partial(self.objective.sums, module, params, keys=None)
-            return _sum_over_micro_batches(sums, phase.accumulation, batch), self.objective.counts(batch)
+            return _sum_over_micro_batches(sums, phase.accumulation, batch), self.objective.counts(
+                batch
+            )
 
         step = jax.jit(eval_step, out_shardings=sharding.replicated(self.mesh))
         with sharding.activation_rules(self.mesh):
@@ -101,7 +100,9 @@ class Steps:
         module = self.objective.module.clone(dtype=self.dtype, remat=phase.remat)
         counts = self.objective.counts(batch)
 
-        def loss(params: Params, batch: DeviceBatch, keys: RowKeys | None) -> tuple[Scalar, Measures]:
+        def loss(
+            params: Params, batch: DeviceBatch, keys: RowKeys | None
+        ) -> tuple[Scalar, Measures]:
             sums = self.objective.sums(module, params, batch, keys)
             terms = {f"{t}_loss": sums[t]["loss"] / jnp.maximum(counts[t], 1) for t in counts}
             return sum(terms.values(), jnp.float32(0)), terms
@@ -111,11 +112,13 @@ class Steps:
 
         return _sum_over_micro_batches(share, phase.accumulation, batch, keys)
 
-    def _train(self, phase: Phase, state: TrainState, given: StepInput) -> tuple[TrainState, Measures]:
+    def _train(
+        self, phase: Phase, state: TrainState, given: StepInput
+    ) -> tuple[TrainState, Measures]:
         key = jax.random.fold_in(_key(given.seed, "dropout"), given.step)
         keys = row_keys(key, jnp.arange(phase.batch_size))
         grads, terms = self.gradients(phase, state.params, given.batch, keys)
-        grads = jax.lax.with_sharding_constraint(grads, self._update_shardings)
+        grads = jax.lax.with_sharding_constraint(grads, self.shardings.params)
         params, moments = apply_gradients(
             self.config.optimizer, *state, grads, given.step, given.learning_rate
         )
@@ -139,7 +142,9 @@ def _sum_over_micro_batches(function: Any, count: int, *batches: Any) -> Any:
     function = jax.jit(function)  # Traced once for both the shapes and the loop.
     shapes = function.eval_shape(*jax.tree.map(lambda x: x[0], dealt))
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-    return jax.lax.scan(lambda total, x: (optax.tree.add(total, function(*x)), None), zeros, dealt)[0]
+    return jax.lax.scan(lambda total, x: (optax.tree.add(total, function(*x)), None), zeros, dealt)[
+        0
+    ]
 
 
 def _key(seed: Int[Array, ""], purpose: str) -> Array:

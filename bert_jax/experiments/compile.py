@@ -1,0 +1,148 @@
+"""Compiling a run's real training steps for a TPU slice, to learn its cost beforehand."""
+
+import datetime
+import logging
+import math
+import re
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from bert_jax.checkpoints.sources import open_model, open_tokenizer
+from bert_jax.curriculum import Phase, key_of, phases_of
+from bert_jax.experiments.hlo_cost import cost_of
+from bert_jax.experiments.tpu_slices import GIB, Chip, Slice
+from bert_jax.model import Architecture
+from bert_jax.storage import files
+from bert_jax.tasks.pretraining import PretrainingObjective
+from bert_jax.training import sharding
+from bert_jax.training.origin import Origin
+from bert_jax.training.step import Steps
+
+log = logging.getLogger(__name__)
+
+_ESTIMATE = (
+    "The times are the compiler's estimates. They leave out communication and `unestimated`."
+)
+
+
+def steps_for_slice(config: ConfigDict, tpu: Slice) -> Steps:
+    arch, mesh = _architecture(config), sharding.build_mesh(config, tpu.devices())
+    sharding.check_divisible(config, mesh, arch, phases_of(config))
+    return Steps(PretrainingObjective(config, arch), config, mesh)
+
+
+def compile_for_slice(config: ConfigDict, name: str) -> dict[str, Any]:
+    tpu = Slice.named(name)
+    steps = steps_for_slice(config, tpu)
+    phases = [_compile_phase(steps, phase, tpu.chip) for phase in phases_of(config)]
+    fits = all(phase["fits"] for phase in phases)
+    seconds = sum(p["steps"] * p["estimated_step_seconds"] for p in phases) if fits else None
+    if seconds is not None:
+        log.info(
+            "Estimated run time: %s. %s", datetime.timedelta(seconds=round(seconds)), _ESTIMATE
+        )
+    return {
+        "tpu": name,
+        "chips": steps.mesh.size // tpu.chip.devices,
+        "mesh": dict(steps.mesh.shape),
+        "dtype": steps.dtype.name,
+        "fits": fits,
+        "hbm_capacity_bytes": tpu.chip.hbm_bytes,
+        "estimated_run_seconds": seconds,
+        "note": _ESTIMATE,
+        "phases": phases,
+    }
+
+
+def _architecture(config: ConfigDict) -> Architecture:
+    if config.init_from is not None:
+        config = Origin(open_model(config.init_from).config.model).fill(config)
+    path = config.data.path
+    if path is not None and not files.is_remote(path) and files.as_path(path).exists():
+        return Architecture.from_config(config.model, open_tokenizer(path).vocab_size)
+    arch = Architecture.from_config(config.model)
+    log.info("Compiling for a vocabulary of %d; see model.vocab_size.", arch.vocab_size)
+    return arch
+
+
+def _compile_phase(steps: Steps, phase: Phase, chip: Chip) -> dict[str, Any]:
+    log.info("Compiling the step of length %d. This takes minutes.", phase.seq_length)
+    flops = steps.objective.flops_per_step(phase)
+    report: dict[str, Any] = {
+        "seq_length": phase.seq_length,
+        "batch_size": phase.batch_size,
+        "steps": phase.stop - phase.start,
+        "flops": flops,
+    }
+    try:
+        compiled = steps.lower_train(phase).compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        advice, needed = _advice(steps, phase, chip), _bytes_in_refusal(str(error), chip)
+        log.warning("  It does not fit: %s\n  %s", str(error).splitlines()[0][:300], advice)
+        return report | {
+            "fits": False,
+            "hbm_bytes": needed,
+            "estimated_cycles": None,
+            "advice": advice,
+        }
+
+    memory: Any = compiled.memory_analysis()
+    hbm = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    hbm = (hbm + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes) * chip.devices
+    cost = cost_of(compiled.as_text() or "")
+    seconds, collective_bytes = cost.cycles / chip.clock_hz, sum(cost.collective_bytes.values())
+    share = flops / (steps.mesh.size / chip.devices * chip.flops * seconds)
+    log.info(f"  HBM: {hbm / GIB:.2f} of {chip.hbm_bytes / GIB:.0f} GiB a chip")
+    log.info(
+        f"  Work: {flops / 1e12:.3g} TFLOP, and {collective_bytes / 1e6:,.0f} MB a device in collectives"
+    )
+    log.info(
+        f"  Estimate: {cost.cycles / 1e6:.1f}M cycles, {seconds * 1e3:.1f} ms, {share:.0%} of peak"
+    )
+    log.info(
+        "  Without an estimate: %s",
+        ", ".join(f"{n} {k}" for k, n in cost.unestimated.most_common()),
+    )
+    if not (fits := hbm <= chip.hbm_bytes):
+        report["advice"] = _advice(steps, phase, chip)
+        log.warning("  It does not fit. %s", report["advice"])
+    return report | {
+        "fits": fits,
+        "hbm_bytes": hbm,
+        "temporary_bytes": memory.temp_size_in_bytes * chip.devices,
+        "collective_bytes": collective_bytes,
+        "collectives": dict(cost.collective_bytes),
+        "estimated_cycles": cost.cycles,
+        "estimated_step_seconds": seconds,
+        "unestimated": dict(cost.unestimated),
+    }
+
+
+def _bytes_in_refusal(message: str, chip: Chip) -> int | None:
+    """What the compiler says it would need, if it says."""
+    if match := re.search(r"(?:Used |temporaries \()([\d.]+)([KMGT])", message):
+        return round(float(match[1]) * 1024 ** ("KMGT".index(match[2]) + 1)) * chip.devices
+    match = re.search(r"\(size=(\d+)\)", message)
+    return int(match[1]) * chip.devices if match else None
+
+
+def _advice(steps: Steps, phase: Phase, chip: Chip) -> str:
+    config = steps.config
+    leaves = jax.tree.leaves(steps.state_shapes)
+    state = sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
+    can_split_state = steps.mesh.shape["data"] > 1
+    rows = phase.batch_size // (sharding.batch_shards(steps.mesh) * phase.accumulation)
+    if state * chip.devices > chip.hbm_bytes / 2 and can_split_state:
+        return f"The weights and optimizer state take most of it: raise mesh.fsdp from {config.mesh.fsdp}."
+    options = []
+    if rows > 1:
+        factor = next(factor for factor in range(2, rows + 1) if rows % factor == 0)
+        key = key_of(config, "accumulation", phase)
+        options.append(f"raise {key} to {phase.accumulation * factor} or more")
+    if not phase.remat:
+        options.append(f"set {key_of(config, 'remat', phase)}=True")
+    return f"To keep the same mathematics, {', or '.join(options or ['raise mesh.tensor or use a larger slice'])}."

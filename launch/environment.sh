@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: a Python environment with the locked versions, made once.
+
+CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+PYTHON_VERSION=3.11
+UV_VERSION=0.13.15
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "$(basename "$0"): $*"; exit 2; }
+# A script's opening comment is its help.
+print_help() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
+
+# use_environment FOLDER EXTRAS: sets PYTHON. BERT_JAX_PYTHON names a ready one to use instead.
+use_environment() {
+  local folder=$1 extras=$2 stamp
+  PYTHON=${BERT_JAX_PYTHON:-$folder/bin/python}
+  [[ -z ${BERT_JAX_PYTHON:-} ]] || return 0
+  stamp="$CHECKOUT $extras $(cat "$CHECKOUT"/{setup.cfg,requirements*.txt} | cksum)"
+  if [[ ! -x $PYTHON || $(cat "$folder/bert_jax.stamp" 2>/dev/null) != "$stamp" ]]; then
+    say "Installing into $folder."
+    install_environment "$folder" "$extras"
+    echo "$stamp" >"$folder/bert_jax.stamp"
+  fi
+}
+
+install_environment() (
+  local folder=$1 extras=$2 uv
+  uv=$(find_uv)
+  # uv does not read pip's settings.
+  [[ -z ${PIP_INDEX_URL:-} ]] || export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$PIP_INDEX_URL}
+  [[ -z ${PIP_FIND_LINKS:-} ]] || export UV_FIND_LINKS=${UV_FIND_LINKS:-${PIP_FIND_LINKS// /,}}
+  # It fetches that Python if the machine lacks it, as the stock TPU images do.
+  [[ -x $folder/bin/python ]] || "$uv" venv --quiet --seed --allow-existing --python "$PYTHON_VERSION" "$folder"
+  cd "$CHECKOUT" || exit
+  "$uv" pip install --quiet --compile-bytecode --python "$folder/bin/python" \
+    --constraint requirements.txt --constraint requirements-extras.txt --editable ".${extras:+[$extras]}"
+)
+
+find_uv() {
+  local home=${XDG_CACHE_HOME:-$HOME/.cache}/bert_jax/uv-$UV_VERSION
+  command -v uv && return
+  if [[ ! -x $home/bin/uv ]]; then
+    python3 -m pip install --quiet --upgrade --target "$home" "uv==$UV_VERSION" >&2 ||
+      die "installing needs uv, or python3 with pip (on Debian and Ubuntu: apt install python3-pip)."
+  fi
+  echo "$home/bin/uv"
+}

@@ -1,0 +1,103 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154  # The options are set by tpu_pretrain.sh, which sources this.
+# Keeping a run going on a slice that may be preempted.
+
+# Polls for which gcloud may fail, or some workers be down, before that is acted on.
+PATIENCE=10
+
+watch_run() {
+  local slice previous='' id
+  id=$(printf '%s\0' "${command[@]}" | cksum | cut -d ' ' -f 1)
+  tries=0 doubts=0 last_states='' may_create=1 is_new=''
+  while [[ ! -e $stop_marker ]]; do
+    slice=$(slice_state) || slice=UNKNOWN
+    [[ $slice == "$previous" ]] || say "$(date +%T) $tpu is $slice."
+    previous=$slice
+    [[ $slice == @(MISSING|UNKNOWN) ]] || may_create=''
+    case $slice in
+      READY) tend_job "$id" ;;
+      PREEMPTED | TERMINATED | SUSPENDED | FAILED)
+        [[ -n $accelerator_type ]] || give_up 75 "$tpu is $slice, and --recreate was not given."
+        count_try
+        if delete_slice; then make_slice; fi
+        ;;
+      MISSING)
+        # Preemption leaves a trace. A slice that is simply gone was deleted on purpose.
+        [[ -n $accelerator_type && -n $may_create ]] || give_up 1 "$tpu does not exist in $zone."
+        count_try
+        make_slice
+        ;;
+      STOPPED) give_up 130 "$tpu was stopped." ;;
+      UNKNOWN) doubt || give_up 1 "gcloud cannot tell the state of $tpu." ;;
+      *) doubts=0 ;; # On its way to one of the above.
+    esac
+    sleep "$poll_seconds"
+  done
+  give_up 130 "The run was stopped. Resume it with \`start\`, then watch it again."
+}
+
+make_slice() {
+  if create_slice; then may_create='' is_new=1; else may_create=1; fi
+}
+
+slice_state() {
+  local request
+  if [[ -n $queued ]]; then
+    request=$(state_of queued-resources) || return
+    [[ $request == ACTIVE ]] || { echo "$request" && return; }
+    # The request's state lags behind that of its node, and is the one to wait for.
+    state_of tpu-vm | sed 's/MISSING/SUSPENDING/'
+  else
+    state_of tpu-vm
+  fi
+}
+
+tend_job() {
+  local id=$1 report states complete=1
+  report=$(job_on all status 2>/dev/null) || complete=''
+  # What an earlier command left behind says nothing about this run.
+  states=$(awk -v id="$id" '$1 == "job" {
+    print ($4 == id) ? $3 : ($3 == "running" || $3 == "stopping") ? "busy" : "none"
+  }' <<<"$report" | sort -u | xargs)
+  [[ $states == "$last_states" ]] || say "$(date +%T) The workers report: ${states:-nothing}."
+  last_states=$states
+  case $states in
+    *busy*) give_up 2 "Another job is running on $tpu." ;;
+    *stop*) give_up 130 "The run was stopped. Resume it with \`start\`, then watch it again." ;;
+    *diverged*) end_job 3 "The run diverged." ;;
+    *misconfigured*) end_job 2 "The run is misconfigured." ;;
+  esac
+  if [[ -z $complete || -z $states ]]; then
+    doubt || { count_try && doubts=0; }
+  elif [[ $states == finished ]]; then
+    give_up 0 "The run is finished."
+  elif [[ $states == running ]]; then
+    doubts=0
+  elif [[ $states == *running* ]]; then
+    # The rest should follow a worker that is down. If they hang, end them.
+    doubt || job_on all kill || true
+  elif [[ ! -e $stop_marker ]]; then
+    [[ -n $is_new ]] || count_try # Making a slice and starting on it are one try.
+    doubts=0 is_new=''
+    start_on_workers || say "The start failed."
+  fi
+}
+
+doubt() { ((++doubts <= PATIENCE)); }
+
+count_try() {
+  ((++tries <= max_tries)) || give_up 1 "Giving up after $max_tries tries."
+  say "$(date +%T) Try $tries of $max_tries."
+}
+
+end_job() {
+  job_on all kill >&2 || true
+  job_on 0 logs >&2 || true
+  give_up "$1" "$2 It is not started again."
+}
+
+give_up() {
+  say "$2"
+  say "No longer watching. If $tpu exists, it is billed until you delete it."
+  exit "$1"
+}

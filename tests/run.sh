@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Runs the tests, in an environment of their own.
+#
+#   tests/run.sh [--full] [ARGUMENTS OF pytest]
+#
+# --full adds ruff, mypy, and the tests that need PyTorch, TensorFlow, models from Hugging Face, the
+# TPU compiler, a storage emulator or the data in BERT_JAX_DATA.
+set -euo pipefail
+# shellcheck source=launch/environment.sh
+source "$(dirname "$0")/../launch/environment.sh"
+cd "$CHECKOUT"
+export JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1
+
+if [[ ${1:-} == --full ]]; then
+  use_environment "$CHECKOUT/.venv-full" test,peers,notebook,tf,tpu,demo
+  "$PYTHON" -m ruff check .
+  "$PYTHON" -m ruff format --check .
+  "$PYTHON" -m mypy
+else
+  use_environment "$CHECKOUT/.venv-test" test
+fi
+exec "$PYTHON" -m pytest --numprocesses=2 --dist=loadfile "$@"
