@@ -111,8 +111,6 @@ KEYS: dict[str, Key] = {
     "model.attention_dropout": Key(0.1, BELOW_ONE, "Dropout on the attention probabilities."),
     "model.init_scale": Key(0.02, POSITIVE, "Scale of the truncated normal that weights start as."),
     "model.dense_init_scale": Key(None, POSITIVE, "Another scale for the dense kernels alone."),
-    "model.position_init": Key(
-        "normal", one_of("normal", "sinusoidal"), "What the learned position table starts as."),
 
     "train.steps": Key(1_000_000, COUNT, "Optimizer steps over all phases."),
     "train.batch_size": Key(256, COUNT, "Rows in a step, over all hosts."),

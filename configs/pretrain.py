@@ -67,14 +67,17 @@ def continued() -> ConfigDict:
 def demo() -> ConfigDict:
     config = paper("tiny")
     config.model.dropout = config.model.attention_dropout = 0.0
+    # Without both short rows at first and larger kernels, so small a model predicts by frequency
+    # alone for far longer than this run lasts.
     config.model.dense_init_scale = 0.06
-    config.model.position_init = "sinusoidal"
-    config.train.steps = 4_000
-    config.train.batch_size = 64
-    config.train.learning_rate = 1e-3
-    config.train.warmup = 0.05
-    config.train.checkpoint_every = config.eval.every = 1_000
     config.curriculum.seq_lengths = (16, 128, 512)
-    config.curriculum.fractions = (0.6, 0.3, 0.1)
+    config.curriculum.fractions = (0.4, 0.3, 0.3)
     config.curriculum.batch_sizes = (None, 8, 2)
+    config.train.batch_size = 64
+    config.train.steps = 5_500
+    config.train.learning_rate = 1e-3
+    config.train.warmup = 0.04
+    config.train.decay = "sqrt"  # Each new length has positions to learn, so the rate stays high.
+    config.train.checkpoint_every = 1_000
+    config.eval.batches = 50
     return config

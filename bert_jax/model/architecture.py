@@ -38,7 +38,6 @@ class Architecture:
     attention_dropout: float
     init_scale: float
     dense_init_scale: float
-    position_init: str
 
     @classmethod
     def from_config(cls, model: ConfigDict, vocab_size: int = 30_522) -> Self:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from bert_jax.model.architecture import Architecture
 from bert_jax.model.dropout import Dropout, RowKeys
@@ -48,11 +48,8 @@ class Embeddings(Block):
     def setup(self) -> None:
         arch = self.arch
         normal = nn.initializers.truncated_normal(arch.init_scale)
-        position_init = self._waves if arch.position_init == "sinusoidal" else normal
         self.tokens = self.param("tokens", normal, (arch.vocab_size, arch.hidden_size))
-        self.positions = self.param(
-            "positions", position_init, (arch.max_positions, arch.hidden_size)
-        )
+        self.positions = self.param("positions", normal, (arch.max_positions, arch.hidden_size))
         self.segments = self.param("segments", normal, (arch.num_segments, arch.hidden_size))
 
     @nn.compact
@@ -78,15 +75,6 @@ class Embeddings(Block):
         x += nn.one_hot(segment_ids, self.arch.num_segments) @ self.segments
         x = Dropout(self.arch.dropout, name="dropout")(self.norm("norm")(x), dropout_keys)
         return constrain_hidden(x)
-
-    @nn.nowrap
-    def _waves(self, key: PRNGKeyArray, shape: tuple[int, int]) -> Float[Array, "s h"]:
-        """Sines and cosines, so that "the token before" is one linear map at every position."""
-        length, width = shape
-        frequencies = jnp.geomspace(2.0, 1 / length, (width + 1) // 2)
-        angles = jnp.arange(length)[:, None] * frequencies
-        waves = jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=1)[:, :width]
-        return waves * self.arch.init_scale * math.sqrt(2)
 
 
 class Attention(Block):
