@@ -16,11 +16,15 @@ use_environment() {
   PYTHON=${BERT_JAX_PYTHON:-$folder/bin/python}
   [[ -z ${BERT_JAX_PYTHON:-} ]] || return 0
   stamp="$CHECKOUT $extras $(cat "$CHECKOUT"/{setup.cfg,requirements*.txt} | cksum)"
-  if [[ ! -x $PYTHON || $(cat "$folder/bert_jax.stamp" 2>/dev/null) != "$stamp" ]]; then
-    say "Installing into $folder."
-    install_environment "$folder" "$extras"
-    echo "$stamp" >"$folder/bert_jax.stamp"
-  fi
+  mkdir -p "$folder"
+  {
+    ! command -v flock >/dev/null || flock 8 # Hosts may share a home folder.
+    if [[ ! -x $PYTHON || $(cat "$folder/bert_jax.stamp" 2>/dev/null) != "$stamp" ]]; then
+      say "Installing into $folder."
+      install_environment "$folder" "$extras"
+      echo "$stamp" >"$folder/bert_jax.stamp"
+    fi
+  } 8>"$folder/bert_jax.lock"
 }
 
 install_environment() (

@@ -20,13 +20,7 @@ elif [[ -z ${JAX_PLATFORMS:-} ]]; then
   die "this machine has no TPU. Name one with --tpu and --zone, or rehearse with JAX_PLATFORMS=cpu."
 fi
 
-state=${BERT_JAX_HOME:-$HOME/.bert_jax}
-mkdir -p "$state"
-{
-  # Hosts may share a home folder.
-  ! command -v flock >/dev/null || flock 8
-  use_environment "$state/venv" "$extras"
-} 8>"$state/install.lock"
+use_environment "${BERT_JAX_HOME:-$HOME/.bert_jax}/venv" "$extras"
 
 # -P, because a folder named bert_jax in the working directory would hide the package.
 PYTHONPATH=$CHECKOUT${PYTHONPATH:+:$PYTHONPATH} exec "$PYTHON" -P -m bert_jax "$@"

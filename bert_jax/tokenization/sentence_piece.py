@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import functools
 import io
 import sys
 import tempfile
@@ -9,8 +10,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import sentencepiece
 from google.protobuf.message import DecodeError
+from jaxtyping import Int
 from sentencepiece import sentencepiece_model_pb2
 
 from bert_jax.errors import InputError
@@ -114,6 +117,12 @@ class SentencePiece(Tokenizer):
     def decode(self, ids: Sequence[int]) -> str:
         pieces = (f" {self.vocab[i]}" if i in self.special_ids else self.vocab[i] for i in ids)
         return "".join(pieces).replace(WORD_START, " ").strip()
+
+    @functools.cached_property
+    def ordinary_ids(self) -> Int[np.ndarray, " ordinary"]:
+        """Also without the model's own control pieces, such as `<s>`."""
+        unseen = [i for i, p in enumerate(self.proto.pieces) if p.type in (p.CONTROL, p.UNUSED)]
+        return np.setdiff1d(super().ordinary_ids, unseen).astype(np.int32)
 
     def starts_word(self, token: str) -> bool:
         return token.startswith(WORD_START)

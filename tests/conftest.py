@@ -1,0 +1,72 @@
+import os
+import pathlib
+import shutil
+import tempfile
+
+import hypothesis
+import pytest
+
+os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true")
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # Workers inherit it, and so share compiled steps.
+        cache = os.environ["BERT_JAX_CACHE"] = tempfile.mkdtemp()
+        config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if "full" in item.keywords])
+        items[:] = [item for item in items if "full" not in item.keywords]
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "BERT_JAX_DATA" not in os.environ:
+        pytest.skip("BERT_JAX_DATA does not name a folder of public data; see docs/development.md")
+    return pathlib.Path(os.environ["BERT_JAX_DATA"])
+
+
+@pytest.fixture(scope="session")
+def text_file(tmp_path_factory):
+    from tests.support.texts import sentence_lines
+
+    path = tmp_path_factory.mktemp("text") / "documents.txt"
+    path.write_text(sentence_lines(60))
+    return path
+
+
+@pytest.fixture(scope="session")
+def corpus(text_file, tmp_path_factory):
+    from bert_jax.data.prepare import prepare
+    from bert_jax.data.vocabulary import NewVocabulary
+
+    path = tmp_path_factory.mktemp("corpus")
+    prepare([str(text_file)], path, NewVocabulary("wordpiece", 120), heldout_fraction=0.1, workers=1)
+    return path
+
+
+@pytest.fixture(scope="session")
+def unbroken(corpus, tmp_path_factory):
+    """The workdir of the micro config, run to its end on one device. Copy it before changing it."""
+    from bert_jax.training.pretrain import pretrain
+    from tests.support.runs import micro_config
+
+    workdir = tmp_path_factory.mktemp("unbroken")
+    pretrain(micro_config(corpus), workdir)
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def bert(unbroken):
+    import bert_jax
+
+    return bert_jax.load(unbroken)

@@ -1,0 +1,66 @@
+"""On folders that TFDS itself builds."""
+
+import pytest
+import tensorflow_datasets as tfds
+
+from bert_jax.data import sources
+from bert_jax.data.prepare import prepare
+from bert_jax.data.sources import ReadOptions
+from bert_jax.errors import InputError
+from tests.support.texts import WORDS, documents, sentence_lines, wordpiece
+
+TOKENIZER = wordpiece(*WORDS, ".")
+
+
+def as_wiki40b(d):
+    return f"\n_START_ARTICLE_\n{d[0]}\n_START_SECTION_\n{d[1]}\n_START_PARAGRAPH_\n" + "_NEWLINE_".join(d[2:])
+
+
+@pytest.fixture
+def build(tmp_path, monkeypatch):
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+
+    def build(name, config, field, render, file_format="array_record"):
+        return tfds.dataset_builders.store_as_tfds_dataset(
+            name=name,
+            config=config,
+            version="1.0.0",
+            features=tfds.features.FeaturesDict({field: tfds.features.Text()}),
+            split_datasets={"train": [(i, {field: render(d)}) for i, d in enumerate(documents(20))]},
+            data_dir=tmp_path / "tfds",
+            file_format=file_format,
+            disable_shuffling=True,
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+        ).data_dir
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("name", "render", "file_format"),
+    [
+        ("wikipedia", " ".join, "array_record"),
+        ("wiki40b", as_wiki40b, "array_record"),
+        pytest.param("wikipedia", " ".join, "tfrecord", marks=pytest.mark.full),
+    ],
+)
+def test_a_set_gives_the_corpus_of_the_plain_text(build, tmp_path, monkeypatch, name, render, file_format):
+    monkeypatch.setattr(sources, "_TFDS_SLICE_BYTES", 2000)
+    folder = build(name, "en", "text", render, file_format)
+    (tmp_path / "plain").write_text(sentence_lines(20))
+    inputs = [str(tmp_path / "plain"), f"tfds:{name}/en", f"tfds:{name}", str(folder)]
+    results = [prepare([given], tmp_path / str(i), TOKENIZER, workers=1) for i, given in enumerate(inputs)]
+    assert len({result["fingerprint"] for result in results}) == 1
+
+
+def test_faults_say_what_to_do(build, tmp_path):
+    with pytest.raises(InputError, match=r"TFDS_DATA_DIR.*tfds build wikipedia"):
+        prepare(["tfds:wikipedia"], tmp_path / "out", TOKENIZER)
+    build("stories", "long", "story", " ".join)
+    with pytest.raises(InputError, match=r"\['story'\] with --text_field"):
+        prepare(["tfds:stories"], tmp_path / "out", TOKENIZER)
+    assert prepare(["tfds:stories"], tmp_path / "out", TOKENIZER, ReadOptions(text_field="story"))["documents"] == 20
+    build("stories", "short", "story", " ".join)
+    with pytest.raises(InputError, match="several configs"):
+        prepare(["tfds:stories"], tmp_path / "out", TOKENIZER)

@@ -1,0 +1,53 @@
+import bz2
+import gzip
+import lzma
+
+import pytest
+
+from bert_jax.errors import InputError
+from bert_jax.storage import text
+from bert_jax.storage.files import Path
+
+CLEAN = "naïve 京都\n\nform\x0cfeed\u2028stays\n"
+LINES = [(1, "naïve 京都"), (2, ""), (3, "form\x0cfeed\u2028stays")]
+
+
+def read(tmp_path, content, **options):
+    (tmp_path / "in").write_bytes(content)
+    return list(text.read_lines(Path(tmp_path / "in"), **options))
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_every_way_of_saving_reads_alike(tmp_path, compress, encoding):
+    for form in (CLEAN, CLEAN.replace("\n", "\r\n"), CLEAN.replace("\n", "\r"), CLEAN[:-1]):
+        assert read(tmp_path, compress(form.encode(encoding))) == LINES
+
+
+def test_a_bad_byte_is_placed_and_a_flag_mends_it(tmp_path):
+    with pytest.raises(InputError, match=r"in:2: not valid utf-8.*--encoding"):
+        read(tmp_path, b"fine\nna\xefve\n")
+    assert read(tmp_path, b"fine\nna\xefve\n", encoding="latin-1")[1] == (2, "naïve")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (gzip.compress(b"many words\n" * 999)[:-9], {}, "cannot be read"),
+        ("Owls hunt.\n".encode("utf-16-le"), {}, "UTF-16 without"),
+        (b"x", {"encoding": "klingon"}, "not a known text encoding"),
+        (b"ok\n" + b"x" * 101, {}, "in:2: the line is over 100"),
+    ],
+    ids=["cut short", "no mark", "encoding", "long line"],
+)
+def test_unreadable_files_are_refused(tmp_path, monkeypatch, content, options, message):
+    monkeypatch.setattr(text, "MAX_LINE_CHARS", 100)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content, **options)
+
+
+@pytest.mark.parametrize("line", ['{"a": ', "[1]", "[" * 100_000], ids=["open", "list", "deep"])
+def test_bad_json_names_its_line(tmp_path, line):
+    (tmp_path / "in").write_text('{"a": 1}\n\n' + line)
+    with pytest.raises(InputError, match="in:3"):
+        list(text.read_json_lines(Path(tmp_path / "in")))

@@ -1,0 +1,44 @@
+"""A run of seconds, with dropout on: 12 steps at length 16, then 8 at 32.
+
+FAULT="SIGNAL step|save STEP [HOST]" makes the process signal itself after that step, or as soon as
+that step's save is under way.
+"""
+
+import os
+import signal
+import time
+
+from bert_jax.config import defaults
+
+
+def get_config():
+    if "FAULT" in os.environ:
+        _arrange(*os.environ["FAULT"].split())
+    config = defaults()
+    config.model.num_layers, config.model.hidden_size, config.model.num_heads = 2, 32, 8
+    config.model.max_positions = 64
+    config.train.steps, config.train.batch_size = 20, 8
+    config.train.learning_rate, config.train.warmup = 3e-3, 2
+    config.train.log_every, config.train.checkpoint_every, config.train.keep_last = 1, 4, 9
+    config.curriculum.seq_lengths, config.curriculum.fractions = (16, 32), (0.6, 0.4)
+    return config
+
+
+def _arrange(name, moment, step, host="0"):
+    from bert_jax.checkpoints.store import CheckpointWriter
+    from bert_jax.training.stopping import StopSignals
+
+    owner, method = (StopSignals, "reached") if moment == "step" else (CheckpointWriter, "save")
+    original = getattr(owner, method)
+
+    def faulty(self, now, *rest):
+        result = original(self, now, *rest)
+        if now == int(step) and os.environ.get("BERT_JAX_HOST_INDEX", "0") == host:
+            if moment == "step":
+                time.sleep(2)  # for the save before it
+            os.kill(os.getpid(), signal.Signals[name])
+        if now >= int(step):
+            time.sleep(0.5)  # Hosts need a moment to agree, and these steps take none.
+        return result
+
+    setattr(owner, method, faulty)
