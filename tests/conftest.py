@@ -50,7 +50,9 @@ def corpus(text_file, tmp_path_factory):
     from bert_jax.data.vocabulary import NewVocabulary
 
     path = tmp_path_factory.mktemp("corpus")
-    prepare([str(text_file)], path, NewVocabulary("wordpiece", 120), heldout_fraction=0.1, workers=1)
+    prepare(
+        [str(text_file)], path, NewVocabulary("wordpiece", 120), heldout_fraction=0.1, workers=1
+    )
     return path
 
 

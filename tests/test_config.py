@@ -19,7 +19,9 @@ def test_the_papers_recipe(size, shape):
     assert phases == [(900_000, 128, 256), (1_000_000, 512, 256)]
     adam = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-6, "weight_decay": 0.01, "clip_norm": 1}
     assert config.optimizer.to_dict() == {"name": "adamw", **adam}
-    rates = [phases_of(config)[1].schedule.learning_rate(s) for s in (0, 5_000, 10_000, 505_000, 10**6)]
+    rates = [
+        phases_of(config)[1].schedule.learning_rate(s) for s in (0, 5_000, 10_000, 505_000, 10**6)
+    ]
     assert rates == pytest.approx([0, 5e-5, 1e-4, 5e-5, 0])
     assert config.objective.nsp and not config.data.pack
 

@@ -160,11 +160,12 @@ def _normalization_rules(lowercase: bool, strip_accents: bool) -> list[str]:
             parts = unicodedata.normalize("NFD", normal)
             bare = "".join(part for part in parts if unicodedata.category(part) != "Mn")
             normal = unicodedata.normalize("NFC", bare)
-        if normal != character:
-            rules[character] = normal
+        rules[character] = normal
         if len(decomposed := unicodedata.normalize("NFD", character)) > 1:
             rules.setdefault(decomposed, normal)
-    return [f"{_code_points(old)}\t{_code_points(new)}\n" for old, new in rules.items()]
+    return [
+        f"{_code_points(old)}\t{_code_points(new)}\n" for old, new in rules.items() if old != new
+    ]
 
 
 def _code_points(text: str) -> str:

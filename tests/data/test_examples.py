@@ -11,7 +11,9 @@ from bert_jax.data.randomness import Keys
 from tests.support.texts import numbered_split
 
 SPLIT, TOKENIZER = numbered_split()
-DOCUMENT_OF = np.searchsorted(SPLIT.sentence_starts[SPLIT.document_starts], SPLIT.tokens - 5, "right")
+DOCUMENT_OF = np.searchsorted(
+    SPLIT.sentence_starts[SPLIT.document_starts], SPLIT.tokens - 5, "right"
+)
 
 
 class Example(NamedTuple):
@@ -29,12 +31,16 @@ def stream(length=128, seed=0, split=SPLIT, **changes):
 
 
 def unpack(batch):
-    for row in ({name: array[i] for name, array in batch.items()} for i in range(len(batch["mask"]))):
+    for row in (
+        {name: array[i] for name, array in batch.items()} for i in range(len(batch["mask"]))
+    ):
         positions, original = row["mlm_positions"][row["mlm_weights"] > 0], row["token_ids"].copy()
         original[positions] = row["mlm_labels"][row["mlm_weights"] > 0]
         chosen = np.isin(np.arange(len(original)), positions)
         assert chosen.sum() == len(positions) and not (chosen & (original < 5)).any()
-        assert not original[row["mask"] == 0].any() and row["nsp_weights"].sum() == row["mask"].max()
+        assert (
+            not original[row["mask"] == 0].any() and row["nsp_weights"].sum() == row["mask"].max()
+        )
         for slot in range(row["mask"].max()):
             own = row["mask"] == slot + 1
             ids, segments = original[own], row["segment_ids"][own]
@@ -58,7 +64,9 @@ def sample(length=128, **changes):
 
 
 def within_error(observed, expected):
-    return abs(np.mean(observed) - expected) <= 4 * (expected * (1 - expected) / len(observed)) ** 0.5
+    return (
+        abs(np.mean(observed) - expected) <= 4 * (expected * (1 - expected) / len(observed)) ** 0.5
+    )
 
 
 def test_a_full_row_of_128_has_19_targets():
@@ -67,7 +75,9 @@ def test_a_full_row_of_128_has_19_targets():
 
 
 @pytest.mark.parametrize("pack", [False, True])
-@pytest.mark.parametrize(("length", "rate"), [(16, 0.15), (128, 0.4), (128, 0.01), (512, 0.15), (32, 1)])
+@pytest.mark.parametrize(
+    ("length", "rate"), [(16, 0.15), (128, 0.4), (128, 0.01), (512, 0.15), (32, 1)]
+)
 def test_no_target_is_ever_dropped(length, rate, pack):
     for e in epochs(stream(length, masking__rate=rate, data__pack=pack)):
         wanted = max(1, round(rate * len(e.original)))
@@ -78,7 +88,9 @@ def test_no_target_is_ever_dropped(length, rate, pack):
 @pytest.mark.parametrize(("mask", "random"), [(0.8, 0.1), (1, 0), (0, 0.8)])
 def test_the_masking_mix(mask, random):
     examples = sample(masking__mask=mask, masking__random=random)
-    shown, original = (np.concatenate([getattr(e, n)[e.chosen] for e in examples]) for n in ("shown", "original"))
+    shown, original = (
+        np.concatenate([getattr(e, n)[e.chosen] for e in examples]) for n in ("shown", "original")
+    )
     is_mask = shown == TOKENIZER.mask_id
     assert within_error(is_mask, mask) and shown[~is_mask].min(initial=5) >= 5
     assert (shown == original).mean() == pytest.approx(1 - mask - random, abs=0.008)
@@ -87,7 +99,9 @@ def test_the_masking_mix(mask, random):
 def test_every_position_is_as_likely_to_be_chosen():
     full = [e for e in sample() if len(e.original) == 128]
     for position in (1, 2, 60, 126):
-        assert within_error([e.chosen[position] for e in full if e.original[position] > 4], 19 / 125)
+        assert within_error(
+            [e.chosen[position] for e in full if e.original[position] > 4], 19 / 125
+        )
 
 
 @pytest.mark.parametrize("changes", [{}, {"data__pack": True}, {"length": 16}])
@@ -108,7 +122,11 @@ def test_the_shape_of_a_pair_does_not_give_its_label_away():
     examples = sample()
     labels = np.array([e.label for e in examples])
     ends_sentence = np.isin([e.b[-1] + 1 for e in examples], SPLIT.sentence_starts)
-    for feature in ([len(e.a) for e in examples], [len(e.original) for e in examples], ends_sentence):
+    for feature in (
+        [len(e.a) for e in examples],
+        [len(e.original) for e in examples],
+        ends_sentence,
+    ):
         thresholds = np.unique(feature)[:, None]
         accuracy = ((np.array(feature) >= thresholds) == labels).mean(axis=1)
         assert abs(accuracy - 0.5).max() < 0.05
@@ -116,7 +134,9 @@ def test_the_shape_of_a_pair_does_not_give_its_label_away():
 
 def test_one_example_in_ten_aims_short():
     split, _ = numbered_split(3, sentences=(4000, 4001), tokens=(2, 4))
-    lengths = np.array([len(e.original) for e in epochs(stream(32, split=split, objective__nsp=False))])
+    lengths = np.array(
+        [len(e.original) for e in epochs(stream(32, split=split, objective__nsp=False))]
+    )
     assert 0.075 < (lengths < 32).mean() < 0.115
 
 
@@ -126,7 +146,9 @@ def test_each_epoch_shows_the_corpus_in_a_new_order(changes):
     split, _ = numbered_split(100, tokens=(1, 2))
     examples, orders = stream(16, split=split, **changes), []
     for epoch in (0, 1, 10**6):
-        seen = [np.concatenate([e.a, e.b[: 0 if e.label else None]]) for e in epochs(examples, epoch)]
+        seen = [
+            np.concatenate([e.a, e.b[: 0 if e.label else None]]) for e in epochs(examples, epoch)
+        ]
         counts = np.bincount(np.concatenate(seen), minlength=len(split.tokens))
         assert counts.min() == 1 and counts.mean() < 1.03
         orders.append([span[0] for span in seen])
@@ -155,7 +177,9 @@ def test_fixed_masks_come_round_again_in_another_order():
 def test_whole_words_are_chosen_together():
     examples = sample(masking__whole_word=True)
     for e in examples:
-        continues = np.flatnonzero(~TOKENIZER.word_start_table[e.original] & (np.roll(e.original, 1) > 4))
+        continues = np.flatnonzero(
+            ~TOKENIZER.word_start_table[e.original] & (np.roll(e.original, 1) > 4)
+        )
         np.testing.assert_array_equal(e.chosen[continues], e.chosen[continues - 1])
         assert e.chosen.sum() <= max(1, round(0.15 * len(e.original)))
     assert np.mean([e.chosen.sum() for e in examples if len(e.original) == 128]) > 18.9
@@ -169,7 +193,9 @@ def test_without_nsp_b_always_follows_and_lone_sentences_are_kept():
 
 
 def test_packing_fills_the_rows():
-    plain, packed = (stream(512, data__pack=pack).batch(np.arange(100))["mask"] for pack in (False, True))
+    plain, packed = (
+        stream(512, data__pack=pack).batch(np.arange(100))["mask"] for pack in (False, True)
+    )
     assert (plain > 0).mean() < 0.6 and (packed > 0).mean() > 0.9
 
 

@@ -23,8 +23,12 @@ def read(tmp_path, content, layout=None):
     layout = layout or layouts.detect_layout(path, "utf-8")
     [block] = blocks_of(layouts.read_passages(path, layout, "utf-8", "text"))
     block, found = tokenize_block(block, TOKENIZER, "en"), {}
-    for end, length, document in zip(block.lengths.cumsum(), block.lengths, block.documents, strict=True):
-        found.setdefault(document, []).append(TOKENIZER.decode(block.tokens[end - length : end]).capitalize())
+    for end, length, document in zip(
+        block.lengths.cumsum(), block.lengths, block.documents, strict=True
+    ):
+        found.setdefault(document, []).append(
+            TOKENIZER.decode(block.tokens[end - length : end]).capitalize()
+        )
     return layout, list(found.values())
 
 
@@ -32,8 +36,16 @@ FORMS = {
     "google": (sentence_lines(12), "sentences", DOCUMENTS),
     "book": (WRAPPED, "prose", AS_ONE),
     "unwrapped book": ("\n\n".join(PARAGRAPHS), "prose", AS_ONE),
-    "paragraphs": ("\n\n".join(f"{' '.join(d[:2])}\n{' '.join(d[2:])}" for d in DOCUMENTS), "paragraphs", DOCUMENTS),
-    "doc": ("".join(f'<doc id="1" title="T">\n\n{p}\n</doc>\n' for p in PARAGRAPHS), "wikiextractor", DOCUMENTS),
+    "paragraphs": (
+        "\n\n".join(f"{' '.join(d[:2])}\n{' '.join(d[2:])}" for d in DOCUMENTS),
+        "paragraphs",
+        DOCUMENTS,
+    ),
+    "doc": (
+        "".join(f'<doc id="1" title="T">\n\n{p}\n</doc>\n' for p in PARAGRAPHS),
+        "wikiextractor",
+        DOCUMENTS,
+    ),
     "json": ("\n".join(json.dumps({"id": 1, "text": p}) for p in PARAGRAPHS), "jsonl", DOCUMENTS),
     "book in json": (json.dumps({"text": WRAPPED}), "jsonl", AS_ONE),
 }

@@ -28,7 +28,10 @@ def inputs(tmp_path, monkeypatch):
 
 
 def documents_in(split):
-    sentences = [TOKENIZER.decode(s).capitalize() for s in np.split(split.tokens, split.sentence_starts[1:-1])]
+    sentences = [
+        TOKENIZER.decode(s).capitalize()
+        for s in np.split(split.tokens, split.sentence_starts[1:-1])
+    ]
     return [sentences[a:b] for a, b in itertools.pairwise(split.document_starts)]
 
 
@@ -38,7 +41,10 @@ def contents(folder):
 
 def test_every_document_lands_whole_in_one_split(inputs, tmp_path):
     result = prepare(inputs, tmp_path / "out", TOKENIZER, heldout_fraction=0.1)
-    corpus, given = Corpus.open(tmp_path / "out"), [d for seed in range(4) for d in documents(10, seed)]
+    corpus, given = (
+        Corpus.open(tmp_path / "out"),
+        [d for seed in range(4) for d in documents(10, seed)],
+    )
     heldout = documents_in(corpus.heldout)
     assert len(heldout) == 4 and sorted(heldout + documents_in(corpus.train)) == sorted(given)
     assert (result["documents"], result["sentences"]) == (40, sum(map(len, given)))
@@ -49,7 +55,9 @@ def test_every_document_lands_whole_in_one_split(inputs, tmp_path):
 def test_the_output_does_not_depend_on_who_makes_it(inputs, tmp_path):
     prepare(inputs, tmp_path / "one", TOKENIZER, workers=1)
     for part in range(2):
-        assert not prepare(inputs, tmp_path / "shared", TOKENIZER, workers=3, part=(part, 3))["finished"]
+        assert not prepare(inputs, tmp_path / "shared", TOKENIZER, workers=3, part=(part, 3))[
+            "finished"
+        ]
     prepare(inputs, tmp_path / "shared", TOKENIZER, workers=2)
     assert contents(tmp_path / "shared") == contents(tmp_path / "one")
 
@@ -90,8 +98,14 @@ def test_skips_and_unknown_tokens_are_counted(tmp_path, capsys):
     (tmp_path / "a,b.txt").write_text("The owl.\n\x01\x02\nThe zebra.\n\n\x03\n")
     (tmp_path / "vocab").write_text("\n".join(TOKENIZER.vocab))
     flags = [f"--input={tmp_path}/*.txt,{tmp_path}/empty.txt", f"--input={tmp_path}/a,b.txt"]
-    _, result = in_process(capsys, "prepare", *flags, f"--output={tmp_path}/out", f"--tokenizer={tmp_path}/vocab")
-    assert [result[f"skipped_{things}"] for things in ("files", "documents", "sentences")] == [1, 1, 2]
+    _, result = in_process(
+        capsys, "prepare", *flags, f"--output={tmp_path}/out", f"--tokenizer={tmp_path}/vocab"
+    )
+    assert [result[f"skipped_{things}"] for things in ("files", "documents", "sentences")] == [
+        1,
+        1,
+        2,
+    ]
     assert (result["documents"], result["sentences"], result["unknown_rate"]) == (1, 2, 1 / 6)
 
 
@@ -117,6 +131,10 @@ def test_real_files(data, tmp_path, capsys):
     flags = ["--train_tokenizer=wordpiece", "--vocab_size=8192", "--vocab_sample_mb=2"]
     _, result = in_process(capsys, "prepare", f"--input={names}", f"--output={tmp_path}/a", *flags)
     assert (result["documents"], result["layouts"]) == (3041 + 8, {"wikiextractor": 50, "prose": 8})
-    flags = [f"--input={data}/wikipedia-json", f"--output={tmp_path}/b", f"--tokenizer={tmp_path}/a"]
+    flags = [
+        f"--input={data}/wikipedia-json",
+        f"--output={tmp_path}/b",
+        f"--tokenizer={tmp_path}/a",
+    ]
     lines = (data / "wikipedia-json/wiki_00").read_bytes().count(b"\n")
     assert in_process(capsys, "prepare", *flags)[1]["documents"] == lines

@@ -13,7 +13,10 @@ TOKENIZER = wordpiece(*WORDS, ".")
 
 
 def as_wiki40b(d):
-    return f"\n_START_ARTICLE_\n{d[0]}\n_START_SECTION_\n{d[1]}\n_START_PARAGRAPH_\n" + "_NEWLINE_".join(d[2:])
+    return (
+        f"\n_START_ARTICLE_\n{d[0]}\n_START_SECTION_\n{d[1]}\n_START_PARAGRAPH_\n"
+        + "_NEWLINE_".join(d[2:])
+    )
 
 
 @pytest.fixture
@@ -27,7 +30,9 @@ def build(tmp_path, monkeypatch):
             config=config,
             version="1.0.0",
             features=tfds.features.FeaturesDict({field: tfds.features.Text()}),
-            split_datasets={"train": [(i, {field: render(d)}) for i, d in enumerate(documents(20))]},
+            split_datasets={
+                "train": [(i, {field: render(d)}) for i, d in enumerate(documents(20))]
+            },
             data_dir=tmp_path / "tfds",
             file_format=file_format,
             disable_shuffling=True,
@@ -45,12 +50,16 @@ def build(tmp_path, monkeypatch):
         pytest.param("wikipedia", " ".join, "tfrecord", marks=pytest.mark.full),
     ],
 )
-def test_a_set_gives_the_corpus_of_the_plain_text(build, tmp_path, monkeypatch, name, render, file_format):
+def test_a_set_gives_the_corpus_of_the_plain_text(
+    build, tmp_path, monkeypatch, name, render, file_format
+):
     monkeypatch.setattr(sources, "_TFDS_SLICE_BYTES", 2000)
     folder = build(name, "en", "text", render, file_format)
     (tmp_path / "plain").write_text(sentence_lines(20))
     inputs = [str(tmp_path / "plain"), f"tfds:{name}/en", f"tfds:{name}", str(folder)]
-    results = [prepare([given], tmp_path / str(i), TOKENIZER, workers=1) for i, given in enumerate(inputs)]
+    results = [
+        prepare([given], tmp_path / str(i), TOKENIZER, workers=1) for i, given in enumerate(inputs)
+    ]
     assert len({result["fingerprint"] for result in results}) == 1
 
 
@@ -60,7 +69,12 @@ def test_faults_say_what_to_do(build, tmp_path):
     build("stories", "long", "story", " ".join)
     with pytest.raises(InputError, match=r"\['story'\] with --text_field"):
         prepare(["tfds:stories"], tmp_path / "out", TOKENIZER)
-    assert prepare(["tfds:stories"], tmp_path / "out", TOKENIZER, ReadOptions(text_field="story"))["documents"] == 20
+    assert (
+        prepare(["tfds:stories"], tmp_path / "out", TOKENIZER, ReadOptions(text_field="story"))[
+            "documents"
+        ]
+        == 20
+    )
     build("stories", "short", "story", " ".join)
     with pytest.raises(InputError, match="several configs"):
         prepare(["tfds:stories"], tmp_path / "out", TOKENIZER)

@@ -13,7 +13,9 @@ def numpy_bert(p, ids, segments):
     """One unpadded example in float64, a head at a time."""
 
     def norm(w, x):
-        return (x - x.mean(-1)[:, None]) / np.sqrt(x.var(-1)[:, None] + 1e-12) * w["scale"] + w["bias"]
+        return (x - x.mean(-1)[:, None]) / np.sqrt(x.var(-1)[:, None] + 1e-12) * w["scale"] + w[
+            "bias"
+        ]
 
     def dense(w, x):
         return x @ w["kernel"] + w["bias"]
@@ -22,12 +24,17 @@ def numpy_bert(p, ids, segments):
         return x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2
 
     e = p["embeddings"]
-    x = norm(e["norm"], e["tokens"][ids].astype(float) + e["positions"][: len(ids)] + e["segments"][segments])
+    x = norm(
+        e["norm"],
+        e["tokens"][ids].astype(float) + e["positions"][: len(ids)] + e["segments"][segments],
+    )
     layers, attentions = [x], []
     for w in p["encoder"].values():
         a, mixed, heads = w["attention"], 0, []
         for n in range(4):
-            q, k, v = (x @ a[i]["kernel"][:, n] + a[i]["bias"][n] for i in ("query", "key", "value"))
+            q, k, v = (
+                x @ a[i]["kernel"][:, n] + a[i]["bias"][n] for i in ("query", "key", "value")
+            )
             scores = np.exp(q @ k.T / q.shape[1] ** 0.5)
             heads.append(scores / scores.sum(1)[:, None])
             mixed += heads[-1] @ v @ a["output"]["kernel"][n]
@@ -36,7 +43,9 @@ def numpy_bert(p, ids, segments):
         x = norm(w["feed_forward_norm"], x + dense(f["contract"], gelu(dense(f["expand"], x))))
         layers.append(x)
         attentions.append(heads)
-    mlm = norm(p["mlm"]["norm"], gelu(dense(p["mlm"]["dense"], x))) @ e["tokens"].T + p["mlm"]["bias"]
+    mlm = (
+        norm(p["mlm"]["norm"], gelu(dense(p["mlm"]["dense"], x))) @ e["tokens"].T + p["mlm"]["bias"]
+    )
     return layers, attentions, mlm, dense(p["nsp"], np.tanh(dense(p["pooler"]["dense"], x[0])))
 
 
@@ -55,7 +64,9 @@ def test_a_padded_row_matches_numpy():
 
 @pytest.mark.parametrize(("size", "count"), [("base", 109_482_240), ("large", 335_141_888)])
 def test_parameter_counts(size, count):
-    module = Bert(Architecture.from_config(load_config(f"pretrain:{size}").model), heads=("pooler",))
+    module = Bert(
+        Architecture.from_config(load_config(f"pretrain:{size}").model), heads=("pooler",)
+    )
     assert sum(weight.size for weight in jax.tree.leaves(module.param_shapes())) == count
 
 

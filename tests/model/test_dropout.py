@@ -46,7 +46,9 @@ def test_elements_are_independent_along_every_axis():
         assert (out == 0).sum(axis).var() == pytest.approx(128 * 0.1 * 0.9, rel=0.1)
 
 
-@pytest.mark.parametrize("other", [{"name": "site2"}, {"step": 1}, {"first_row": 8}, {"first_row": 2**16}])
+@pytest.mark.parametrize(
+    "other", [{"name": "site2"}, {"step": 1}, {"first_row": 8}, {"first_row": 2**16}]
+)
 def test_sites_steps_and_micro_batches_are_independent(other):
     assert_independent(dropped(), dropped(**other))
 
@@ -64,7 +66,10 @@ def test_every_site_in_the_model_drops_on_its_own():
         return module.apply({"params": params}, ids, dropout_keys=keys, **options)[1]
 
     ids, keys = np.arange(16 * 32).reshape(16, 32) % 50, row_keys(jax.random.key(0), np.arange(16))
-    outputs = [np.asarray(x).ravel()[: 2**15] for x in jax.tree.leaves(sites(random_params(module), ids, keys))]
+    outputs = [
+        np.asarray(x).ravel()[: 2**15]
+        for x in jax.tree.leaves(sites(random_params(module), ids, keys))
+    ]
     assert len(outputs) == 1 + 2 * 3
     assert [(x == 0).mean() for x in outputs] == pytest.approx([0.1] * 7, abs=0.01)
     for a, b in itertools.combinations(outputs, 2):

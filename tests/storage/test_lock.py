@@ -17,7 +17,9 @@ with lock.FolderLock(files.Path(sys.argv[1])):
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
-def test_refused_while_the_holder_lives_and_free_once_it_is_killed(tmp_path, monkeypatch, elsewhere):
+def test_refused_while_the_holder_lives_and_free_once_it_is_killed(
+    tmp_path, monkeypatch, elsewhere
+):
     monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 0.05)
     monkeypatch.setattr(lock, "SILENCE_SECONDS", 3)
     if elsewhere:

@@ -27,4 +27,6 @@ def random_params(module, seed=0):
 def saved_model(tokenizer, heads=("pooler", "mlm", "nsp"), labels=(), **changes):
     arch = architecture(tokenizer.vocab_size, **changes)
     params = random_params(Bert(arch, heads=heads, num_labels=len(labels)))
-    return SavedModel("test", checked({"model": dataclasses.asdict(arch)}), tokenizer, params, labels)
+    return SavedModel(
+        "test", checked({"model": dataclasses.asdict(arch)}), tokenizer, params, labels
+    )

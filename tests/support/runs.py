@@ -23,7 +23,13 @@ def micro_config(corpus=None, changes=()):
 
 
 def pretrain_arguments(corpus, workdir, *more):
-    return ["pretrain", f"--config={MICRO}", f"--config.data.path={corpus}", f"--workdir={workdir}", *more]
+    return [
+        "pretrain",
+        f"--config={MICRO}",
+        f"--config.data.path={corpus}",
+        f"--workdir={workdir}",
+        *more,
+    ]
 
 
 def environment(**more):
@@ -32,7 +38,9 @@ def environment(**more):
 
 def run(command, **variables):
     command = [str(word) for word in command]
-    return subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=600)
+    return subprocess.run(
+        command, env=environment(**variables), capture_output=True, text=True, timeout=600
+    )
 
 
 def in_process(capsys, *arguments):
@@ -68,4 +76,7 @@ def flat(tree):
 
 
 def snapshot(folder):
-    return {path: path.is_file() and (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*")}
+    return {
+        path: path.is_file() and (path.stat().st_mtime_ns, path.read_bytes())
+        for path in folder.rglob("*")
+    }

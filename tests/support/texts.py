@@ -9,7 +9,7 @@ from bert_jax.tokenization import WordPiece
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS
 
 WORDS = (  # noqa: SIM905
-    "the a owl mouse river lighthouse keeper hunts hides watches crosses near under quiet old "
+    "the some owl mouse river lighthouse keeper hunts hides watches crosses near under quiet old "
     "silver morning harbour forest quickly jumping every village bridge winter of and"
 ).split()
 

@@ -22,9 +22,11 @@ def trained(request):
 
 def test_wordpiece_takes_the_longest_match_and_points_into_the_original():
     text = "  İz met\u00a0UNaffable, in 京都."
-    encoding = wordpiece("iz", "met", "un", "u", "##aff", "##able", ",", "in", "京", ".").encode(text)
+    encoding = wordpiece("iz", "met", "un", "u", "##aff", "##able", ",", "in", "京", ".").encode(
+        text
+    )
     assert encoding.tokens == ["iz", "met", "un", "##aff", "##able", ",", "in", "京", "[UNK]", "."]
-    assert [text[a:b] for a, b in encoding.offsets] == "İz met UN aff able , in 京 都 .".split(" ")
+    assert [text[a:b] for a, b in encoding.offsets] == ["İz", "met", "UN", "aff", "able", ",", "in", "京", "都", "."]
     assert encoding.word_starts[1:6] == [True, True, False, False, True]
 
 
@@ -46,8 +48,9 @@ def test_word_starts_and_offsets_rebuild_the_words(trained):
 def test_special_tokens_in_text_stay_text(trained):
     assert not {trained.sep_id, trained.mask_id} & set(trained.encode("Type [SEP] [MASK].").ids)
     filled = trained.encode_with_masks("the [MASK]. [MASK] owl")
-    assert [i for i, t in enumerate(filled.tokens) if t == "[MASK]"] == [1, 3]
-    assert (filled.tokens[2], filled.offsets[3]) == (".", (12, 18))
+    first = filled.ids.index(trained.mask_id)
+    assert filled.tokens[first : first + 3] == ["[MASK]", ".", "[MASK]"]
+    assert filled.offsets[first + 2] == (12, 18)
 
 
 @given(st.text(st.characters()))
@@ -55,11 +58,15 @@ def test_any_text_has_ordered_offsets_and_one_set_of_ids(trained, text):
     encoding = trained.encode(text)
     assert trained.encode_ids([text]) == [encoding.ids]
     assert all(0 <= start <= end <= len(text) for start, end in encoding.offsets)
-    assert [start for start, _ in encoding.offsets] == sorted(start for start, _ in encoding.offsets)
+    assert [start for start, _ in encoding.offsets] == sorted(
+        start for start, _ in encoding.offsets
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("lower", "strip", "word"), [(True, False, "schön"), (False, True, "Schon")])
+@pytest.mark.parametrize(
+    ("lower", "strip", "word"), [(True, False, "schön"), (False, True, "Schon")]
+)
 def test_case_and_accents_are_separate_switches(kind, lower, strip, word):
     tokenizer = KINDS[kind].train(SENTENCES, 200, lower, strip)
     assert tokenizer.decode(tokenizer.encode("Schön").ids) == word
@@ -68,7 +75,9 @@ def test_case_and_accents_are_separate_switches(kind, lower, strip, word):
 
 def test_an_id_is_its_line_number(tmp_path, caplog):
     path = tmp_path / "vocab.txt"
-    path.write_bytes(("\r\n".join(SPECIAL_TOKENS) + "\nfig\n\u2028\nplum\nfig\n").encode("utf-8-sig"))
+    path.write_bytes(
+        ("\r\n".join(SPECIAL_TOKENS) + "\nfig\n\u2028\nplum\nfig\n").encode("utf-8-sig")
+    )
     tokenizer = open_tokenizer(path)
     assert (tokenizer.encode("PLUM").ids, tokenizer.vocab_size) == ([7], 9)
     assert "'fig'" in caplog.text

@@ -11,7 +11,14 @@ import pytest
 import bert_jax
 from bert_jax.training.pretrain import pretrain
 from tests.support.runs import (
-    CHECKOUT, column, environment, micro_config, on_pod, pretrain_arguments, rows, weights,
+    CHECKOUT,
+    column,
+    environment,
+    micro_config,
+    on_pod,
+    pretrain_arguments,
+    rows,
+    weights,
 )
 
 
@@ -19,7 +26,9 @@ from tests.support.runs import (
 def pod_run(corpus, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("pod")
     ended = on_pod(2, pretrain_arguments(corpus, workdir))
-    assert ended.returncode == 0 and json.loads(ended.stdout.splitlines()[-1])["step"] == 20, ended.stderr
+    assert ended.returncode == 0 and json.loads(ended.stdout.splitlines()[-1])["step"] == 20, (
+        ended.stderr
+    )
     return workdir
 
 
@@ -33,7 +42,9 @@ def test_preemption_and_death_of_one_host_lose_nothing(pod_run, corpus, tmp_path
     arguments = pretrain_arguments(corpus, tmp_path / "two")
     ended = on_pod(2, arguments, FAULT="SIGTERM step 4 1")
     step = bert_jax.load(tmp_path / "two").step
-    assert ended.returncode == 75 and ended.stderr.count(f"saved at step {step}.") == 2, ended.stderr
+    assert ended.returncode == 75 and ended.stderr.count(f"saved at step {step}.") == 2, (
+        ended.stderr
+    )
     assert step == column(tmp_path / "two", "step")[-1] < 16
 
     assert on_pod(2, arguments, FAULT="SIGKILL save 16 1").returncode not in (0, 2, 3)
@@ -44,7 +55,12 @@ def test_preemption_and_death_of_one_host_lose_nothing(pod_run, corpus, tmp_path
     assert on_pod(2, arguments).returncode == 0
     np.testing.assert_array_equal(weights(tmp_path / "two"), weights(pod_run))
     pretrain(micro_config(corpus), tmp_path / "one")
-    ended = on_pod(4, pretrain_arguments(corpus, tmp_path / "four", "--config.mesh.fsdp=2", "--config.mesh.tensor=2"))
+    ended = on_pod(
+        4,
+        pretrain_arguments(
+            corpus, tmp_path / "four", "--config.mesh.fsdp=2", "--config.mesh.tensor=2"
+        ),
+    )
     assert ended.returncode == 0, ended.stderr
     for name in ("one", "two", "four"):
         np.testing.assert_allclose(weights(tmp_path / name), weights(pod_run), atol=1e-4)
@@ -53,12 +69,18 @@ def test_preemption_and_death_of_one_host_lose_nothing(pod_run, corpus, tmp_path
 
 @pytest.mark.parametrize(
     ("own", "message"),
-    [("--workdir={tmp}/elsewhere", "must share it"), ("--config.seed=1", "differ in the config"),
-     ("--config.data.path={tmp}/absent", "not a prepared corpus")],
+    [
+        ("--workdir={tmp}/elsewhere", "must share it"),
+        ("--config.seed=1", "differ in the config"),
+        ("--config.data.path={tmp}/absent", "not a prepared corpus"),
+    ],
 )
 def test_hosts_that_disagree_all_refuse(corpus, tmp_path, own, message):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        cluster = {"BERT_JAX_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}", "BERT_JAX_NUM_HOSTS": "2"}
+        cluster = {
+            "BERT_JAX_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}",
+            "BERT_JAX_NUM_HOSTS": "2",
+        }
     hosts = [
         subprocess.Popen(
             [CHECKOUT / "launch/run_host.sh", *pretrain_arguments(corpus, tmp_path / "run", *more)],

@@ -7,19 +7,30 @@ from bert_jax.training.optimizer import apply_gradients, initial_moments
 
 @pytest.mark.parametrize("name", ["adamw", "google_adam", "lamb"])
 def test_five_steps_match_numpy(name):
-    rng, options = np.random.default_rng(0), checked({"optimizer": {"name": name, "weight_decay": 0.3}}).optimizer
+    rng, options = (
+        np.random.default_rng(0),
+        checked({"optimizer": {"name": name, "weight_decay": 0.3}}).optimizer,
+    )
     shapes = {"kernel": (3, 4), "tokens": (5, 2), "bias": (2, 2), "scale": (4,)}
     expected = {key: rng.normal(size=shape) for key, shape in shapes.items()}
     params = {"layer": {key: value.astype(np.float32) for key, value in expected.items()}}
     moments, m, v = initial_moments(params), dict.fromkeys(shapes, 0), dict.fromkeys(shapes, 0)
     for step, size in enumerate([5, 0.01, 1, 0.1, 2]):
-        grads = {key: size * rng.normal(size=shape).astype(np.float32) for key, shape in shapes.items()}
-        params, moments = apply_gradients(options, params, moments, {"layer": grads}, np.int32(step), 0.01)
+        grads = {
+            key: size * rng.normal(size=shape).astype(np.float32) for key, shape in shapes.items()
+        }
+        params, moments = apply_gradients(
+            options, params, moments, {"layer": grads}, np.int32(step), 0.01
+        )
         norm = np.sqrt(sum((g**2).sum() for g in grads.values()))
         for key, weight in expected.items():
             g = grads[key] / max(1, norm)
             m[key], v[key] = 0.9 * m[key] + 0.1 * g, 0.999 * v[key] + 0.001 * g**2
-            c1, c2 = (1, 1) if name == "google_adam" else (1 - 0.9 ** (step + 1), 1 - 0.999 ** (step + 1))
+            c1, c2 = (
+                (1, 1)
+                if name == "google_adam"
+                else (1 - 0.9 ** (step + 1), 1 - 0.999 ** (step + 1))
+            )
             update = m[key] / c1 / (np.sqrt(v[key] / c2) + 1e-6)
             if key not in ("bias", "scale"):
                 update += 0.3 * weight

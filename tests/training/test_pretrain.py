@@ -13,7 +13,15 @@ from bert_jax.storage.lock import FolderLock
 from bert_jax.training import loop
 from bert_jax.training.pretrain import pretrain
 from bert_jax.training.step import Steps
-from tests.support.runs import column, in_process, micro_config, pretrain_arguments, rows, snapshot, weights
+from tests.support.runs import (
+    column,
+    in_process,
+    micro_config,
+    pretrain_arguments,
+    rows,
+    snapshot,
+    weights,
+)
 from tests.support.texts import sentence_lines
 
 ONE_PHASE = {"curriculum.fractions": (1, 0), "train.steps": 4}
@@ -53,7 +61,12 @@ def test_a_finished_run_says_so_and_repeats_its_result(copy, corpus, capsys, cap
 
 def test_held_out_scores_count_each_example_once_whatever_the_batch(unbroken, corpus, tmp_path):
     """A first step is taken at a rate of 0, so these runs score the weights that they start from."""
-    changes = {"init_from": str(unbroken), "train.steps": 1, "curriculum.fractions": (0, 1), "seed": 5}
+    changes = {
+        "init_from": str(unbroken),
+        "train.steps": 1,
+        "curriculum.fractions": (0, 1),
+        "seed": 5,
+    }
     changes |= {"train.batch_size": 6, "train.accumulation": 2}
     result = pretrain(micro_config(corpus, changes), tmp_path)
     np.testing.assert_array_equal(weights(tmp_path), weights(unbroken))
@@ -77,21 +90,28 @@ def test_a_change_to_the_mathematics_is_refused_unless_accepted(copy, corpus):
     with pytest.raises(InputError, match=r"model\.num_layers: 2 -> 1"):
         pretrain(micro_config(corpus, {"model.num_layers": 1}), copy, accept_changes=True)
     np.testing.assert_array_equal(weights(copy), before)
-    assert pretrain(micro_config(corpus, {"train.steps": 21}), copy, accept_changes=True)["step"] == 21
+    assert (
+        pretrain(micro_config(corpus, {"train.steps": 21}), copy, accept_changes=True)["step"] == 21
+    )
     accepted = json.loads((copy / "run.json").read_text())["accepted_changes"]
     assert accepted == [{"step": 20, "changes": {"train.steps": [20, 21]}}]
 
 
 def test_a_corpus_is_known_by_its_content(copy, corpus, bert, tmp_path):
     moved = shutil.copytree(corpus, tmp_path / "moved")
-    assert pretrain(micro_config(moved, {"train.remat": True, "train.log_every": 5}), copy)["step"] == 20
+    assert (
+        pretrain(micro_config(moved, {"train.remat": True, "train.log_every": 5}), copy)["step"]
+        == 20
+    )
     with pytest.raises(InputError, match=r"fingerprint of data\.path"):
         pretrain(micro_config(prepared(tmp_path, sentence_lines(9), bert.tokenizer)), copy)
 
 
 def test_other_initial_weights_make_another_run(unbroken, corpus, tmp_path):
     def start_from(source):
-        return pretrain(micro_config(corpus, {**ONE_PHASE, "init_from": str(source)}), tmp_path / "run")
+        return pretrain(
+            micro_config(corpus, {**ONE_PHASE, "init_from": str(source)}), tmp_path / "run"
+        )
 
     source = shutil.copytree(unbroken / "checkpoints/20", tmp_path / "source")
     result = start_from(source)
@@ -112,7 +132,9 @@ def test_other_initial_weights_make_another_run(unbroken, corpus, tmp_path):
         ({"mesh.fsdp": 2}, "mesh.fsdp"),
     ],
 )
-def test_bad_configs_are_refused_before_anything_is_made(corpus, tmp_path, no_compiling, changes, message):
+def test_bad_configs_are_refused_before_anything_is_made(
+    corpus, tmp_path, no_compiling, changes, message
+):
     with pytest.raises(InputError, match=message):
         pretrain(micro_config(corpus, changes), tmp_path / "run")
     assert not (tmp_path / "run").exists()
@@ -120,7 +142,10 @@ def test_bad_configs_are_refused_before_anything_is_made(corpus, tmp_path, no_co
 
 def test_init_from_must_match_in_shape_and_vocabulary(unbroken, corpus, tmp_path, no_compiling):
     with pytest.raises(InputError, match="num_layers is 3 in the config and 2 in the weights"):
-        pretrain(micro_config(corpus, {"init_from": str(unbroken), "model.num_layers": 3}), tmp_path / "run")
+        pretrain(
+            micro_config(corpus, {"init_from": str(unbroken), "model.num_layers": 3}),
+            tmp_path / "run",
+        )
     other = prepared(tmp_path, sentence_lines(9), NewVocabulary("wordpiece", 120))
     with pytest.raises(InputError, match="another vocabulary"):
         pretrain(micro_config(other, {"init_from": str(unbroken)}), tmp_path / "run")
@@ -128,7 +153,10 @@ def test_init_from_must_match_in_shape_and_vocabulary(unbroken, corpus, tmp_path
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("Owls hunt.\n\nThey fly.\n\nMice hide.\n", "documents of one sentence"), (sentence_lines(1), "one document")],
+    [
+        ("Owls hunt.\n\nThey fly.\n\nMice hide.\n", "documents of one sentence"),
+        (sentence_lines(1), "one document"),
+    ],
     ids=["lone sentences", "one document"],
 )
 def test_text_that_cannot_give_nsp_labels_names_the_way_out(bert, tmp_path, text, cause):
@@ -154,7 +182,8 @@ def test_divergence_names_its_step_and_replaces_no_checkpoint(corpus, tmp_path, 
     def poisoned(steps, phases):
         def wrap(step):
             return lambda state, given: step(
-                state, given._replace(learning_rate=np.float32("inf")) if next(calls) == 5 else given
+                state,
+                given._replace(learning_rate=np.float32("inf")) if next(calls) == 5 else given,
             )
 
         return {phase: (wrap(a), b) for phase, (a, b) in compile_all(steps, phases).items()}

@@ -38,7 +38,9 @@ def test_every_mesh_gives_the_losses_of_one_device(corpus, unbroken, tmp_path, m
     ended = alone(pretrain_arguments(corpus, tmp_path, *MESHES[mesh]), JAX_NUM_CPU_DEVICES="8")
     assert ended.returncode == 0 and "rematerialization" not in ended.stderr, ended.stderr
     np.testing.assert_allclose(column(tmp_path, "loss"), column(unbroken, "loss"), atol=1e-4)
-    assert json.loads(ended.stdout)["mlm_loss"] == pytest.approx(rows(unbroken)[-1]["heldout_mlm_loss"], abs=1e-4)
+    assert json.loads(ended.stdout)["mlm_loss"] == pytest.approx(
+        rows(unbroken)[-1]["heldout_mlm_loss"], abs=1e-4
+    )
     shutil.rmtree(tmp_path / "checkpoints/20")
     pretrain(micro_config(corpus), tmp_path)  # on one device
     np.testing.assert_allclose(weights(tmp_path), weights(unbroken), atol=1e-4)
@@ -52,12 +54,22 @@ def test_with_fsdp_8_a_device_holds_an_eighth_of_the_state():
 def test_only_the_data_axis_crosses_slices(monkeypatch):
     devices = [
         SimpleNamespace(
-            id=8 * s + i, slice_index=s, platform="tpu", device_kind="TPU v5 lite", process_index=s,
-            coords=(i % 2, i // 2, 0), core_on_chip=0,
+            id=8 * s + i,
+            slice_index=s,
+            platform="tpu",
+            device_kind="TPU v5 lite",
+            process_index=s,
+            coords=(i % 2, i // 2, 0),
+            core_on_chip=0,
         )
         for i in range(8)
         for s in range(2)
     ]
     monkeypatch.setattr(sharding, "Mesh", lambda grid, *_, **__: grid)
     grid = sharding.build_mesh(micro_config(changes={"mesh.fsdp": 2, "mesh.tensor": 2}), devices)
-    assert [{device.slice_index for device in replica.flat} for replica in grid] == [{0}, {0}, {1}, {1}]
+    assert [{device.slice_index for device in replica.flat} for replica in grid] == [
+        {0},
+        {0},
+        {1},
+        {1},
+    ]

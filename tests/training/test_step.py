@@ -23,7 +23,9 @@ SPLIT, TOKENIZER = numbered_split(30, sentences=(2, 5), tokens=(2, 9))
 
 def setup(changes=()):
     config = micro_config(changes={"curriculum.seq_lengths": (48, 48), **dict(changes)})
-    objective = PretrainingObjective(config, Architecture.from_config(config.model, TOKENIZER.vocab_size))
+    objective = PretrainingObjective(
+        config, Architecture.from_config(config.model, TOKENIZER.vocab_size)
+    )
     steps = Steps(objective, config, build_mesh(config, jax.devices()))
     return steps, phases_of(config)[0], Examples(SPLIT, TOKENIZER, config, 48, Keys.from_seed(0))
 
@@ -49,7 +51,9 @@ def test_a_packed_batch_gives_the_plain_batchs_loss_and_gradient():
         plain["mlm_positions"][index] = (packed["mlm_positions"][row] - own.argmax()).clip(0)
         plain["mlm_labels"][index] = packed["mlm_labels"][row]
         plain["nsp_labels"][index], plain["nsp_weights"][index] = packed["nsp_labels"][row, slot], 1
-    np.testing.assert_allclose(gradient(steps, phase, packed), gradient(steps, phase, plain), atol=2e-5)
+    np.testing.assert_allclose(
+        gradient(steps, phase, packed), gradient(steps, phase, plain), atol=2e-5
+    )
 
 
 @pytest.mark.parametrize("change", [{"accumulation": 3}, {"remat": True}])

@@ -1,0 +1,100 @@
+"""With the real TPU compiler, each in a process of its own."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support.runs import alone, run
+
+pytestmark = pytest.mark.full
+
+SMALL = {
+    "model.num_layers": "1",
+    "model.vocab_size": "1002",
+    "curriculum.seq_lengths": "128",
+    "curriculum.fractions": "1",
+}
+FLAGS = ["compile", "--config=pretrain:tiny", *(f"--config.{k}={v}" for k, v in SMALL.items())]
+
+PREAMBLE = """
+import json, re, sys
+from bert_jax.experiments.tpu_slices import Slice, keep_jax_local
+keep_jax_local()
+from bert_jax.config_files import load_config
+from bert_jax.curriculum import phases_of
+from bert_jax.experiments.compile import steps_for_slice
+"""
+ALL_SHAPES = """
+config = load_config("pretrain:tiny", json.loads(sys.argv[1]))
+text = steps_for_slice(config, Slice.named("v5e-16")).lower_train(phases_of(config)[0]).compile().as_text()
+print(json.dumps(sorted(set(re.findall(r"\\w+\\[[\\d,]+\\]", text)))))
+"""
+DEVICE_COUNTS = """
+for name in sys.argv[1:]:
+    print(steps_for_slice(load_config("pretrain:tiny"), Slice.named(name)).mesh.size)
+"""
+
+
+def compiled(*flags):
+    ended = alone([*FLAGS, *flags])
+    assert ended.returncode == 0, ended.stderr
+    return json.loads(ended.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    "mesh", [{}, {"mesh.fsdp": "2", "mesh.tensor": "2"}], ids=["data", "mixed"]
+)
+def test_no_chip_holds_the_whole_batch_or_its_logits(mesh):
+    rows = 16 * 13  # No other axis has a factor of 13.
+    ended = run(
+        [
+            sys.executable,
+            "-c",
+            PREAMBLE + ALL_SHAPES,
+            json.dumps(SMALL | mesh | {"train.batch_size": str(rows)}),
+        ]
+    )
+    assert ended.returncode == 0, ended.stderr
+    sizes = {
+        int(n) for shape in json.loads(ended.stdout) for n in shape[:-1].split("[")[1].split(",")
+    }
+    assert (26 if mesh else 13) in sizes and (501 if mesh else 1002) in sizes
+    assert not sizes & {rows, rows * 128, rows * 19}
+
+
+def test_the_estimate_counts_every_micro_batch():
+    report = compiled(
+        "--tpu=v5litepod-4", "--config.train.batch_size=1024", "--config.train.accumulation=32"
+    )
+    [phase] = report["phases"]
+    assert report["fits"] and report["dtype"] == "bfloat16" and 0 < phase["hbm_bytes"] < 2**30
+    # Counting the loop's body once would come out under what the hardware can do.
+    limit = phase["flops"] / 4 / 131_072
+    assert limit < phase["estimated_cycles"] < 30 * limit
+    assert (
+        phase["collectives"]["all-reduce"] > 2 * 128 * 1002 and "all-reduce" in phase["unestimated"]
+    )
+    assert not any("unknown" in kind for kind in phase["unestimated"])
+
+
+def test_a_step_that_does_not_fit_names_the_setting_to_change():
+    report = compiled("--tpu=v5e-1", "--config.train.batch_size=131072")
+    assert not report["fits"] and "train.accumulation" in report["phases"][0]["advice"]
+    assert report["phases"][0]["hbm_bytes"] > report["hbm_capacity_bytes"]
+
+
+def test_every_generation_gives_a_mesh():
+    ended = run(
+        [
+            sys.executable,
+            "-c",
+            PREAMBLE + DEVICE_COUNTS,
+            "v3-32",
+            "v4-32",
+            "v5e-8",
+            "v5p-32",
+            "v6e-16",
+        ]
+    )
+    assert ended.stdout.split() == ["32", "16", "8", "16", "16"], ended.stderr

@@ -1,0 +1,222 @@
+import contextlib
+import json
+import os
+import pathlib
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from tests.support.runs import CHECKOUT, MICRO, column, environment, run, weights
+
+LAUNCHER = CHECKOUT / "launch/tpu_pretrain.sh"
+ON_POD = ["--tpu=pod", "--zone=us-west4-a"]
+A_RUN = ["--config=pretrain:base", "--workdir=gs://bucket/run"]
+WATCH = ["watch", *ON_POD, "--poll-seconds=0.3"]
+AWKWARD = [
+    "--config.curriculum.seq_lengths=(16, 32)",
+    """--config.data.path=it's "a" $HOME `x` \\ *;\nü""",
+    "",
+]
+
+# In place of Python: records its arguments, then ends with the code in `outcome`, or when told to.
+STAND_IN_JOB = """
+import json, os, pathlib, signal, sys, time
+root = pathlib.Path(os.environ["STAND_IN"])
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(75))
+with (root / "jobs").open("a") as jobs:
+    print(json.dumps(sys.argv[4:]), file=jobs)
+print("a line of the log", flush=True)
+while not (root / "outcome").exists():
+    time.sleep(0.05)
+sys.exit(int((root / "outcome").read_text()))
+"""
+
+
+class Cloud:
+    def __init__(self, root):
+        self.root = root
+        (root / "bin").mkdir()
+        self.script("gcloud", (CHECKOUT / "tests/launch/stand_in_gcloud.py").read_text())
+        self.variables = {
+            "PATH": f"{root}/bin:{os.environ['PATH']}",
+            "STAND_IN": str(root),
+            "HOME": str(root / "workstation"),
+            "BERT_JAX_PYTHON": self.script("job", STAND_IN_JOB),
+        }
+
+    def script(self, name, source):
+        path = self.root / "bin" / name
+        path.write_text(f"#!{sys.executable} -S\n{source}")
+        path.chmod(0o755)
+        return str(path)
+
+    def create(self):
+        command = "gcloud compute tpus tpu-vm create pod --zone=z --accelerator-type=t --version=v"
+        assert run(command.split(), **self.variables).returncode == 0
+
+    def launch(self, *arguments):
+        return run([LAUNCHER, *arguments], **self.variables)
+
+    def watch(self, *arguments):
+        command = [LAUNCHER, *WATCH, *map(str, arguments)]
+        return subprocess.Popen(
+            command, env=environment(**self.variables), stderr=subprocess.PIPE, text=True
+        )
+
+    def lines(self, name):
+        return (self.root / name).read_text().splitlines() if (self.root / name).exists() else []
+
+    def signal_jobs(self, number):
+        for pid in self.root.glob("**/job/pid"):
+            if not (pid.parent / "exit_code").exists():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid.read_text()), number)
+
+    def preempt(self):
+        (self.root / "state").write_text("STOPPING")
+        self.signal_jobs(signal.SIGTERM)
+        wait_until(lambda: len(list(self.root.glob("workers/*/.bert_jax/job/exit_code"))) == 2)
+        time.sleep(0.5)
+        (self.root / "state").write_text("PREEMPTED")
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    cloud = Cloud(tmp_path)
+    yield cloud
+    (tmp_path / "state").write_text("STOPPED")  # ends any watcher
+    cloud.signal_jobs(signal.SIGKILL)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize(("where", "hosts"), [([], 1), (ON_POD, 2)], ids=["this host", "slice"])
+def test_start_status_logs_and_stop(cloud, where, hosts):
+    cloud.create()
+    arguments = [*where, "--verb=finetune", *A_RUN, *AWKWARD]
+    assert cloud.launch("status", *where).stdout.count(" none ") == hosts
+    assert cloud.launch(*arguments).returncode == 0
+    wait_until(lambda: len(cloud.lines("jobs")) == hosts)
+    assert cloud.launch(*arguments).stdout.count("already running") == hosts
+    assert cloud.launch(*where, *A_RUN).returncode == 2
+    assert cloud.launch("status", *where).stdout.count(" running ") == hosts
+    assert "a line of the log" in cloud.launch("logs", *where).stdout
+    assert cloud.launch("stop", *where).stdout.count("stopped") == hosts
+    assert [json.loads(job) for job in cloud.lines("jobs")] == [
+        ["finetune", *A_RUN, *AWKWARD]
+    ] * hosts
+
+
+@pytest.mark.parametrize(
+    ("code", "result", "starts"), [(0, 0, 1), (2, 2, 1), (3, 3, 1), (1, 1, 3), (75, 1, 3)]
+)
+def test_only_crashes_and_preemptions_are_tried_again_and_not_forever(cloud, code, result, starts):
+    cloud.create()
+    (cloud.root / "outcome").write_text(str(code))
+    assert cloud.launch(*WATCH, *A_RUN, "--max-tries=3").returncode == result
+    assert cloud.lines("calls").count("tpu-vm scp") == starts
+    if starts == 1:  # Nor by a watcher that is itself started again.
+        assert cloud.launch(*WATCH, *A_RUN).returncode == result
+        assert cloud.lines("calls").count("tpu-vm scp") == 1
+
+
+@pytest.mark.parametrize("kind", [["--spot"], ["--spot", "--queued"]])
+def test_a_run_that_is_stopped_while_its_slice_is_down_stays_stopped(cloud, kind):
+    watcher = cloud.watch(*A_RUN, "--recreate=v5e-16", *kind)
+    wait_until(lambda: len(cloud.lines("jobs")) == 2)
+    cloud.preempt()
+    wait_until(lambda: len(cloud.lines("jobs")) == 4)
+    (cloud.root / "state").write_text("STOPPING")
+    cloud.launch("stop", *ON_POD)
+    cloud.preempt()
+    assert "was stopped" in watcher.communicate(timeout=60)[1]
+    group = "queued-resources" if "--queued" in kind else "tpu-vm"
+    changes = [call for call in cloud.lines("calls") if call.endswith(("create", "delete"))]
+    assert changes == [f"{group} create", f"{group} delete", f"{group} create"]
+
+
+def test_no_tpu_is_made_or_deleted_unasked_or_after_its_owner_deleted_it(cloud):
+    assert "does not exist" in cloud.launch(*WATCH, *A_RUN).stderr
+    (cloud.root / "state").write_text("PREEMPTED")
+    assert "--recreate was not given" in cloud.launch(*WATCH, *A_RUN).stderr
+    (cloud.root / "state").write_text("CREATING")
+    watcher = cloud.watch(*A_RUN, "--recreate=v4-32")
+    assert "is CREATING" in watcher.stderr.readline()
+    (cloud.root / "state").unlink()
+    assert "does not exist" in watcher.communicate(timeout=60)[1]
+    assert set(cloud.lines("calls")) == {"tpu-vm list"}
+
+
+def test_a_dry_run_prints_every_command_and_runs_none(cloud):
+    flags = ["--dry-run", "--recreate=v6e-16", "--project=p", "--config=configs/pretrain.py:large"]
+    printed = cloud.launch(*WATCH, *A_RUN, *flags, AWKWARD[0]).stdout.splitlines()
+    calls = [shlex.split(line) for line in printed if line.startswith("gcloud")]
+    assert [call[4] for call in calls] == ["list", "ssh", "delete", "create", "scp", "ssh"]
+    assert all("--project=p" in call for call in calls) and "--version=v2-alpha-tpuv6e" in calls[3]
+    remote = shlex.split(next(word for word in calls[-1] if word.startswith("--command=")))
+    assert remote[-3:] == [
+        "--config=.bert_jax/checkout/configs/pretrain.py:large",
+        A_RUN[1],
+        AWKWARD[0],
+    ]
+    assert not cloud.lines("calls") and not (cloud.root / "workstation").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--tpu=pod", *A_RUN], "go together"),
+        (["--config=pretrain:base"], "needs --config and --workdir"),
+        ([*A_RUN, "--dry-rnu"], "no option --dry-rnu"),
+        ([*ON_POD, *A_RUN, "--config=absent.py"], "does not exist"),
+        ([*WATCH, *A_RUN, "--recreate=v4-8", "--workdir=run"], "deleted with the TPU"),
+    ],
+)
+def test_mistakes_are_refused_before_any_call(cloud, arguments, message):
+    ended = cloud.launch(*arguments)
+    assert ended.returncode == 2 and message in ended.stderr and not cloud.lines("calls")
+
+
+def test_a_real_run_is_carried_through_a_preemption(cloud, corpus, unbroken, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        cloud.variables |= {
+            "BERT_JAX_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}",
+            "BERT_JAX_NUM_HOSTS": "2",
+        }
+    # A harmless signal, for the pause that FAULT adds to each step from then on.
+    cloud.variables |= {"BERT_JAX_PYTHON": sys.executable, "FAULT": "SIGCONT step 1"}
+    workdir = tmp_path / "a run's (folder)"
+    watcher = cloud.watch(
+        f"--config={MICRO}",
+        f"--config.data.path={corpus}",
+        f"--workdir={workdir}",
+        "--recreate=v5e-16",
+        "--spot",
+        "--poll-seconds=2",
+    )
+    wait_until(lambda: len(cloud.lines(f"{workdir.name}/metrics.jsonl")) > 2)
+    cloud.preempt()
+    report = watcher.communicate(timeout=300)[1]
+    assert watcher.returncode == 0 and "Try 2 of" in report and "Try 3" not in report, report
+    assert "Resuming from step" in cloud.launch("logs", *ON_POD).stdout
+    assert column(workdir, "step") == list(range(1, 21))
+    np.testing.assert_allclose(weights(workdir), weights(unbroken), atol=1e-4)
+
+
+def test_every_script_passes_shellcheck():
+    scripts = [*CHECKOUT.glob("launch/*.sh"), CHECKOUT / "tests/run.sh", CHECKOUT / ".ci/run"]
+    ended = run(
+        [pathlib.Path(sys.executable).with_name("shellcheck"), "-x", "-P", CHECKOUT, *scripts]
+    )
+    assert ended.returncode == 0, ended.stdout

@@ -1,0 +1,79 @@
+"""Run by test_bucket.py, inside a network namespace whose only server is a storage emulator."""
+
+import json
+import os
+import pathlib
+import socket
+import sys
+
+import fsspec
+import numpy as np
+import pytest
+from gcp_storage_emulator.server import create_server
+
+import bert_jax
+from bert_jax.checkpoints.export import export
+from bert_jax.checkpoints.sources import open_model
+from bert_jax.data.corpus import Corpus
+from bert_jax.data.prepare import prepare
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+from bert_jax.storage.lock import FolderLock
+from bert_jax.training.metrics import read_metrics
+from tests.support.runs import alone, column, on_pod, pretrain_arguments, weights
+
+
+def scenario(text_file, local_corpus, unbroken):
+    bucket, corpus, run = files.Path("gs://bucket"), "gs://bucket/corpus", "gs://bucket/run"
+    files.write_bytes(bucket / "text/a.txt", text_file.read_bytes())
+    local = Corpus.open(local_corpus)
+    made = prepare(
+        ["gs://bucket/text/*.txt"], corpus, local.tokenizer, heldout_fraction=0.1, workers=1
+    )
+    assert made["fingerprint"] == local.fingerprint
+
+    tokens = (bucket / "corpus/train.tokens").read_bytes()
+    files.write_bytes(bucket / "corpus/train.tokens", tokens[::-1])
+    with pytest.raises(InputError, match="checksum"):
+        Corpus.open(corpus)
+    files.write_bytes(bucket / "corpus/train.tokens", tokens)
+
+    with FolderLock(files.Path(run)), pytest.raises(InputError, match="in use"):
+        FolderLock(files.Path(run)).__enter__()
+
+    free = ["--config.train.compilation_cache=gs://bucket/compiled", "--config.train.keep_last=2"]
+    arguments = pretrain_arguments(corpus, run, *free)
+    killed = alone(arguments, FAULT="SIGKILL save 12")
+    assert killed.returncode == -9 and bert_jax.load(run).step in (8, 12), killed.stderr
+    resumed = alone(arguments)
+    assert resumed.returncode == 0 and "Copying" not in resumed.stderr, resumed.stderr
+    np.testing.assert_array_equal(weights(run), weights(unbroken))
+    assert [row["loss"] for row in read_metrics(files.Path(run))] == column(unbroken, "loss")
+    assert bert_jax.load(run).steps == [16, 20]
+    assert len(files.list_dir(bucket / "run/tensorboard")) == 2 and files.list_dir(
+        bucket / "compiled"
+    )
+
+    fsspec.filesystem("gcs").put(
+        str(unbroken / "checkpoints/8"), "gs://bucket/alone", recursive=True
+    )
+    np.testing.assert_array_equal(weights("gs://bucket/alone"), weights(unbroken, step=8))
+
+    export(open_model(run), "gs://bucket/exported")
+    one_step = ["--config.init_from=gs://bucket/exported", "--config.train.steps=1"]
+    ended = on_pod(2, pretrain_arguments(corpus, "gs://bucket/next", *one_step))
+    assert ended.returncode == 0 and json.loads(ended.stdout.splitlines()[-1])["step"] == 1, (
+        ended.stderr
+    )
+    np.testing.assert_array_equal(weights("gs://bucket/next"), weights(unbroken))  # at a rate of 0
+
+
+if __name__ == "__main__":
+    assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
+    port = int(os.environ["STORAGE_EMULATOR_HOST"].rpartition(":")[2])
+    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
+    server.start()
+    try:
+        scenario(*map(pathlib.Path, sys.argv[1:]))
+    finally:
+        server.stop()
