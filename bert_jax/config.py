@@ -7,6 +7,8 @@ mathematics alone, so they may change when a run resumes.
 import dataclasses
 import difflib
 import math
+import numbers
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -29,9 +31,12 @@ class Kind:
         if self.item is not None:
             items = value if isinstance(value, list | tuple) else [value]
             value = tuple(None if item is None else self.item.convert(item) for item in items)
-        elif self.type in (int, float) and type(value) in (int, float):
-            if math.isfinite(value) and self.type(value) == value:
-                value = self.type(value)
+        elif self.type is float and isinstance(value, numbers.Real) and type(value) is not bool:
+            value = float(value)
+        elif self.type is int and isinstance(value, numbers.Real) and type(value) is not bool:
+            value = int(float(value)) if float(value).is_integer() else value
+        elif isinstance(value, os.PathLike):
+            value = os.fspath(value)
         if type(value) is not self.type or not self.accepts(value):
             raise ValueError(value)
         return value

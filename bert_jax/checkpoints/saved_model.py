@@ -34,8 +34,8 @@ class SavedModel:
         if wrong := sorted(n for n in found | expected if found.get(n) != expected.get(n)):
             name = wrong[0]
             raise InputError(
-                f"{self.source}: {len(wrong)} weights do not match its config. The first is {name}, "
-                f"which is {found.get(name, 'absent')} and should be {expected.get(name, 'absent')}."
+                f"{self.source}: {len(wrong)} weights do not match its config. {name} is "
+                f"{found.get(name, 'absent')} and should be {expected.get(name, 'absent')}."
             )
 
     @property

@@ -14,7 +14,7 @@ def define_config(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "config",
         None,
-        "A config file and its variant, as configs/pretrain.py:base, or a shipped one: pretrain:base.",
+        "A file and its variant, as configs/pretrain.py:base, or a shipped name: pretrain:base.",
         flag_values=values,
         required=True,
     )

@@ -97,9 +97,8 @@ def _compile_phase(steps: Steps, phase: Phase, chip: Chip) -> dict[str, Any]:
     seconds, collective_bytes = cost.cycles / chip.clock_hz, sum(cost.collective_bytes.values())
     share = flops / (steps.mesh.size / chip.devices * chip.flops * seconds)
     log.info(f"  HBM: {hbm / GIB:.2f} of {chip.hbm_bytes / GIB:.0f} GiB a chip")
-    log.info(
-        f"  Work: {flops / 1e12:.3g} TFLOP, and {collective_bytes / 1e6:,.0f} MB a device in collectives"
-    )
+    log.info(f"  Work: {flops / 1e12:.3g} TFLOP")
+    log.info(f"  Collectives: {collective_bytes / 1e6:,.0f} MB a device")
     log.info(
         f"  Estimate: {cost.cycles / 1e6:.1f}M cycles, {seconds * 1e3:.1f} ms, {share:.0%} of peak"
     )
@@ -137,7 +136,7 @@ def _advice(steps: Steps, phase: Phase, chip: Chip) -> str:
     can_split_state = steps.mesh.shape["data"] > 1
     rows = phase.batch_size // (sharding.batch_shards(steps.mesh) * phase.accumulation)
     if state * chip.devices > chip.hbm_bytes / 2 and can_split_state:
-        return f"The weights and optimizer state take most of it: raise mesh.fsdp from {config.mesh.fsdp}."
+        return f"The training state takes most of it: raise mesh.fsdp from {config.mesh.fsdp}."
     options = []
     if rows > 1:
         factor = next(factor for factor in range(2, rows + 1) if rows % factor == 0)
@@ -145,4 +144,5 @@ def _advice(steps: Steps, phase: Phase, chip: Chip) -> str:
         options.append(f"raise {key} to {phase.accumulation * factor} or more")
     if not phase.remat:
         options.append(f"set {key_of(config, 'remat', phase)}=True")
-    return f"To keep the same mathematics, {', or '.join(options or ['raise mesh.tensor or use a larger slice'])}."
+    remedy = ", or ".join(options) or "raise mesh.tensor, or use a larger slice"
+    return f"To keep the same mathematics, {remedy}."

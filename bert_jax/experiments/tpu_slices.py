@@ -54,7 +54,7 @@ class Slice:
         match = re.fullmatch(r"(\w+)-(\d+)", name.replace("v5litepod", "v5e"))
         if not match or match[1] not in CHIPS:
             raise InputError(
-                f"--tpu: expected a name such as v5e-16, for one of {', '.join(CHIPS)}, not {name!r}."
+                f"--tpu: {name!r} is not a name like v5e-16. The chips are {', '.join(CHIPS)}."
             )
         chip, size = CHIPS[match[1]], int(match[2])
         if size not in chip.shapes:

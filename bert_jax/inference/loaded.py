@@ -129,7 +129,7 @@ class LoadedBert:
         )
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[list[Prediction]]:
-        """For each `[MASK]` in the text, the likeliest tokens. The masks are filled independently."""
+        """The likeliest tokens for each `[MASK]` in the text, each filled on its own."""
         self._require("mlm", "fill masks")
         if top_k < 1:
             raise InputError(f"top_k must be at least 1, not {top_k}.")

@@ -104,9 +104,7 @@ class Monitor:
             left = datetime.timedelta(seconds=round(row["seconds_left"]))
             log.info(f"Step {self._step:,} of {self._last_step:,}: {status}, about {left} left")
         if measured := [f"{k} {v:.3f}" for k, v in scores.items() if v is not None]:
-            log.info(
-                f"Held out, step {self._step:,}, length {row['seq_length']}: {', '.join(measured)}"
-            )
+            log.info(f"Held out at step {self._step:,}: {', '.join(measured)}")
 
     def _restart_clock(self) -> None:
         self._started_at, self._tokens, self._work = time.monotonic(), 0.0, 0.0

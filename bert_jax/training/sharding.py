@@ -70,10 +70,8 @@ def check_divisible(
         ("tensor", "intermediate_size"),
         ("fsdp", "hidden_size"),
     ):
-        if getattr(arch, name) % mesh.shape[axis]:
-            raise InputError(
-                f"mesh.{axis} ({mesh.shape[axis]}) must divide model.{name} ({getattr(arch, name)})."
-            )
+        if (size := getattr(arch, name)) % mesh.shape[axis]:
+            raise InputError(f"mesh.{axis} ({mesh.shape[axis]}) must divide model.{name} ({size}).")
     for phase in phases:
         unit = batch_shards(mesh) * phase.accumulation
         if phase.batch_size % unit:

@@ -120,7 +120,7 @@ def test_base_knows_paris(capsys):
 
 
 def test_googles_weights_score_well_on_our_examples(data, tmp_path):
-    """They would not if our pairs, masks, segments or labels differed from what they were trained on."""
+    """They would not if our pairs, masks, segments or labels differed from Google's."""
     prepare(
         [str(data / "wikipedia/AA/wiki_0*")],
         tmp_path / "corpus",

@@ -27,7 +27,8 @@ from bert_jax.experiments.compile import steps_for_slice
 """
 ALL_SHAPES = """
 config = load_config("pretrain:tiny", json.loads(sys.argv[1]))
-text = steps_for_slice(config, Slice.named("v5e-16")).lower_train(phases_of(config)[0]).compile().as_text()
+steps = steps_for_slice(config, Slice.named("v5e-16"))
+text = steps.lower_train(phases_of(config)[0]).compile().as_text()
 print(json.dumps(sorted(set(re.findall(r"\\w+\\[[\\d,]+\\]", text)))))
 """
 DEVICE_COUNTS = """

@@ -44,7 +44,9 @@ def test_a_pair_has_segments_offsets_and_a_probability():
     assert out.segments.tolist() == [[0] * 4 + [1] * 5]
     assert out.offsets[0][1:5] == [(0, 3), (3, 4), (0, 0), (1, 4)]
     follows = jax.nn.softmax(directly(out.ids[0], out.segments[0]).logits["nsp"])[0, 0]
-    assert BERT.next_sentence_probability("Owls", " The [SEP]") == pytest.approx(follows, abs=1e-5)
+    assert BERT.next_sentence_probability("Owls", " The [SEP]") == pytest.approx(
+        float(follows), abs=1e-5
+    )
 
 
 def test_overlong_text_is_cut_only_on_request(caplog):

@@ -26,7 +26,7 @@ def test_wordpiece_takes_the_longest_match_and_points_into_the_original():
         text
     )
     assert encoding.tokens == ["iz", "met", "un", "##aff", "##able", ",", "in", "京", "[UNK]", "."]
-    assert [text[a:b] for a, b in encoding.offsets] == ["İz", "met", "UN", "aff", "able", ",", "in", "京", "都", "."]
+    assert " ".join(text[a:b] for a, b in encoding.offsets) == "İz met UN aff able , in 京 都 ."
     assert encoding.word_starts[1:6] == [True, True, False, False, True]
 
 

@@ -60,7 +60,7 @@ def test_a_finished_run_says_so_and_repeats_its_result(copy, corpus, capsys, cap
 
 
 def test_held_out_scores_count_each_example_once_whatever_the_batch(unbroken, corpus, tmp_path):
-    """A first step is taken at a rate of 0, so these runs score the weights that they start from."""
+    """A first step has a rate of 0, so this run scores the weights that it starts from."""
     changes = {
         "init_from": str(unbroken),
         "train.steps": 1,
