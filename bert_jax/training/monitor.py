@@ -95,9 +95,10 @@ class Monitor:
         self._restart_clock()
 
     def _show(self, row: dict[str, Any], scores: Scores) -> None:
+        teraflops = row["flops_per_second"] / 1e12
         status = (
             f"loss {row['loss']:.3f}, length {row['seq_length']}, "
-            f"{row['tokens_per_second']:,.0f} tokens/s, {row['flops_per_second'] / 1e12:.3g} TFLOP/s"
+            f"{row['tokens_per_second']:,.0f} tokens/s, {teraflops:.3g} TFLOP/s"
         )
         self._bar.set_postfix_str(status)
         if self._bar.disable:
