@@ -134,7 +134,9 @@ KEYS: dict[str, Key] = {
         100_000, NATURAL, "Also save and keep every multiple of this step. 0: none.", free=True),
     "train.profile_at": Key(None, COUNT, "Trace five steps, starting with this one.", free=True),
     "train.compilation_cache": Key(
-        None, PATH, "Folder for compiled steps, or `off`. None: in the user's cache.", free=True),
+        None, PATH,
+        "Folder for compiled steps, or `off`. None: in a `gs://` workdir, else in the local cache.",
+        free=True),
 
     "eval.every": Key(5_000, COUNT, "Steps between held-out evaluations.", free=True),
     "eval.batches": Key(16, NATURAL, "The most batches in one evaluation. 0: none.", free=True),

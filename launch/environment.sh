@@ -29,6 +29,8 @@ use_environment() {
 
 install_environment() (
   local folder=$1 extras=$2 uv
+  # Never 2, which would mark the run as misconfigured: the network may be back for the next try.
+  trap '(($? == 0)) || exit 1' EXIT
   uv=$(find_uv)
   # uv does not read pip's settings.
   [[ -z ${PIP_INDEX_URL:-} ]] || export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$PIP_INDEX_URL}

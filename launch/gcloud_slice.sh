@@ -56,9 +56,11 @@ start_on_workers() {
 # It lists, because `describe` fails alike for a missing TPU and for a lost connection.
 state_of() {
   local field=state listing
-  [[ $1 == tpu-vm ]] || field=state.state
+  [[ $1 == tpu-vm ]] || field=state.state,state.stateInitiator
   listing=$(tpus "$1" list --format="value(name.basename(),$field)") || return
-  awk -v name="$tpu" '$1 == name { state = $2 } END { print state ? state : "MISSING" }' <<<"$listing"
+  # A request is suspended by preemption, but also when its owner deletes its node.
+  awk -v name="$tpu" '$1 == name { state = ($2 ~ /^SUSPEND/ && $3 == "USER") ? "STOPPED" : $2 }
+    END { print state ? state : "MISSING" }' <<<"$listing"
 }
 
 create_slice() {

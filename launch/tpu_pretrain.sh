@@ -28,7 +28,8 @@
 #   --spot, --queued         create it as a spot VM, or as a queued resource, or both
 #   --runtime-version=NAME   if not the usual one for the type
 #   --create-flag=FLAG       one more flag for gcloud's create; may be repeated
-#   --max-tries=N            give up after this many starts (20)
+#   --max-tries=N            give up after this many starts (20), or ten times as many refusals in a
+#                            row to create the TPU
 #   --poll-seconds=N         between checks (60)
 set -euo pipefail
 shopt -s extglob
@@ -46,13 +47,21 @@ tpu='' zone='' project='' internal_ip='' extras='' dry_run='' follow='' config='
 accelerator_type='' runtime_version='' spot='' queued='' config_file=''
 
 read_arguments() {
-  local argument value
+  local argument name value
   while (($#)); do
     argument=$1 && shift
     if [[ $argument == --@(tpu|zone|project|verb|worker|recreate|config|workdir|config.*) && $argument != *=* ]] &&
       (($#)) && [[ $1 != --* ]]; then
       argument+="=$1" && shift
     fi
+    # bert-jax spells its flags with underscores, and --dry_run must not be passed on to it.
+    name=${argument%%=*}
+    case $name in
+      --dry_run | --dryrun) argument=--dry-run ;;
+      --internal_ip | --runtime_version | --create_flag | --max_tries | --poll_seconds)
+        argument=${name//_/-}${argument#"$name"}
+        ;;
+    esac
     value=${argument#*=}
     case $argument in
       start | status | logs | stop | watch) action=$argument ;;
@@ -77,6 +86,7 @@ read_arguments() {
       --workdir=*) workdir=$value ;;
       # The flags of bert-jax have no hyphen in their names, so this is a misspelt option.
       --+([a-z])-*) die "there is no option ${argument%%=*}. See --help." ;;
+      [a-z]*) die "there is no action $argument. Give flags as --name=value, and see --help." ;;
       *) flags+=("$argument") ;;
     esac
   done
@@ -123,12 +133,12 @@ on_this_host() {
 on_slice() {
   # `watch` sees this even if the slice is down when the run is stopped.
   stop_marker=${BERT_JAX_HOME:-$HOME/.bert_jax}/stopped/$tpu.$zone
-  [[ $action != @(start|watch) ]] || pack_checkout
+  if [[ $action == @(start|watch) ]]; then
+    run rm -f "$stop_marker"
+    pack_checkout
+  fi
   case $action in
-    start)
-      run rm -f "$stop_marker"
-      start_on_workers
-      ;;
+    start) start_on_workers ;;
     status) job_on all status ;;
     logs) job_on "$worker" "logs $follow" ;;
     stop)

@@ -8,7 +8,7 @@ PATIENCE=10
 watch_run() {
   local slice previous='' id
   id=$(printf '%s\0' "${command[@]}" | cksum | cut -d ' ' -f 1)
-  tries=0 doubts=0 last_states='' may_create=1 is_new=''
+  tries=0 refusals=0 doubts=0 last_states='' may_create=1 is_counted=''
   while [[ ! -e $stop_marker ]]; do
     slice=$(slice_state) || slice=UNKNOWN
     [[ $slice == "$previous" ]] || say "$(date +%T) $tpu is $slice."
@@ -19,12 +19,11 @@ watch_run() {
       PREEMPTED | TERMINATED | SUSPENDED | FAILED)
         [[ -n $accelerator_type ]] || give_up 75 "$tpu is $slice, and --recreate was not given."
         count_try
-        if delete_slice; then make_slice; fi
+        if delete_slice; then is_counted=1 && make_slice; fi
         ;;
       MISSING)
         # Preemption leaves a trace. A slice that is simply gone was deleted on purpose.
         [[ -n $accelerator_type && -n $may_create ]] || give_up 1 "$tpu does not exist in $zone."
-        count_try
         make_slice
         ;;
       STOPPED) give_up 130 "$tpu was stopped." ;;
@@ -33,11 +32,17 @@ watch_run() {
     esac
     sleep "$poll_seconds"
   done
-  give_up 130 "The run was stopped. Resume it with \`start\`, then watch it again."
+  give_up 130 "The run was stopped."
 }
 
+# Capacity is often short right after a preemption, so refusals have a larger bound of their own.
 make_slice() {
-  if create_slice; then may_create='' is_new=1; else may_create=1; fi
+  if create_slice; then
+    may_create='' refusals=0
+  else
+    may_create=1
+    ((++refusals < 10 * max_tries)) || give_up 1 "Giving up: $tpu could not be created."
+  fi
 }
 
 slice_state() {
@@ -77,8 +82,8 @@ tend_job() {
     # The rest should follow a worker that is down. If they hang, end them.
     doubt || job_on all kill || true
   elif [[ ! -e $stop_marker ]]; then
-    [[ -n $is_new ]] || count_try # Making a slice and starting on it are one try.
-    doubts=0 is_new=''
+    [[ -n $is_counted ]] || count_try # Remaking a slice and starting on it are one try.
+    doubts=0 is_counted=''
     start_on_workers || say "The start failed."
   fi
 }
@@ -86,14 +91,17 @@ tend_job() {
 doubt() { ((++doubts <= PATIENCE)); }
 
 count_try() {
-  ((++tries <= max_tries)) || give_up 1 "Giving up after $max_tries tries."
+  if ((++tries > max_tries)); then
+    job_on 0 logs >&2 || true
+    give_up 1 "Giving up after $max_tries tries."
+  fi
   say "$(date +%T) Try $tries of $max_tries."
 }
 
 end_job() {
   job_on all kill >&2 || true
   job_on 0 logs >&2 || true
-  give_up "$1" "$2 It is not started again."
+  give_up "$1" "$2 Once that is mended, run \`start\`, then watch it again."
 }
 
 give_up() {

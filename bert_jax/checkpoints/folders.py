@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from bert_jax.errors import InputError
+from bert_jax.errors import BertJaxError, InputError
 from bert_jax.storage import files
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -61,7 +61,9 @@ def _from_hub(repository: str, name: str) -> files.Path | None:
     except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
         if isinstance(error, errors.EntryNotFoundError) and name != "config.json":
             return None
-        raise InputError(
+        status = getattr(getattr(error, "response", None), "status_code", 0)
+        is_outage = status == 429 or status >= 500  # Another try may get past it.
+        raise (BertJaxError if is_outage else InputError)(
             f"{repository} is not a folder here, and Hugging Face gave no {name} for it: "
             f"{str(error).strip().splitlines()[0]}"
         ) from None

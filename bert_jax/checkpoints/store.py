@@ -1,6 +1,7 @@
 """Our checkpoints, in Orbax. docs/checkpoints.md has the format."""
 
 import contextlib
+import json
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -108,8 +109,12 @@ class CheckpointWriter:
         with self._explaining_failure():
             self._manager.check_for_errors()
 
+    def wait(self) -> None:
+        """Until the save in progress is whole."""
+        with self._explaining_failure():
+            self._manager.wait_until_finished()
+
     def close(self) -> None:
-        """Waits for the save in progress."""
         with self._explaining_failure():
             self._manager.close()
 
@@ -154,7 +159,7 @@ def _explaining_damage(checkpoint: files.Path) -> Iterator[None]:
         raise
     except Exception as error:
         # An outage is no reason to give a checkpoint up, and another try may get past it.
-        if any(code in str(error) for code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "ABORTED")):
+        if files.is_remote(checkpoint) and not _shows_damage(error):
             raise BertJaxError(f"{checkpoint} could not be reached: {_brief(error)}") from error
         message = f"{checkpoint} is damaged or cut short: {_brief(error)}"
         if (good := _last_good_step(checkpoint)) is not None:
@@ -176,8 +181,20 @@ def _last_good_step(damaged: files.Path) -> int | None:
     return None
 
 
-def _brief(error: BaseException) -> str:
-    """TensorStore follows its message with pages of detail in brackets."""
+def _shows_damage(error: BaseException) -> bool:
+    """Whether the storage answered, with something missing or malformed."""
+    cause = _root_cause(error)
+    codes = ("NOT_FOUND", "DATA_LOSS", "OUT_OF_RANGE")  # TensorStore's
+    answered = (FileNotFoundError, InputError, KeyError, json.JSONDecodeError)
+    return isinstance(cause, answered) or any(code in str(cause) for code in codes)
+
+
+def _root_cause(error: BaseException) -> BaseException:
     while error.__cause__ is not None:
         error = error.__cause__
-    return str(error).split(" [")[0].strip()[:400]
+    return error
+
+
+def _brief(error: BaseException) -> str:
+    """TensorStore follows its message with pages of detail in brackets."""
+    return str(_root_cause(error)).split(" [")[0].strip()[:400]

@@ -45,6 +45,9 @@ def run(argv: Sequence[str]) -> tuple[int, bool]:
         return Interrupted.exit_code, False
     except OSError as error:
         print(f"bert-jax: {error}", file=sys.stderr)
+        # No further try would help. The second is how gcsfs reports it.
+        if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
+            return InputError.exit_code, False
     except Exception:
         traceback.print_exc()
     return BertJaxError.exit_code, False

@@ -105,6 +105,7 @@ def _map(path: files.Path, dtype: np.dtype, size: int) -> np.ndarray:
 
 def _stage(remote: files.Path, local: files.Path, manifest: dict[str, Any]) -> files.Path:
     files.make_dir(local)
+    files.remove_partial_files(local, idle_seconds=600)  # Another process may be copying too.
     for name in _ARRAY_FILES:
         expected = manifest["files"][name]
         if (local / name).exists() and (local / name).stat().length == expected["bytes"]:

@@ -27,7 +27,10 @@ MAX_PASSAGE_CHARS = 20_000
 
 _SAMPLE_LINES = 2_000
 _SAMPLE_LINE_CHARS = 2_000
-_ENDS_A_SENTENCE = re.compile(r"""[.!?:\u2026\u3002\uff01\uff1f]["'\u201d\u2019)\] ]*$""")
+# Also the stops of Chinese, Devanagari, Arabic, Armenian and Ethiopic.
+_STOP = r"[.!?\u2026\u3002\uff01\uff1f\u0964\u0965\u061f\u06d4\u0589\u1362][\"'\u201d\u2019)\]]*"
+_ENDS_A_SENTENCE = re.compile(rf"({_STOP}|:)$")
+_STOP_INSIDE = re.compile(rf"{_STOP}\s")
 _WIKI40B_MARKER = re.compile("_START_ARTICLE_|_START_SECTION_|_START_PARAGRAPH_|_NEWLINE_")
 
 
@@ -144,7 +147,10 @@ def _is_hard_wrapped(lines: list[str]) -> bool:
     if not 30 <= margin <= 200:
         return False
     broken = sum(len(line) > 0.7 * margin and not _ENDS_A_SENTENCE.search(line) for line in inner)
-    return broken * 2 > len(inner) and any(re.search(r"[.!?,]\s", line) for line in inner)
+    overhanging = sum(len(line) > 1.2 * margin for line in inner)
+    stops_inside = sum(bool(_STOP_INSIDE.search(line)) for line in inner)
+    count = len(inner)
+    return broken > 0.5 * count and overhanging <= 0.03 * count < stops_inside
 
 
 def _unwrapped(lines: Iterable[str]) -> Iterator[str]:

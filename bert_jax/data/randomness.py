@@ -66,7 +66,8 @@ class Keys:
         result = index.astype(np.uint64)
         pending = np.arange(len(index))
         while len(pending):  # The network shuffles a power of 4: go on until back in range.
-            left, right = result[pending] >> half, result[pending] & low_bits
+            left: np.ndarray = result[pending] >> half
+            right: np.ndarray = result[pending] & low_bits
             for round_keys in keys[pending].T:
                 left, right = right, left ^ (mix(right ^ round_keys) & low_bits)
             result[pending] = left << half | right

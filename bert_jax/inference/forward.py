@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from bert_jax.data import packing
 from bert_jax.inference.inputs import Input
@@ -67,7 +67,7 @@ def _batch(
         start = 0
         for slot, index in enumerate(indices[indices != packing.EMPTY]):
             given = inputs[index]
-            values = (given.ids, given.segments, slot + 1, range(len(given.ids)))
+            values: tuple[Any, ...] = (given.ids, given.segments, slot + 1, range(len(given.ids)))
             for name, value in zip(names, values, strict=True):
                 batch[name][row, start : start + len(given.ids)] = value
             batch["cls_positions"][row, slot] = start
@@ -77,7 +77,7 @@ def _batch(
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _forward(
-    module: Bert, layers: tuple[int, ...], attentions: bool, params: Params, batch: dict[str, Array]
+    module: Bert, layers: tuple[int, ...], attentions: bool, params: Params, batch: dict[str, Any]
 ) -> tuple[Any, ...]:
     out: Any = module.apply({"params": params}, **batch)
     chosen = {layer: out.layers[layer] for layer in layers}

@@ -65,12 +65,12 @@ class Embeddings(Block):
             raise ValueError(
                 f"{length} tokens, but the model has {self.arch.max_positions} positions."
             )
+        # Asked for whole along h, or the compiler would gather the batch to meet a split table.
+        tokens = nn.with_logical_constraint(self.tokens, ("vocab", None))
+        positions = nn.with_logical_constraint(self.positions, (None, None))
         # `take` gives NaN for an id past the table, where indexing would give the last row.
-        x = constrain_hidden(jnp.take(self.tokens, token_ids, axis=0))
-        if position_ids is None:
-            x += self.positions[:length]
-        else:
-            x += jnp.take(self.positions, position_ids, axis=0)
+        x = constrain_hidden(jnp.take(tokens, token_ids, axis=0))
+        x += positions[:length] if position_ids is None else jnp.take(positions, position_ids, 0)
         # A product, because the gradient of a lookup is a slow scatter onto just two rows.
         x += nn.one_hot(segment_ids, self.arch.num_segments) @ self.segments
         x = Dropout(self.arch.dropout, name="dropout")(self.norm("norm")(x), dropout_keys)

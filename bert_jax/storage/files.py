@@ -3,16 +3,17 @@
 import contextlib
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import fsspec.config
 from etils import epath
 
 from bert_jax.errors import InputError
 
-Path = epath.Path
+Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
 
 _PARTIAL_SUFFIX = ".partial"
@@ -84,11 +85,13 @@ def atomic_writer(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def remove_partial_files(folder: Path) -> None:
+def remove_partial_files(folder: Path, idle_seconds: float = 0) -> None:
     """Clears away what `atomic_writer` left when its process was killed."""
     for path in list_dir(folder):
         if path.name.startswith(".") and path.suffix == _PARTIAL_SUFFIX:
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                if not idle_seconds or time.time() - path.stat().mtime > idle_seconds:
+                    path.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -33,6 +33,8 @@ class PretrainingObjective:
                 f"curriculum.seq_lengths reaches {longest}, "
                 f"but model.max_positions is {arch.max_positions}."
             )
+        if arch.num_segments < 2:
+            raise InputError("model.num_segments is 1, and pre-training needs one for A and for B.")
         self._config = config
         self._terms = ("mlm", "nsp") if config.objective.nsp else ("mlm",)
         # Without NSP nothing would train the pooler, so there is none.

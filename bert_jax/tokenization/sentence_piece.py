@@ -42,7 +42,7 @@ class SentencePiece(Tokenizer):
 
     def __init__(self, model: bytes) -> None:
         self.model = model
-        self.proto = sentencepiece_model_pb2.ModelProto.FromString(model)
+        self.proto = sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
         vocab = [piece.piece for piece in self.proto.pieces]
         for piece in self.proto.pieces:
             if piece.piece in SPECIAL_TOKENS and piece.type != piece.UNKNOWN:
@@ -81,8 +81,13 @@ class SentencePiece(Tokenizer):
                     max_sentence_length=2**17,
                     num_threads=_TRAINING_THREADS,
                     minloglevel=2,
-                    **{"pad_id": 0, "unk_id": 1, "bos_id": -1, "eos_id": -1},
-                    **{"pad_piece": PAD, "unk_piece": UNK, "control_symbols": [CLS, SEP, MASK]},
+                    pad_id=0,
+                    pad_piece=PAD,
+                    unk_id=1,
+                    unk_piece=UNK,
+                    bos_id=-1,
+                    eos_id=-1,
+                    control_symbols=[CLS, SEP, MASK],
                 )
             except (RuntimeError, ValueError) as error:
                 reason = str(error).rpartition("] ")[2]

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import socket
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,11 +56,12 @@ def together() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        exchange(str(error)[: _MESSAGE_BYTES // 16])  # JSON spends up to 12 bytes on a character.
+        # JSON spends up to 12 bytes on a character.
+        exchange(f"{socket.gethostname()}: {error}"[: _MESSAGE_BYTES // 16])
         raise
     for host, message in enumerate(exchange(None)):
         if message is not None:
-            raise InputError(f"On host {host}: {message}")
+            raise InputError(f"On host {host}, {message}")
 
 
 def _explicit_cluster(coordinator: str) -> dict[str, Any]:

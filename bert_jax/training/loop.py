@@ -1,11 +1,10 @@
 """The training loop, for any task."""
 
-import collections
 import contextlib
 import logging
 import os
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from ml_collections import ConfigDict
@@ -17,7 +16,8 @@ from bert_jax.model.bert import Params
 from bert_jax.storage import files
 from bert_jax.tasks.task import Scores, Task
 from bert_jax.training import hosts
-from bert_jax.training.feed import HostRows, step_inputs
+from bert_jax.training.evaluation import evaluate
+from bert_jax.training.feed import step_inputs
 from bert_jax.training.metrics import MetricsWriter
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.step import Steps, TrainState
@@ -35,23 +35,20 @@ def train(
     if step >= config.train.steps:
         log.info("The run in %s is finished, at step %d.", workdir.path, step)
         return {"step": step, **store.read_description(workdir.checkpoints / str(step))["scores"]}
-    _use_compilation_cache(config)
+    _use_compilation_cache(config, workdir)
     phases = [phase for phase in phases_of(config) if phase.stop > step]
     with contextlib.ExitStack() as stack:
         checkpoints = store.CheckpointWriter(workdir.checkpoints, config, task.tokenizer)
         stack.callback(checkpoints.close)
         metrics = None
         with hosts.together():
-            state = (
-                _restore(checkpoints, step, steps) if step else steps.initial_state(initial_params)
-            )
+            state = _starting_state(steps, checkpoints, step, initial_params)
             if hosts.is_leader():
                 metrics = stack.enter_context(contextlib.closing(MetricsWriter(workdir.path, step)))
         compiled = _compile(steps, phases)
-        monitor = Monitor(
-            phases, task.objective.flops_per_step, step, metrics, config.train.profile_at
-        )
+        monitor = Monitor(phases, task.objective, step, metrics, config.train.profile_at)
         signals = stack.enter_context(StopSignals())
+        stack.callback(checkpoints.wait)  # While signals are still held off.
         stack.enter_context(monitor.watching())
 
         for phase in phases:
@@ -61,36 +58,51 @@ def train(
                 monitor.add(measures)
                 step += 1
 
-                is_last = step == config.train.steps
-                stops = signals.reached(step) and not is_last
-                evaluates = step == phase.stop or _due(step, config.eval.every)
-                logs = evaluates or _due(step, config.train.log_every)
-                saves = (
-                    stops
-                    or is_last
-                    or _due(step, config.train.checkpoint_every, config.train.keep_every)
-                )
-                if logs or saves:
+                due = _due_after(step, phase, config, signals.reached(step))
+                scores: Scores = {}
+                if any(due):
                     monitor.settle(phase)
                     checkpoints.check()
-                scores = _evaluate(task, steps, phase, eval_step, state.params) if evaluates else {}
-                if logs:
+                if due.evaluate:
+                    scores = evaluate(task, steps.mesh, phase, eval_step, state.params)
+                if due.log:
                     monitor.report(phase, scores)
-                if saves:
+                if due.save:
                     workdir.check_lock()
                     if metrics:
                         metrics.sync()
                     checkpoints.save(step, state._asdict(), scores)
-                if stops:
+                if due.stop:
                     raise signals.reason(step)
     return {"step": step, **scores}
 
 
-def _due(step: int, *periods: int) -> bool:
-    return any(period and step % period == 0 for period in periods)
+class _Due(NamedTuple):
+    evaluate: bool
+    log: bool
+    save: bool
+    stop: bool
 
 
-def _restore(checkpoints: store.CheckpointWriter, step: int, steps: Steps) -> TrainState:
+def _due_after(step: int, phase: Phase, config: ConfigDict, signalled: bool) -> _Due:
+    def every(*periods: int) -> bool:
+        return any(period and step % period == 0 for period in periods)
+
+    train, is_last = config.train, step == config.train.steps
+    evaluates = step == phase.stop or every(config.eval.every)
+    return _Due(
+        evaluate=evaluates,
+        log=evaluates or every(train.log_every),
+        save=signalled or is_last or every(train.checkpoint_every, train.keep_every),
+        stop=signalled and not is_last,
+    )
+
+
+def _starting_state(
+    steps: Steps, checkpoints: store.CheckpointWriter, step: int, initial_params: Params | None
+) -> TrainState:
+    if step == 0:
+        return steps.initial_state(initial_params)
     log.info("Resuming from step %d.", step)
     return TrainState(**checkpoints.restore(step, steps.state_shapes._asdict()))
 
@@ -118,24 +130,10 @@ def _compile(steps: Steps, phases: list[Phase]) -> dict[Phase, tuple[Any, Any]]:
     return compiled
 
 
-def _evaluate(task: Task, steps: Steps, phase: Phase, eval_step: Any, params: Params) -> Scores:
-    host = HostRows(steps.mesh, phase.batch_size)
-    results = [eval_step(params, host.to_devices(b)) for b in task.eval_batches(phase, host.rows)]
-    totals: dict[tuple[str, str], float] = collections.defaultdict(float)
-    sizes: dict[str, float] = collections.defaultdict(float)
-    for sums, counts in jax.device_get(results):
-        for term, count in counts.items():
-            sizes[term] += float(count)
-            for measure, value in sums[term].items():
-                totals[term, measure] += float(value)
-    means = {
-        f"{t}_{measure}": total / sizes[t] for (t, measure), total in totals.items() if sizes[t]
-    }
-    return task.scores(phase, means)
-
-
-def _use_compilation_cache(config: ConfigDict) -> None:
-    folder = config.train.compilation_cache or jax.config.jax_compilation_cache_dir
+def _use_compilation_cache(config: ConfigDict, workdir: Workdir) -> None:
+    # Only host 0 writes to the cache, and a TPU's disks do not outlive it, so a bucket is better.
+    home = workdir.path if files.is_remote(workdir.path) else files.cache_dir()
+    folder = config.train.compilation_cache or os.environ.get("JAX_COMPILATION_CACHE_DIR")
     if folder != "off":
-        folder = files.as_path(folder or files.cache_dir() / "compiled")
-        jax.config.update("jax_compilation_cache_dir", os.fspath(folder))
+        path = files.as_path(folder or home / "compiled")
+        jax.config.update("jax_compilation_cache_dir", os.fspath(path))

@@ -5,7 +5,7 @@ import datetime
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from bert_jax.curriculum import Phase
 from bert_jax.errors import Diverged
-from bert_jax.tasks.task import Scores
+from bert_jax.tasks.task import Objective, Scores
 from bert_jax.training import hosts
 from bert_jax.training.metrics import MetricsWriter
 from bert_jax.training.step import Measures
@@ -30,12 +30,12 @@ class Monitor:
     def __init__(
         self,
         phases: list[Phase],
-        flops_per_step: Callable[[Phase], float],
+        objective: Objective,
         step: int,
         metrics: MetricsWriter | None,  # on the leader alone
         profile_at: int | None,
     ) -> None:
-        self._flops = {phase: flops_per_step(phase) for phase in phases}
+        self._flops = {phase: objective.flops_per_step(phase) for phase in phases}
         self._metrics, self._profile_at = metrics, profile_at
         self._step, self._last_step = step, phases[-1].stop
         self._pending: list[Measures] = []
@@ -91,7 +91,7 @@ class Monitor:
         }
         if self._metrics:
             self._metrics.write(row)
-            self._show(row, scores)
+        self._show(row, scores)  # On every host: the leader need not be gcloud's worker 0.
         self._restart_clock()
 
     def _show(self, row: dict[str, Any], scores: Scores) -> None:

@@ -101,11 +101,11 @@ def weight_shardings(shapes: Params, mesh: Mesh) -> Params:
         # A stored array splits evenly or not at all, and 30,522 tokens do not split in four.
         return axes if axes and size % math.prod(mesh.shape[axis] for axis in axes) == 0 else None
 
-    def sharding(path: tuple[str, ...], weight: jax.ShapeDtypeStruct) -> NamedSharding:
+    def sharding(path: tuple[Any, ...], weight: jax.ShapeDtypeStruct) -> NamedSharding:
         logical = WEIGHT_AXES.get((path[-2], path[-1]), ())
         return NamedSharding(mesh, PartitionSpec(*map(split, logical, weight.shape)))
 
-    return traverse_util.path_aware_map(sharding, shapes)
+    return dict(traverse_util.path_aware_map(sharding, shapes))
 
 
 @contextlib.contextmanager

@@ -7,7 +7,8 @@ import orbax.checkpoint as ocp
 import pytest
 
 import bert_jax
-from bert_jax.errors import InputError
+from bert_jax.checkpoints import store
+from bert_jax.errors import BertJaxError, InputError
 from bert_jax.training.pretrain import pretrain
 from tests.support.runs import flat, micro_config, pretrain_arguments, run, snapshot, weights
 
@@ -62,6 +63,17 @@ def test_a_truncated_checkpoint_names_the_last_good_one(copy, corpus):
         with pytest.raises(InputError, match=r"(?s)16 is damaged.*last good checkpoint is step 12"):
             attempt()
     assert largest.exists() and len((copy / "metrics.jsonl").read_text().splitlines()) == 20
+
+
+def test_an_outage_is_not_taken_for_damage(unbroken, monkeypatch):
+    def unreachable(path):
+        raise ConnectionResetError
+
+    monkeypatch.setattr(store.files, "is_remote", lambda path: True)
+    monkeypatch.setattr(store.files, "read_json", unreachable)
+    with pytest.raises(BertJaxError, match="could not be reached") as raised:
+        store.read_model(store.files.Path(unbroken / "checkpoints/20"))
+    assert raised.value.exit_code == 1
 
 
 def test_a_newer_format_is_refused_by_name(copy):

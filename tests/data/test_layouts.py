@@ -62,8 +62,10 @@ def test_a_given_layout_overrides_detection(tmp_path):
     assert read(tmp_path, "\n".join(PARAGRAPHS), "lines")[1] == DOCUMENTS
 
 
-def test_sentences_without_punctuation_are_not_taken_for_wrapped_prose(tmp_path):
-    layout, found = read(tmp_path, sentence_lines(12).replace(".", ""))
+@pytest.mark.parametrize("stop", ["", "।"])
+def test_sentences_of_even_length_are_not_taken_for_wrapped_prose(tmp_path, stop):
+    document = f"the owl hunts near the river, and the mouse hides{stop}\n" * 9
+    layout, found = read(tmp_path, "\n".join([document] * 12))
     assert (layout, len(found)) == ("sentences", 12)
 
 

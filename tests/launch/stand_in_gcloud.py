@@ -41,10 +41,12 @@ def main(root, group, verb, words):
     if verb == "list":
         print("another-tpu\tPREEMPTED")
         if group == "queued-resources":
-            state = {"READY": "ACTIVE", "PREEMPTED": "SUSPENDED"}.get(state, state)
+            state = {"READY": "ACTIVE", "PREEMPTED": "SUSPENDED\tSERVICE"}.get(state, state)
         print(f"pod\t{state}" if state else "")
     elif verb == "create":
         assert state is None
+        if (root / "sold out").exists():
+            return 1
         for home in homes:
             home.mkdir(parents=True)
         (root / "state").write_text("READY")

@@ -155,11 +155,31 @@ def test_no_tpu_is_made_or_deleted_unasked_or_after_its_owner_deleted_it(cloud):
     assert "is CREATING" in watcher.stderr.readline()
     (cloud.root / "state").unlink()
     assert "does not exist" in watcher.communicate(timeout=60)[1]
-    assert set(cloud.lines("calls")) == {"tpu-vm list"}
+    (cloud.root / "state").write_text("SUSPENDED\tUSER")
+    assert cloud.launch(*WATCH, *A_RUN, "--recreate=v4-32", "--queued").returncode == 130
+    assert set(cloud.lines("calls")) == {"tpu-vm list", "queued-resources list"}
+
+
+def test_a_shortage_of_tpus_does_not_use_up_the_starts(cloud):
+    (cloud.root / "sold out").touch()
+    (cloud.root / "outcome").write_text("0")
+    arguments = [*WATCH, *A_RUN, "--recreate=v4-32", "--max_tries=1", "--poll-seconds=0.05"]
+    assert "could not be created" in cloud.launch(*arguments).stderr
+    assert cloud.lines("calls").count("tpu-vm create") == 10
+    (cloud.root / "sold out").unlink()
+    assert cloud.launch(*arguments).returncode == 0
+
+
+def test_a_failed_install_is_worth_another_try(cloud):
+    cloud.script("uv", "raise SystemExit(2)")
+    cloud.variables["BERT_JAX_PYTHON"] = ""
+    cloud.launch(*A_RUN)
+    wait_until(lambda: " running " not in cloud.launch("status").stdout)
+    assert " failed " in cloud.launch("status").stdout
 
 
 def test_a_dry_run_prints_every_command_and_runs_none(cloud):
-    flags = ["--dry-run", "--recreate=v6e-16", "--project=p", "--config=configs/pretrain.py:large"]
+    flags = ["--dry_run", "--recreate=v6e-16", "--project=p", "--config=configs/pretrain.py:large"]
     printed = cloud.launch(*WATCH, *A_RUN, *flags, AWKWARD[0]).stdout.splitlines()
     calls = [shlex.split(line) for line in printed if line.startswith("gcloud")]
     assert [call[4] for call in calls] == ["list", "ssh", "delete", "create", "scp", "ssh"]
@@ -178,6 +198,7 @@ def test_a_dry_run_prints_every_command_and_runs_none(cloud):
     [
         (["--tpu=pod", *A_RUN], "go together"),
         (["--config=pretrain:base"], "needs --config and --workdir"),
+        (["stpo", *ON_POD, *A_RUN], "no action stpo"),
         ([*A_RUN, "--dry-rnu"], "no option --dry-rnu"),
         ([*ON_POD, *A_RUN, "--config=absent.py"], "does not exist"),
         ([*WATCH, *A_RUN, "--recreate=v4-8", "--workdir=run"], "deleted with the TPU"),

@@ -41,7 +41,7 @@ def scenario(text_file, local_corpus, unbroken):
     with FolderLock(files.Path(run)), pytest.raises(InputError, match="in use"):
         FolderLock(files.Path(run)).__enter__()
 
-    free = ["--config.train.compilation_cache=gs://bucket/compiled", "--config.train.keep_last=2"]
+    free = ["--config.train.keep_last=2"]
     arguments = pretrain_arguments(corpus, run, *free)
     killed = alone(arguments, FAULT="SIGKILL save 12")
     assert killed.returncode == -9 and bert_jax.load(run).step in (8, 12), killed.stderr
@@ -51,7 +51,7 @@ def scenario(text_file, local_corpus, unbroken):
     assert [row["loss"] for row in read_metrics(files.Path(run))] == column(unbroken, "loss")
     assert bert_jax.load(run).steps == [16, 20]
     assert len(files.list_dir(bucket / "run/tensorboard")) == 2 and files.list_dir(
-        bucket / "compiled"
+        bucket / "run/compiled"
     )
 
     fsspec.filesystem("gcs").put(
