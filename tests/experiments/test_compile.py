@@ -37,6 +37,11 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.fixture(autouse=True)
+def as_a_user_compiles(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
+
+
 def compiled(*flags):
     ended = alone([*FLAGS, *flags])
     assert ended.returncode == 0, ended.stderr
