@@ -17,7 +17,8 @@ def load(source: str | os.PathLike[str], step: int | None = None) -> "LoadedBert
     Args:
       source: a workdir, one checkpoint in it, an exported folder, a folder in Google's format, or
         a Hugging Face name. Paths may be local or `gs://`.
-      step: which of a workdir's checkpoints. By default the newest.
+      step: which of a workdir's checkpoints. By default the newest, or after fine-tuning the
+        best on dev.
     """
     # Imported here, so that the command line can answer --help and set JAX up first.
     from bert_jax.checkpoints.sources import open_model

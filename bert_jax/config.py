@@ -1,7 +1,8 @@
 """Every config key, with its default, its meaning and its check.
 
 A config file starts from `defaults()` and states its differences. Keys marked `free` leave the
-mathematics alone, so they may change when a run resumes.
+mathematics alone, so they may change when a run resumes. A key takes None if that is its default,
+or if it is marked `optional`.
 """
 
 import dataclasses
@@ -46,6 +47,15 @@ def one_of(*names: str) -> Kind:
     return Kind(f"one of {', '.join(names)}", str, lambda value: value in names)
 
 
+def tuple_of(item: Kind, description: str, most: float = math.inf) -> Kind:
+    return Kind(
+        f"a tuple of {description}",
+        tuple,
+        lambda values: 0 < len(values) <= most and None not in values,
+        item,
+    )
+
+
 def each_phase(item: Kind, required: bool = False) -> Kind:
     return Kind(
         f"a tuple with {item.description} for each phase",
@@ -57,6 +67,8 @@ def each_phase(item: Kind, required: bool = False) -> Kind:
 
 SWITCH = Kind("True or False", bool)
 PATH = Kind("a path", str, bool)
+NAME = Kind("a name", str, bool)
+INTEGER = Kind("a whole number", int)
 COUNT = Kind("a whole number above 0", int, lambda value: value > 0)
 NATURAL = Kind("a whole number from 0", int, lambda value: value >= 0)
 SEED = Kind("a whole number from 0 to 2**31 - 1", int, lambda value: 0 <= value < 2**31)
@@ -79,14 +91,31 @@ class Key:
     kind: Kind
     meaning: str
     free: bool = False
+    optional: bool = False
 
 
 # fmt: off
 KEYS: dict[str, Key] = {
     "seed": Key(0, SEED, "Decides the initial weights, the data order, the masks and dropout."),
+    "task": Key(None, NAME, "What to fine-tune on. None: pre-training."),
     "init_from": Key(None, PATH, "A model whose weights start the run.", free=True),
 
-    "data.path": Key(None, PATH, "The prepared corpus.", free=True),
+    "data.path": Key(None, PATH, "The prepared corpus, or a task's folder.", free=True),
+    "data.train": Key(None, PATH, "The training file, in place of the folder's.", free=True),
+    "data.dev": Key(None, PATH, "The dev file, in place of the folder's.", free=True),
+    "data.encoding": Key("utf-8", NAME, "Of a task's files without a byte-order mark.", free=True),
+    "data.train_limit": Key(None, COUNT, "Use only this many examples from the file's start."),
+    "data.dev_limit": Key(None, COUNT, "The same for dev."),
+    "data.text_columns": Key(
+        None, tuple_of(NAME, "one or two names", 2),
+        "Where `classify` finds the text or the pair. None: by their usual names."),
+    "data.label_column": Key(
+        None, NAME, "Where `classify` and `ner` find labels. In a CoNLL file, a number from 1."),
+    "data.regression": Key(False, SWITCH, "The labels of `classify` are numbers to predict."),
+    "data.window_step": Key(128, COUNT, "Tokens from one window of a long text to the next."),
+    "data.max_question_length": Key(64, COUNT, "The most tokens that are kept of a question."),
+    "data.max_answer_length": Key(30, COUNT, "The most tokens in a predicted answer."),
+    "data.document_context": Key(False, SWITCH, "A tagger sees a document's sentences together."),
     "data.short_rate": Key(0.1, SHARE, "Share of examples that aim at a shorter, random length."),
     "data.pack": Key(False, SWITCH, "Put several short examples in one row."),
     "data.max_examples_per_row": Key(8, COUNT, "The most examples in a packed row."),
@@ -112,13 +141,28 @@ KEYS: dict[str, Key] = {
     "model.activation": Key(
         None, one_of("gelu", "gelu_tanh", "relu"), "None: `gelu`, the exact form with erf."),
     "model.layer_norm_epsilon": Key(None, POSITIVE, "None: 1e-12."),
+    "model.direction": Key(
+        None, one_of("both", "left_to_right", "right_to_left"),
+        "What attention sees. One direction pre-trains as a language model. None: `both`."),
     "model.dropout": Key(0.1, BELOW_ONE, "Dropout on the embeddings and on each sublayer."),
     "model.attention_dropout": Key(0.1, BELOW_ONE, "Dropout on the attention probabilities."),
     "model.init_scale": Key(0.02, POSITIVE, "Scale of the truncated normal that weights start as."),
     "model.dense_init_scale": Key(None, POSITIVE, "Another scale for the dense kernels alone."),
 
-    "train.steps": Key(1_000_000, COUNT, "Optimizer steps over all phases."),
-    "train.batch_size": Key(256, COUNT, "Rows in a step, over all hosts."),
+    "readout.layers": Key(
+        (-1,), tuple_of(INTEGER, "layer numbers"),
+        "The layers that a task's head reads. 0 is the embeddings, and -1 the last."),
+    "readout.weighted_sum": Key(False, SWITCH, "Learn a sum of them, instead of concatenating."),
+    "readout.bilstm": Key(False, SWITCH, "Put a new two-layer BiLSTM under the head."),
+    "readout.bilstm_size": Key(384, COUNT, "Its width in each direction."),
+    "readout.frozen": Key(False, SWITCH, "Leave the encoder as it is, and run it only once."),
+    "readout.twin": Key(
+        None, PATH, "A model of the opposite direction, whose layers are read too.", free=True),
+
+    "train.steps": Key(
+        1_000_000, COUNT, "Optimizer steps over all phases. None: from the epochs.", optional=True),
+    "train.epochs": Key(None, POSITIVE, "Passes over a task's data, if the steps are None."),
+    "train.batch_size": Key(256, COUNT, "Examples in a step, or rows with `data.pack`. Global."),
     "train.learning_rate": Key(1e-4, POSITIVE, "The peak rate."),
     "train.warmup": Key(10_000.0, WARMUP, "Steps up to the peak; below 1, a share of the steps."),
     "train.decay": Key("linear", DECAY, "How the rate falls to 0 after the peak."),
@@ -138,7 +182,8 @@ KEYS: dict[str, Key] = {
         "Folder for compiled steps, or `off`. None: in a `gs://` workdir, else in the local cache.",
         free=True),
 
-    "eval.every": Key(5_000, COUNT, "Steps between held-out evaluations.", free=True),
+    "eval.every": Key(
+        5_000, COUNT, "Steps between evaluations. None: a task's epoch.", free=True, optional=True),
     "eval.batches": Key(16, NATURAL, "The most batches in one evaluation. 0: none.", free=True),
 
     "optimizer.name": Key(
@@ -168,6 +213,17 @@ KEYS: dict[str, Key] = {
     "mesh.tensor": Key(1, COUNT, "Devices that split the heads and the feed-forward.", free=True),
 }
 # fmt: on
+
+# Keys, or their beginnings, that only one kind of run reads.
+_ONLY_PRETRAINING = (
+    *("data.short_rate", "data.pack", "data.max_examples_per_row"),
+    *("objective.", "masking.", "eval.batches"),
+)
+_ONLY_FINETUNING = (
+    *("data.train", "data.dev", "data.encoding", "data.text_columns", "data.label_column"),
+    *("data.regression", "data.window_step", "data.max_question_length", "data.max_answer_length"),
+    *("data.document_context", "readout.", "train.epochs"),
+)
 
 
 def defaults() -> ConfigDict:
@@ -209,7 +265,7 @@ def checked(config: ConfigDict | Mapping[str, Any], changes: Mapping[str, Any] =
     result = defaults()
     for name, value in {**flatten(config), **changes}.items():
         key = find_key(name)
-        if value is not None or key.default is not None:
+        if value is not None or not (key.optional or key.default is None):
             try:
                 value = key.kind.convert(value)
             except ValueError:
@@ -217,4 +273,13 @@ def checked(config: ConfigDict | Mapping[str, Any], changes: Mapping[str, Any] =
         assign(result, name, value)
     if result.masking.mask + result.masking.random > 1 + 1e-9:
         raise InputError("masking.mask and masking.random add up to more than 1.")
+    _refuse_keys_without_effect(result)
     return result
+
+
+def _refuse_keys_without_effect(config: ConfigDict) -> None:
+    unread = _ONLY_FINETUNING if config.task is None else _ONLY_PRETRAINING
+    for name, value in flatten(config).items():
+        if name.startswith(unread) and value != KEYS[name].default:
+            kind = "pre-training" if config.task is None else "fine-tuning"
+            raise InputError(f"{name} is {value!r}, but it has no effect in {kind}.")

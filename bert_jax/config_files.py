@@ -35,11 +35,15 @@ def load_config(name: str, overrides: Mapping[str, str] = {}) -> ConfigDict:
         raise InputError(f"{path}: get_config() must return a ConfigDict.")
     # In place, so that values which the file derives through `get_ref` follow.
     with config.unlocked(), config.ignore_type():
-        for key, text in overrides.items():
-            config_keys.assign(config, key, _parse(key, text))
+        for key, value in parse_overrides(overrides).items():
+            config_keys.assign(config, key, value)
     config = config_keys.checked(config)
     _refuse_idle_overrides(config, overrides)
     return config
+
+
+def parse_overrides(overrides: Mapping[str, str]) -> dict[str, Any]:
+    return {key: _parse(key, text) for key, text in overrides.items()}
 
 
 def _find(file: str) -> str:
@@ -77,6 +81,11 @@ def _parse_scalar(text: str, kind: config_keys.Kind) -> Any:
 
 
 def _refuse_idle_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
+    if "train.epochs" in overrides and None not in (config.train.steps, config.train.epochs):
+        raise InputError(
+            f"train.epochs would have no effect, because train.steps is {config.train.steps}. "
+            "Give one of them."
+        )
     for name, plural in PER_PHASE_KEYS.items():
         values = config.curriculum[plural]
         if f"train.{name}" in overrides and values is not None and None not in values:

@@ -66,6 +66,8 @@ def phases_of(config: ConfigDict) -> list[Phase]:
     """The config's phases that have at least one step."""
     curriculum, steps = config.curriculum, config.train.steps
     _check(curriculum)
+    if steps is None:
+        raise InputError("Set train.steps. Only fine-tuning can count in epochs.")
     count = len(curriculum.seq_lengths)
     bounds = [0, *(round(steps * done) for done in itertools.accumulate(curriculum.fractions))]
     bounds[-1] = steps
@@ -106,6 +108,13 @@ def key_of(config: ConfigDict, name: str, phase: Phase) -> str:
     if values is None or values[phase.index] is None:
         return f"train.{name}"
     return f"curriculum.{PER_PHASE_KEYS[name]}"
+
+
+def check_lengths(config: ConfigDict, max_positions: int) -> None:
+    if (longest := max(config.curriculum.seq_lengths)) > max_positions:
+        raise InputError(
+            f"curriculum.seq_lengths reaches {longest}, but model.max_positions is {max_positions}."
+        )
 
 
 def _check(curriculum: ConfigDict) -> None:

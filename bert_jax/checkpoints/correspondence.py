@@ -34,6 +34,13 @@ TASK_CLASSES = {
     "tagger": "BertForTokenClassification",
     "span": "BertForQuestionAnswering",
 }
+# How a fine-tuned model reads its input. transformers carries this part of config.json unread.
+OUR_SECTION = "bert_jax"
+TASK_SETTINGS = (
+    *("task", "curriculum.seq_lengths", "curriculum.fractions", "data.text_columns"),
+    *("data.label_column", "data.regression", "data.window_step", "data.max_question_length"),
+    *("data.max_answer_length", "data.document_context"),
+)
 
 _TABLES = {"tokens": "word", "positions": "position", "segments": "token_type"}
 _MODULES = {

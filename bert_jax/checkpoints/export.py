@@ -10,7 +10,9 @@ from flax import traverse_util
 from bert_jax.checkpoints import correspondence
 from bert_jax.checkpoints.released_tokenizer import tokenizer_files
 from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.config import flatten
 from bert_jax.errors import InputError
+from bert_jax.model import Readout
 from bert_jax.storage import files
 
 _PRETRAINING_CLASSES = {
@@ -44,6 +46,13 @@ def export(model: SavedModel, output: files.PathLike) -> dict[str, Any]:
 
 def _config(model: SavedModel) -> dict[str, Any]:
     heads = model.module.heads
+    if (direction := model.module.arch.direction) != "both":
+        raise InputError(f"Cannot export: model.direction is {direction}, and BERT's is both.")
+    if model.module.readout != Readout():
+        raise InputError(
+            "Cannot export: the heads of transformers' BERT read the last layer itself, and this "
+            "model's read other layers or a BiLSTM (see its readout keys)."
+        )
     classes = [name for head, name in correspondence.TASK_CLASSES.items() if head in heads]
     if len(classes) > 1:
         raise InputError(
@@ -58,6 +67,10 @@ def _config(model: SavedModel) -> dict[str, Any]:
     if model.labels:
         config["id2label"] = dict(enumerate(model.labels))
         config["label2id"] = {label: index for index, label in enumerate(model.labels)}
+    if model.config.task is not None:
+        ours = flatten(model.config)
+        settings = {name: ours[name] for name in correspondence.TASK_SETTINGS}
+        config[correspondence.OUR_SECTION] = {**settings, "null_threshold": model.null_threshold}
     return config
 
 

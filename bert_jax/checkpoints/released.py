@@ -26,6 +26,7 @@ _PLAIN_BERT = {
     "is_decoder": False,
     "add_cross_attention": False,
 }
+_SEVERAL_LABELS = "multi_label_classification"
 _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
 
 
@@ -52,8 +53,14 @@ def read_model(folder: ModelFolder) -> SavedModel:
         log.warning(
             "%s: dropped, as part of no known head: %s.", folder.name, _some(sorted(weights))
         )
-    config = checked({"model": dataclasses.asdict(arch)})
-    return SavedModel(folder.name, config, tokenizer, params, labels)
+    try:
+        settings = dict(theirs.get(correspondence.OUR_SECTION) or {})
+        threshold = float(settings.pop("null_threshold", 0))
+        known = {k: v for k, v in settings.items() if k in correspondence.TASK_SETTINGS}
+        config = checked({"model": dataclasses.asdict(arch)}, known)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{folder.name}: the bert_jax part of its config: {error}") from None
+    return SavedModel(folder.name, config, tokenizer, params, labels, threshold)
 
 
 def _architecture(theirs: dict[str, Any], source: str) -> Architecture:
@@ -97,7 +104,8 @@ def _heads(weights: Weights, theirs: dict[str, Any]) -> tuple[str, ...]:
 
     prefixes = {"pooler": "pooler.", "mlm": "cls.predictions.", "nsp": "cls.seq_relationship."}
     heads = [head for head, prefix in (prefixes | {"span": "qa_outputs."}).items() if has(prefix)]
-    if "classifier.weight" in weights:
+    # Our classifier chooses one label, so one that was trained to choose several is not taken.
+    if "classifier.weight" in weights and theirs.get("problem_type") != _SEVERAL_LABELS:
         # Three heads share that name. Google's checkpoints, which name no class, only classify.
         classes = theirs.get("architectures") or [correspondence.TASK_CLASSES["classifier"]]
         heads += [

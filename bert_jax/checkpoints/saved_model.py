@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ from flax import traverse_util
 from ml_collections import ConfigDict
 
 from bert_jax.errors import InputError
-from bert_jax.model import Architecture, Bert
+from bert_jax.model import Architecture, Bert, Readout
 from bert_jax.model.bert import HEADS, Params
 from bert_jax.tokenization import Tokenizer
 
@@ -21,6 +22,7 @@ class SavedModel:
     tokenizer: Tokenizer
     params: Params  # of NumPy arrays
     labels: tuple[str, ...] = ()  # of the classifier or the tagger
+    null_threshold: float = 0.0  # A span head answers unless the odds of no answer exceed it.
     step: int | None = None
     steps: tuple[int, ...] = ()  # all that its run has
 
@@ -42,14 +44,19 @@ class SavedModel:
     def module(self) -> Bert:
         heads = tuple(head for head in HEADS if head in self.params)
         arch = Architecture.from_config(self.config.model)
-        return Bert(arch, heads=heads, num_labels=len(self.labels))
+        readout = Readout.from_config(self.config.readout, arch.num_layers)
+        return Bert(arch, heads=heads, num_labels=len(self.labels), readout=readout)
 
     def fingerprint(self) -> str:
         """Identifies the weights, wherever they lie."""
-        digest = hashlib.sha256()
-        for weight in jax.tree.leaves(self.params):
-            digest.update(np.ascontiguousarray(weight).data)
-        return digest.hexdigest()[:16]
+        return fingerprint_of(self.params)
+
+
+def fingerprint_of(arrays: Any) -> str:
+    digest = hashlib.sha256()
+    for array in jax.tree.leaves(arrays):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16]
 
 
 def _shapes(params: Params) -> dict[str, tuple[int, ...]]:

@@ -60,7 +60,7 @@ def _find_checkpoint(
         return None
     if step is not None and step not in steps:
         raise InputError(f"{path} has no step {step}, only {steps}.")
-    return folder / str(steps[-1] if step is None else step), tuple(steps)
+    return folder / str(store.chosen_step(folder) if step is None else step), tuple(steps)
 
 
 def _is_sentencepiece(path: files.Path) -> bool:

@@ -1,9 +1,11 @@
 """Our checkpoints, in Orbax. docs/checkpoints.md has the format."""
 
 import contextlib
+import dataclasses
 import json
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -22,12 +24,18 @@ FORMAT_VERSION = 1
 CHECKPOINTS = "checkpoints"
 RUN_RECORD = "run.json"  # beside that folder in a workdir
 _COMMITTED = "commit_success.txt"  # Orbax writes it last
+_NO_BEST = (-math.inf, 0)
 
 
 def list_steps(folder: files.Path) -> list[int]:
     """The steps in a `checkpoints` folder that were written to the end."""
     steps = (path for path in files.list_dir(folder) if path.name.isdecimal())
     return sorted(int(path.name) for path in steps if (path / _COMMITTED).exists())
+
+
+def chosen_step(folder: files.Path) -> int:
+    """The best on dev after fine-tuning, and otherwise the newest. 0 if there is none."""
+    return _best(folder)[1] or max(list_steps(folder), default=0)
 
 
 def is_checkpoint(path: files.Path) -> bool:
@@ -61,6 +69,7 @@ def read_model(checkpoint: files.Path, steps: tuple[int, ...] = ()) -> SavedMode
         tokenizer=read_tokenizer(checkpoint),
         params=params,
         labels=tuple(description["labels"]),
+        null_threshold=description["scores"].get("null_threshold", 0.0),
         step=description["step"],
         steps=steps or (description["step"],),
     )
@@ -69,10 +78,19 @@ def read_model(checkpoint: files.Path, steps: tuple[int, ...] = ()) -> SavedMode
 class CheckpointWriter:
     """Saves in the background and prunes old steps. Every host makes every call."""
 
-    def __init__(self, folder: files.Path, config: ConfigDict, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self,
+        folder: files.Path,
+        config: ConfigDict,
+        tokenizer: Tokenizer,
+        labels: Sequence[str] = (),
+        best_by: str | None = None,
+    ) -> None:
         self._folder, self._config, self._tokenizer = folder, config, tokenizer
+        self._labels, self._best_by = list(labels), best_by
+        self._best = _KeepBest(*(_best(folder) if best_by else _NO_BEST))
         policies = ocp.checkpoint_managers
-        keep: list[Any] = [policies.LatestN(config.train.keep_last)]
+        keep: list[Any] = [policies.LatestN(config.train.keep_last), self._best]
         if config.train.keep_every:
             keep.append(policies.EveryNSteps(config.train.keep_every))
         options = ocp.CheckpointManagerOptions(
@@ -88,13 +106,21 @@ class CheckpointWriter:
         with _explaining_damage(self._folder / str(step)):
             return dict(self._manager.restore(step, args=ocp.args.Composite(**items)))
 
+    def is_best(self, scores: dict[str, Any]) -> bool:
+        score = scores.get(self._best_by or "")
+        return score is not None and score >= self._best.score
+
     def save(self, step: int, arrays: dict[str, Any], scores: dict[str, Any]) -> None:
+        if self._best_by and self.is_best(scores):
+            self.wait()  # The save before prunes by the best that is whole.
+            self._best.score, self._best.step = scores[self._best_by], step
         description = {
             "format_version": FORMAT_VERSION,
             "step": step,
             "config": self._config.to_dict(),
-            "labels": [],
+            "labels": self._labels,
             "scores": scores,
+            "best_by": self._best_by,
         }
         items = ocp.args.Composite(
             run=ocp.args.JsonSave(description),
@@ -127,6 +153,29 @@ class CheckpointWriter:
                 f"A checkpoint could not be saved: {_brief(error)}\n"
                 f"Whole steps in {self._folder}: {list_steps(self._folder) or 'none'}."
             ) from error
+
+
+@dataclasses.dataclass
+class _KeepBest:
+    """A policy for Orbax. Its own would store the scores a second time."""
+
+    score: float
+    step: int
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        return [checkpoint.step == self.step for checkpoint in checkpoints]
+
+
+def _best(folder: files.Path) -> tuple[float, int]:
+    """The highest score of a fine-tuning run, and the latest step that has it."""
+    best = _NO_BEST
+    for step in reversed(list_steps(folder)):
+        description = read_description(folder / str(step))
+        if not (name := description.get("best_by")):
+            break
+        if (score := description["scores"].get(name)) is not None:
+            best = max(best, (score, step))
+    return best
 
 
 def remove_unfinished(folder: files.Path) -> None:

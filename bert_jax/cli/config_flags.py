@@ -18,16 +18,33 @@ def define_config(values: flags.FlagValues) -> None:
         flag_values=values,
         required=True,
     )
-    flags.DEFINE_multi_string(
-        CONFIG_OVERRIDE,
-        None,
-        "Sets one key, as in --config.train.steps=1000. docs/configs.md lists the keys.",
+    define_overrides(values, "--config.train.steps=1000")
+
+
+def define_overrides(values: flags.FlagValues, example: str) -> None:
+    meaning = f"Sets one key, as in {example}. docs/configs.md lists the keys."
+    flags.DEFINE_multi_string(CONFIG_OVERRIDE, None, meaning, flag_values=values)
+
+
+def define_run(values: flags.FlagValues) -> None:
+    define_config(values)
+    flags.DEFINE_string(
+        "workdir", None, "The run's folder, local or gs://.", flag_values=values, required=True
+    )
+    flags.DEFINE_bool(
+        "accept_changes",
+        False,
+        "Resume although the config or the data has changed, and record the change in run.json.",
         flag_values=values,
     )
+
+
+def read_overrides(values: flags.FlagValues) -> dict[str, str]:
+    overrides = [text.partition("=") for text in values[CONFIG_OVERRIDE].value or []]
+    return {key: value for key, _, value in overrides}
 
 
 def read_config(values: flags.FlagValues) -> "ConfigDict":
     from bert_jax.config_files import load_config
 
-    overrides = [text.partition("=") for text in values[CONFIG_OVERRIDE].value or []]
-    return load_config(values.config, {key: value for key, _, value in overrides})
+    return load_config(values.config, read_overrides(values))

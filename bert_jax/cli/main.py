@@ -17,7 +17,10 @@ from absl import flags
 from bert_jax.cli.config_flags import CONFIG_OVERRIDE
 from bert_jax.errors import BertJaxError, InputError, Interrupted
 
-VERBS = ("prepare", "pretrain", "compile", "features", "fill-mask", "export")
+VERBS = (
+    *("prepare", "pretrain", "compile", "finetune", "evaluate", "predict"),
+    *("features", "fill-mask", "export"),
+)
 _HELP = ("--help", "-h", "--helpshort", "--helpfull")
 
 

@@ -4,12 +4,12 @@ bert-jax prepare --input=wiki/,books/ --output=corpora/mine --train_tokenizer=wo
 """
 
 import functools
-import os
 import re
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from bert_jax.cli.list_flags import comma_separated
 from bert_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     from bert_jax.data.sources import ReadOptions
 
     return prepare(
-        [name for text in values.input for name in _names(text)],
+        [name for text in values.input for name in comma_separated(text)],
         values.output,
         _tokenizer(values),
         ReadOptions(
@@ -68,12 +68,6 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
         workers=values.workers,
         part=_part(values.part),
     )
-
-
-def _names(text: str) -> list[str]:
-    if os.path.exists(text):  # A name may hold a comma.
-        return [text]
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _tokenizer(values: flags.FlagValues) -> "Tokenizer | NewVocabulary":

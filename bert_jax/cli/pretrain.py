@@ -7,20 +7,11 @@ from typing import Any
 
 from absl import flags
 
-from bert_jax.cli.config_flags import define_config, read_config
+from bert_jax.cli.config_flags import define_run, read_config
 
 
 def define(values: flags.FlagValues) -> None:
-    define_config(values)
-    flags.DEFINE_string(
-        "workdir", None, "The run's folder, local or gs://.", flag_values=values, required=True
-    )
-    flags.DEFINE_bool(
-        "accept_changes",
-        False,
-        "Resume although the config or the corpus has changed, and record the change in run.json.",
-        flag_values=values,
-    )
+    define_run(values)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:

@@ -37,3 +37,7 @@ def pack(lengths: Int[np.ndarray, " n"], capacity: int, most: int) -> Int[np.nda
     table = np.full((rows_used, most), EMPTY)
     table[row_of, slot_of] = np.arange(len(lengths))
     return table[table[:, 0] != EMPTY]
+
+
+def with_empty_rows(table: Int[np.ndarray, "rows most"], size: int) -> Int[np.ndarray, "size most"]:
+    return np.pad(table, ((0, size - len(table)), (0, 0)), constant_values=EMPTY)

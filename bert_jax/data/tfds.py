@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 
@@ -32,6 +34,14 @@ def find_dataset(name: str) -> files.Path:
     return max(built, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.name)])
 
 
+def holds_dataset(folder: files.Path) -> bool:
+    return bool(_built_under(folder, depth=1))
+
+
+def split_names(folder: files.Path) -> list[str]:
+    return list(_builder(folder).info.splits)
+
+
 def split_size(folder: files.Path, split: str) -> tuple[int, int]:
     """The number of records and of bytes."""
     splits = _builder(folder).info.splits
@@ -54,6 +64,25 @@ def read_records(folder: files.Path, split: str, start: int, stop: int) -> Itera
         raise InputError(f"{folder} is in TFRecord, which needs TensorFlow: install the tf extra.")
     in_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
     yield from tfds.as_numpy(builder.as_dataset(f"{split}[{start}:{stop}]", read_config=in_order))
+
+
+def read_plain_records(folder: files.Path, split: str) -> Iterator[dict[str, Any]]:
+    """A whole split as JSON would have it, with classes by name. The class -1 is None."""
+    features = _builder(folder).info.features
+    for record in read_records(folder, split, 0, split_size(folder, split)[0]):
+        yield _plain(record, features)
+
+
+def _plain(value: Any, feature: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(inner, feature[name]) for name, inner in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [_plain(item, feature) for item in value]
+    if isinstance(value, int) and hasattr(feature, "int2str"):
+        return None if value < 0 else feature.int2str(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.curriculum import Phase, key_of, phases_of
+from bert_jax.errors import InputError
 from bert_jax.experiments.hlo_cost import cost_of
 from bert_jax.experiments.tpu_slices import GIB, Chip, Slice
 from bert_jax.model import Architecture
@@ -29,11 +30,14 @@ _ESTIMATE = (
 
 def steps_for_slice(config: ConfigDict, tpu: Slice) -> Steps:
     arch, mesh = _architecture(config), sharding.build_mesh(config, tpu.devices())
-    sharding.check_divisible(config, mesh, arch, phases_of(config))
+    sharding.check_model_splits(mesh, arch)
+    sharding.check_batches_split(config, mesh, phases_of(config))
     return Steps(PretrainingObjective(config, arch), config, mesh)
 
 
 def compile_for_slice(config: ConfigDict, name: str) -> dict[str, Any]:
+    if config.task is not None:
+        raise InputError(f"task is {config.task}, and compile takes pre-training configs only.")
     tpu = Slice.named(name)
     steps = steps_for_slice(config, tpu)
     phases = [_compile_phase(steps, phase, tpu.chip) for phase in phases_of(config)]
@@ -58,7 +62,8 @@ def compile_for_slice(config: ConfigDict, name: str) -> dict[str, Any]:
 
 def _architecture(config: ConfigDict) -> Architecture:
     if config.init_from is not None:
-        config = Origin(open_model(config.init_from).config.model).fill(config)
+        origin = Origin(open_model(config.init_from).config.model)
+        return Architecture.from_config(origin.fill(config).model)
     path = config.data.path
     if path is not None and not files.is_remote(path) and files.as_path(path).exists():
         return Architecture.from_config(config.model, open_tokenizer(path).vocab_size)

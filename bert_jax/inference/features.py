@@ -14,11 +14,11 @@ from jaxtyping import Float
 from bert_jax.errors import InputError
 from bert_jax.inference import feature_files
 from bert_jax.inference.feature_files import LineFeatures
-from bert_jax.inference.forward import run_model
-from bert_jax.inference.inputs import Input
+from bert_jax.inference.inputs import TextInput
 from bert_jax.inference.loaded import LoadedBert
 from bert_jax.storage import files
 from bert_jax.storage.text import read_lines
+from bert_jax.training.forward import Wanted, run_model
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +56,12 @@ def write_features(
         for group in _groups(
             inputs, _VALUES_AT_ONCE // (len(layers) * bert.module.arch.hidden_size)
         ):
-            results = dict(run_model(bert.module, bert.params, group, layers))
+            built = [given.input for given in group]
+            results = dict(run_model(bert.module, bert.params, built, Wanted(tuple(layers))))
             for index, given in enumerate(group):
                 vectors = np.stack([results[index].layers[layer] for layer in layers], axis=1)
                 counts["examples"] += 1
-                counts["truncated"] += given.tokens_cut > 0
+                counts["truncated"] += given.input.tokens_cut > 0
                 yield _select(bert, given, vectors, per, options.pooling)
 
     files.make_dir(target.parent)
@@ -72,34 +73,39 @@ def write_features(
     return {**counts, "output": os.fspath(target), "per": per}
 
 
-def _inputs(bert: LoadedBert, path: files.Path, options: FeatureOptions) -> Iterator[Input]:
+def _inputs(bert: LoadedBert, path: files.Path, options: FeatureOptions) -> Iterator[TextInput]:
     for number, line in read_lines(path, options.encoding):
         a, separator, b = line.rpartition(PAIR_SEPARATOR)
         text, pair = (a, b) if separator else (line, None)
         yield bert.input_of(text, pair, options.truncate, f"{path}:{number}")
 
 
-def _groups(inputs: Iterator[Input], tokens: int) -> Iterator[list[Input]]:
+def _groups(inputs: Iterator[TextInput], tokens: int) -> Iterator[list[TextInput]]:
     group, size = [], 0
     for given in inputs:
         group.append(given)
-        if (size := size + len(given.ids)) >= tokens:
+        if (size := size + len(given.input)) >= tokens:
             yield group
             group, size = [], 0
     yield group
 
 
 def _select(
-    bert: LoadedBert, given: Input, vectors: Float[np.ndarray, "s layers h"], per: str, pooling: str
+    bert: LoadedBert,
+    given: TextInput,
+    vectors: Float[np.ndarray, "s layers h"],
+    per: str,
+    pooling: str,
 ) -> LineFeatures:
     if per == "sentence":
         pooled = vectors[:1] if pooling == "cls" else vectors.mean(axis=0, keepdims=True)
         return LineFeatures(["[CLS]" if pooling == "cls" else "[MEAN]"], pooled)
+    ids = given.input.ids
     if per == "token":
-        return LineFeatures([bert.tokenizer.vocab[index] for index in given.ids], vectors)
+        return LineFeatures([bert.tokenizer.vocab[index] for index in ids], vectors)
     firsts = np.flatnonzero(given.word_starts)
     words = [
-        bert.tokenizer.decode([i for i in given.ids[first:end] if i != bert.tokenizer.sep_id])
-        for first, end in itertools.pairwise([*firsts, len(given.ids)])
+        bert.tokenizer.decode([i for i in ids[first:end] if i != bert.tokenizer.sep_id])
+        for first, end in itertools.pairwise([*firsts, len(ids)])
     ]
     return LineFeatures(words, vectors[firsts])

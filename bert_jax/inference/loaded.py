@@ -11,9 +11,10 @@ from jaxtyping import Bool, Float, Int
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.errors import InputError
-from bert_jax.inference.forward import run_model
-from bert_jax.inference.inputs import Input, build_input
+from bert_jax.inference.inputs import TextInput, text_input
+from bert_jax.inference.predictor import predict_texts
 from bert_jax.model.heads import MaskedWordHead
+from bert_jax.training.forward import Wanted, head_logits, run_model
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ class LoadedBert:
         self.source, self.config, self.tokenizer = saved.source, saved.config, saved.tokenizer
         self.module, self.params = saved.module, jax.device_put(saved.params)
         self.labels, self.step, self.steps = list(saved.labels), saved.step, list(saved.steps)
+        self._saved = dataclasses.replace(saved, params=self.params)
 
     def __repr__(self) -> str:
         arch, size = self.module.arch, sum(weight.size for weight in jax.tree.leaves(self.params))
@@ -92,8 +94,8 @@ class LoadedBert:
           attentions: whether to return the attention weights.
           truncate: whether to cut overlong input, which is otherwise an error.
         """
-        inputs, chosen = self._inputs(texts, pairs, truncate), self.layer_numbers(layers)
-        arch, count = self.module.arch, len(inputs)
+        read, chosen = self._inputs(texts, pairs, truncate), self.layer_numbers(layers)
+        inputs, arch, count = [text.input for text in read], self.module.arch, len(read)
         length = max((len(given.ids) for given in inputs), default=0)
 
         def zeros(*shape: int) -> np.ndarray:
@@ -106,7 +108,8 @@ class LoadedBert:
         )
         ids = np.full((count, length), self.tokenizer.pad_id, np.int32)
         segments, mask = np.zeros_like(ids), np.zeros(ids.shape, bool)
-        for index, result in run_model(self.module, self.params, inputs, list(vectors), attentions):
+        wanted = Wanted(tuple(vectors), attentions, pooled=True)
+        for index, result in run_model(self.module, self.params, inputs, wanted):
             real = slice(len(inputs[index].ids))
             ids[index, real], segments[index, real] = inputs[index].ids, inputs[index].segments
             mask[index, real] = True
@@ -123,7 +126,7 @@ class LoadedBert:
             ids=ids,
             segments=segments,
             tokens=[[self.tokenizer.vocab[index] for index in given.ids] for given in inputs],
-            offsets=[given.offsets for given in inputs],
+            offsets=[text.offsets for text in read],
             layers={layer: vectors[layer] for layer in chosen},
             attentions=weights,
         )
@@ -131,14 +134,16 @@ class LoadedBert:
     def fill_mask(self, text: str, top_k: int = 5) -> list[list[Prediction]]:
         """The likeliest tokens for each `[MASK]` in the text, each filled on its own."""
         self._require("mlm", "fill masks")
+        if (direction := self.module.arch.direction) != "both":
+            raise InputError(f"{self.source} reads {direction}, and has never seen a [MASK].")
         if top_k < 1:
             raise InputError(f"top_k must be at least 1, not {top_k}.")
         encoding, limit = self.tokenizer.encode_with_masks(text), self.module.arch.max_positions
-        given = build_input(self.tokenizer, encoding, None, limit, False, "The text")
-        is_mask = np.array(given.ids) == self.tokenizer.mask_id
+        given = text_input(self.tokenizer, encoding, None, limit, False, "The text").input
+        is_mask = given.ids == self.tokenizer.mask_id
         if not is_mask.any():
             raise InputError("The text has no [MASK] to fill.")
-        [(_, result)] = run_model(self.module, self.params, [given], layers=[-1])
+        [(_, result)] = run_model(self.module, self.params, [given], Wanted(layers=(-1,)))
         with jax.default_matmul_precision("highest"):
             logits: Any = MaskedWordHead(self.module.arch).apply(
                 {"params": self.params["mlm"]},
@@ -156,12 +161,24 @@ class LoadedBert:
     ) -> float | Float[np.ndarray, " b"]:
         """The probability that each pair follows its text. One text gives one number."""
         self._require("nsp", "tell whether B follows A")
-        inputs = self._inputs(texts, pairs, truncate)
-        logits = np.zeros((len(inputs), 2), np.float32)
-        for index, result in run_model(self.module, self.params, inputs):
-            logits[index] = result.nsp_logits
+        inputs = [text.input for text in self._inputs(texts, pairs, truncate)]
+        logits = np.reshape(head_logits(self.module, self.params, inputs, "nsp"), (-1, 2))
         follows = np.asarray(jax.nn.softmax(logits))[:, 0]
         return float(follows[0]) if isinstance(texts, str) else follows
+
+    def predict(self, texts: str | Iterable[Any], pairs: Any = None) -> Any:
+        """What a fine-tuned model makes of raw text. One text gives one result, many a list.
+
+        head        texts                       pairs                result
+        classifier  texts                       their B, if any      Label, or a number
+        choice      beginnings                  a list of endings    Label: the ending's index
+        span        questions                   their passages       Answer
+        tagger      texts, or lists of words                         Tagged
+        """
+        model = dataclasses.replace(self._saved, params=self.params)
+        if isinstance(texts, str):
+            return predict_texts(model, [texts], None if pairs is None else [pairs])[0]
+        return predict_texts(model, list(texts), None if pairs is None else _as_list(pairs))
 
     def layer_numbers(self, layers: Iterable[int] | int | Literal["all"] | None) -> list[int]:
         """The checked list that a `layers` argument stands for."""
@@ -176,7 +193,7 @@ class LoadedBert:
             )
         return [int(number) for number in numbers]
 
-    def input_of(self, text: str, pair: str | None, truncate: bool, where: str) -> Input:
+    def input_of(self, text: str, pair: str | None, truncate: bool, where: str) -> TextInput:
         """One input's ids and offsets. `where` names it in errors."""
         if not isinstance(text, str) or not isinstance(pair, str | None):
             raise InputError(f"{where} is not a string. Give the B of each pair in `pairs`.")
@@ -184,9 +201,9 @@ class LoadedBert:
             raise InputError(f"{where} is a pair, but {self.source} has only one segment.")
         b = None if pair is None else self.tokenizer.encode(pair)
         limit = self.module.arch.max_positions
-        return build_input(self.tokenizer, self.tokenizer.encode(text), b, limit, truncate, where)
+        return text_input(self.tokenizer, self.tokenizer.encode(text), b, limit, truncate, where)
 
-    def _inputs(self, texts: Texts, pairs: Texts | None, truncate: bool) -> list[Input]:
+    def _inputs(self, texts: Texts, pairs: Texts | None, truncate: bool) -> list[TextInput]:
         firsts = _as_list(texts)
         seconds: Sequence[str | None] = [None] * len(firsts) if pairs is None else _as_list(pairs)
         if len(firsts) != len(seconds):
@@ -195,7 +212,7 @@ class LoadedBert:
             self.input_of(text, pair, truncate, f"Text {index}")
             for index, (text, pair) in enumerate(zip(firsts, seconds, strict=True))
         ]
-        if cut := sum(given.tokens_cut > 0 for given in inputs):
+        if cut := sum(text.input.tokens_cut > 0 for text in inputs):
             log.warning("Cut %d text(s) to %d tokens.", cut, self.module.arch.max_positions)
         return inputs
 

@@ -18,7 +18,9 @@ FIXED_BY_WEIGHTS = (
     "num_segments",
     "activation",
     "layer_norm_epsilon",
+    "direction",
 )
+OPPOSITE = {"left_to_right": "right_to_left", "right_to_left": "left_to_right"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Architecture:
     num_segments: int
     activation: str
     layer_norm_epsilon: float
+    direction: str
     dropout: float
     attention_dropout: float
     init_scale: float
@@ -53,6 +56,7 @@ class Architecture:
             "num_segments": 2,
             "activation": "gelu",
             "layer_norm_epsilon": 1e-12,
+            "direction": "both",
             "dense_init_scale": model.init_scale,
         }
         return cls(**derived | {name: value for name, value in model.items() if value is not None})
@@ -67,3 +71,8 @@ class Architecture:
     @property
     def head_size(self) -> int:
         return self.hidden_size // self.num_heads
+
+    def encoder_flops(self, length: int) -> int:
+        """Of the matrix products in a forward pass over one sequence."""
+        h, f = self.hidden_size, self.intermediate_size
+        return self.num_layers * length * (8 * h * h + 4 * h * f + 4 * length * h)

@@ -15,9 +15,9 @@ def pick(x: Hidden, positions: Int[Array, "b p"]) -> Float[Array, "b p h"]:
 
 class Pooler(Block):
     @nn.compact
-    def __call__(self, cls: Float[Array, "... h"]) -> Float[Array, "... h"]:
-        h = self.arch.hidden_size
-        return jnp.tanh(self.dense("dense", "...i,ih->...h", h, h)(cls))
+    def __call__(self, cls: Float[Array, "... i"]) -> Float[Array, "... h"]:
+        dense = self.dense("dense", "...i,ih->...h", cls.shape[-1], self.arch.hidden_size)
+        return jnp.tanh(dense(cls))
 
 
 class MaskedWordHead(Block):

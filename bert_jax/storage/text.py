@@ -52,7 +52,8 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]
                 if not line.isascii() and _SURROGATE.search(line):
                     raise InputError(
                         f"{path}:{number}: not valid {file.encoding.removesuffix('-sig')}. "
-                        "If the file is text, name its encoding, as in --encoding=cp1252."
+                        "If the file is text, name its encoding, as in --encoding=cp1252, or "
+                        "--config.data.encoding for a task's data."
                     )
                 if number == 1 and "\0" in line[:2] and line.count("\0") * 3 > len(line):
                     raise InputError(
@@ -84,6 +85,18 @@ def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, 
         if not isinstance(record, dict):
             raise InputError(f'{path}:{number}: expected a JSON object, as in {{"text": ...}}.')
         yield number, record
+
+
+def read_json_document(path: Path, encoding: str = "utf-8") -> Any:
+    """A user's file that is one JSON value."""
+    text = "\n".join(line for _, line in read_lines(path, encoding))
+    try:
+        return json.loads(text, strict=False)
+    except RecursionError:
+        raise InputError(f"{path}: the JSON is nested too deeply.") from None
+    except ValueError as error:
+        line, reason = getattr(error, "lineno", 1), getattr(error, "msg", error)
+        raise InputError(f"{path}:{line}: not valid JSON ({reason}).") from None
 
 
 def without_surrogates(text: str) -> str:

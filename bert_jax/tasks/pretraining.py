@@ -1,17 +1,17 @@
 """Pre-training: the masked language model, and next-sentence prediction."""
 
+import functools
 import logging
 import math
 from collections.abc import Iterator
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Int
 from ml_collections import ConfigDict
 
 from bert_jax.config import checked
-from bert_jax.curriculum import Phase, phases_of
+from bert_jax.curriculum import Phase, check_lengths, phases_of
 from bert_jax.data.corpus import Corpus, Split
 from bert_jax.data.examples import Batch, Examples, RowShape
 from bert_jax.data.randomness import Keys
@@ -19,7 +19,8 @@ from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert
 from bert_jax.model.bert import Params
 from bert_jax.model.dropout import RowKeys
-from bert_jax.tasks.task import DeviceBatch, Objective, Scalar, Scores, Sums
+from bert_jax.tasks.losses import cross_entropy_sums
+from bert_jax.tasks.task import DeviceBatch, Evaluator, GlobalBatch, Objective, Scalar, Scores, Sums
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +28,10 @@ _WITHOUT_NSP = "or train without NSP: --config.objective.nsp=False"
 
 
 class PretrainingObjective:
+    frozen: tuple[str, ...] = ()
+
     def __init__(self, config: ConfigDict, arch: Architecture) -> None:
-        if (longest := max(config.curriculum.seq_lengths)) > arch.max_positions:
-            raise InputError(
-                f"curriculum.seq_lengths reaches {longest}, "
-                f"but model.max_positions is {arch.max_positions}."
-            )
+        check_lengths(config, arch.max_positions)
         if arch.num_segments < 2:
             raise InputError("model.num_segments is 1, and pre-training needs one for A and for B.")
         self._config = config
@@ -42,12 +41,8 @@ class PretrainingObjective:
             arch, heads=("pooler", "mlm", "nsp") if config.objective.nsp else ("mlm",)
         )
 
-    def batch_shapes(self, phase: Phase) -> dict[str, jax.ShapeDtypeStruct]:
-        row = RowShape.from_config(self._config, phase.seq_length).empty_batch(1)
-        return {
-            name: jax.ShapeDtypeStruct((phase.batch_size, *array.shape[1:]), array.dtype)
-            for name, array in row.items()
-        }
+    def example_row(self, phase: Phase) -> Batch:
+        return RowShape.from_config(self._config, phase.seq_length).empty_batch(1)
 
     def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
         return {term: batch[f"{term}_weights"].sum(dtype=jnp.float32) for term in self._terms}
@@ -64,7 +59,7 @@ class PretrainingObjective:
             dropout_keys=keys,
         ).logits  # type: ignore[union-attr]
         return {
-            term: _classification_sums(
+            term: cross_entropy_sums(
                 logits[term], batch[f"{term}_labels"], batch[f"{term}_weights"]
             )
             for term in self._terms
@@ -73,26 +68,16 @@ class PretrainingObjective:
     def flops_per_step(self, phase: Phase) -> float:
         """Of the matrix products, forward and backward. Recomputation is not counted."""
         arch, s = self.module.arch, phase.seq_length
-        h, f = arch.hidden_size, arch.intermediate_size
-        layer = s * (8 * h * h + 4 * h * f + 4 * s * h)
-        head = 2 * RowShape.from_config(self._config, s).targets * h * (h + arch.vocab_size)
-        return 3.0 * phase.batch_size * (arch.num_layers * layer + head)
-
-
-def _classification_sums(
-    logits: Float[Array, "b ... classes"], labels: Int[Array, "b p"], weights: Int[Array, "b p"]
-) -> dict[str, Scalar]:
-    logits = logits.reshape(*labels.shape, -1)
-    # Selected by comparison: a gather is slow on TPUs and would pull a split vocabulary together.
-    is_label = labels[..., None] == jnp.arange(logits.shape[-1])
-    losses = jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(axis=-1)
-    return {
-        "loss": (losses * weights).sum(),
-        "accuracy": ((logits.argmax(axis=-1) == labels) * weights).sum(dtype=jnp.float32),
-    }
+        targets = RowShape.from_config(self._config, s).targets
+        head = 2 * targets * arch.hidden_size * (arch.hidden_size + arch.vocab_size)
+        return 3.0 * phase.batch_size * (arch.encoder_flops(s) + head)
 
 
 class Pretraining:
+    labels: tuple[str, ...] = ()
+    scored_on = "heldout"
+    best_by: str | None = None
+
     def __init__(self, config: ConfigDict, arch: Architecture, corpus: Corpus) -> None:
         if corpus.tokenizer.vocab_size > arch.vocab_size:
             raise InputError(
@@ -102,6 +87,7 @@ class Pretraining:
         self.objective: Objective = PretrainingObjective(config, arch)
         self.tokenizer, self.fingerprint = corpus.tokenizer, corpus.fingerprint
         self._config, self._corpus = config, corpus
+        self.asks_for_means = bool(config.eval.batches and corpus.heldout.num_documents)
         if config.objective.nsp:
             _check_nsp_is_possible(corpus.train, config.data.path)
         if not corpus.heldout.num_documents:
@@ -109,21 +95,31 @@ class Pretraining:
         self._train = {phase: self._train_examples(phase) for phase in phases_of(config)}
         self._heldout = {phase: self._heldout_examples(phase) for phase in phases_of(config)}
 
-    def train_batch(self, phase: Phase, step: int, rows: Int[np.ndarray, " b"]) -> Batch:
-        return self._train[phase].batch((step - phase.start) * phase.batch_size + rows)
+    def batch_sizes(self, phase: Phase) -> list[int]:
+        return [phase.batch_size]
 
-    def eval_batches(self, phase: Phase, rows: Int[np.ndarray, " b"]) -> Iterator[Batch]:
+    def train_batch(self, phase: Phase, step: int) -> GlobalBatch:
+        first = (step - phase.start) * phase.batch_size
+        return GlobalBatch(phase.batch_size, lambda rows: self._train[phase].batch(first + rows))
+
+    def heldout_batches(self, phase: Phase) -> Iterator[GlobalBatch]:
+        """Rows of no weight fill the last."""
         if (examples := self._heldout[phase]) is None:
             return
         count = min(examples.rows_per_epoch, self._config.eval.batches * phase.batch_size)
-        for first in range(0, count, phase.batch_size):
+
+        def take(first: int, rows: Int[np.ndarray, " b"]) -> Batch:
             batch = examples.batch(first + rows)
             batch["mlm_weights"][first + rows >= count] = 0
             batch["nsp_weights"][(first + rows >= count) | (examples.split_bins == 0)] = 0
-            yield batch
+            return batch
 
-    def scores(self, phase: Phase, means: dict[str, float]) -> Scores:
+        for first in range(0, count, phase.batch_size):
+            yield GlobalBatch(phase.batch_size, functools.partial(take, first))
+
+    def evaluate(self, phase: Phase, model: Evaluator) -> Scores:
         """Accuracies are percentages. A score that could not be measured is None."""
+        means = model.means(phase, self.heldout_batches(phase))
 
         def percent(name: str) -> float | None:
             return 100 * means[name] if name in means else None
@@ -141,7 +137,7 @@ class Pretraining:
     def _unigram_loss(self, phase: Phase) -> float:
         """On the same targets, of a model that knows only how often each token occurs."""
         counts = self._corpus.token_counts + 1
-        batches = self.eval_batches(phase, np.arange(phase.batch_size))
+        batches = (batch.take(np.arange(batch.size)) for batch in self.heldout_batches(phase))
         targets = np.concatenate([b["mlm_labels"][b["mlm_weights"] > 0] for b in batches])
         return float(-np.log(counts[targets] / counts.sum()).mean())
 

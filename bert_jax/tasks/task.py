@@ -1,14 +1,14 @@
 """What the training loop asks of a task."""
 
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from bert_jax.curriculum import Phase
 from bert_jax.data.examples import Batch
+from bert_jax.data.inputs import Input
 from bert_jax.model import Bert
 from bert_jax.model.bert import Params
 from bert_jax.model.dropout import RowKeys
@@ -20,6 +20,13 @@ Sums = dict[str, dict[str, Scalar]]  # by term of the loss, then by measure
 Scores = dict[str, float | None]
 
 
+class GlobalBatch(NamedTuple):
+    """A batch before it is built. Each host takes only the rows that its devices hold."""
+
+    size: int
+    take: Callable[[Int[np.ndarray, " b"]], Batch]
+
+
 class Objective(Protocol):
     """The part that runs on the devices. It needs no data, so it can be compiled without any.
 
@@ -28,8 +35,10 @@ class Objective(Protocol):
     """
 
     module: Bert
+    frozen: tuple[str, ...]  # the parts of the weights that are not trained
 
-    def batch_shapes(self, phase: Phase) -> dict[str, jax.ShapeDtypeStruct]: ...
+    def example_row(self, phase: Phase) -> Batch:
+        """A batch of one row, for its shapes and types."""
 
     def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
         """What each term's sums are divided by."""
@@ -40,18 +49,30 @@ class Objective(Protocol):
     def flops_per_step(self, phase: Phase) -> float: ...
 
 
+class Evaluator(Protocol):
+    """The weights of the moment, without dropout. Every host gets the same answers."""
+
+    def means(self, phase: Phase, batches: Iterable[GlobalBatch]) -> dict[str, float]:
+        """The objective's sums over its counts, named `TERM_MEASURE`."""
+
+    def logits(self, inputs: Sequence[Input], head: str) -> list[Float[np.ndarray, "..."]]: ...
+
+
 class Task(Protocol):
-    """An objective and its data. Each host asks only for its own `rows` of a global batch."""
+    """An objective and its data."""
 
     objective: Objective
     tokenizer: Tokenizer
+    labels: tuple[str, ...]  # of the classifier or the tagger
     fingerprint: str  # of the data, which a resumed run must find unchanged
+    scored_on: str  # the name of the data that `evaluate` reads
+    best_by: str | None  # the score that chooses the run's model. None: its last step.
+    asks_for_means: bool  # of its Evaluator, which then compiles that before the first step
 
-    def train_batch(self, phase: Phase, step: int, rows: Int[np.ndarray, " b"]) -> Batch:
+    def batch_sizes(self, phase: Phase) -> Sequence[int]:
+        """The numbers of rows that its batches are expected to have."""
+
+    def train_batch(self, phase: Phase, step: int) -> GlobalBatch:
         """Must depend on nothing but its arguments and the config."""
 
-    def eval_batches(self, phase: Phase, rows: Int[np.ndarray, " b"]) -> Iterator[Batch]:
-        """As many on every host, with rows of no weight filling the last."""
-
-    def scores(self, phase: Phase, means: dict[str, float]) -> Scores:
-        """What is reported, from the means over the evaluation batches, named `TERM_MEASURE`."""
+    def evaluate(self, phase: Phase, model: Evaluator) -> Scores: ...

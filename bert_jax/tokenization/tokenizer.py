@@ -94,7 +94,7 @@ class Tokenizer(abc.ABC):
         return np.setdiff1d(real, self.special_ids).astype(np.int32)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tokenizer) and self.to_json() == other.to_json()
+        return isinstance(other, Tokenizer) and (self is other or self.to_json() == other.to_json())
 
     def __hash__(self) -> int:
         return hash((self.kind, self.vocab_size))

@@ -1,31 +1,45 @@
-"""Scoring the weights on a task's evaluation batches."""
+"""What a task may ask of the weights while they train."""
 
 import collections
-from typing import Any
+import dataclasses
+from collections.abc import Iterable, Sequence
 
 import jax
-from jax.sharding import Mesh
+import numpy as np
+from jaxtyping import Float
 
 from bert_jax.curriculum import Phase
+from bert_jax.data.inputs import Input
 from bert_jax.model.bert import Params
-from bert_jax.tasks.task import Scores, Task
-from bert_jax.training.feed import HostRows
+from bert_jax.tasks.task import GlobalBatch
+from bert_jax.training.feed import to_devices
+from bert_jax.training.forward import head_logits
+from bert_jax.training.programs import Programs
 
 
-def evaluate(task: Task, mesh: Mesh, phase: Phase, eval_step: Any, params: Params) -> Scores:
-    """Sums are divided only at the end, so the scores do not depend on the batch or the mesh."""
-    host = HostRows(mesh, phase.batch_size)
-    results = [eval_step(params, host.to_devices(b)) for b in task.eval_batches(phase, host.rows)]
-    totals: dict[tuple[str, str], float] = collections.defaultdict(float)
-    sizes: dict[str, float] = collections.defaultdict(float)
-    for sums, counts in jax.device_get(results):
-        for term, count in counts.items():
-            sizes[term] += float(count)
-            for measure, value in sums[term].items():
-                totals[term, measure] += float(value)
-    means = {
-        f"{term}_{measure}": total / sizes[term]
-        for (term, measure), total in totals.items()
-        if sizes[term]
-    }
-    return task.scores(phase, means)
+@dataclasses.dataclass(frozen=True)
+class MeshEvaluator:
+    programs: Programs
+    params: Params
+
+    def means(self, phase: Phase, batches: Iterable[GlobalBatch]) -> dict[str, float]:
+        """Sums are divided only at the end, so the means do not depend on the batch or the mesh."""
+        mesh = self.programs.steps.mesh
+        results = [self.programs.evaluate(phase)(self.params, to_devices(b, mesh)) for b in batches]
+        totals: dict[tuple[str, str], float] = collections.defaultdict(float)
+        sizes: dict[str, float] = collections.defaultdict(float)
+        for sums, counts in jax.device_get(results):
+            for term, count in counts.items():
+                sizes[term] += float(count)
+                for measure, value in sums[term].items():
+                    totals[term, measure] += float(value)
+        return {
+            f"{term}_{measure}": total / sizes[term]
+            for (term, measure), total in totals.items()
+            if sizes[term]
+        }
+
+    def logits(self, inputs: Sequence[Input], head: str) -> list[Float[np.ndarray, "..."]]:
+        """In float32, as `evaluate` and `predict` will compute them."""
+        steps = self.programs.steps
+        return head_logits(steps.objective.module, self.params, inputs, head, steps.mesh)

@@ -1,6 +1,7 @@
 """Getting batches to the devices. Each host builds only the rows that its own devices hold."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 import grain
@@ -11,30 +12,29 @@ from jaxtyping import Int
 from ml_collections import ConfigDict
 
 from bert_jax.curriculum import Phase
-from bert_jax.data.examples import Batch
-from bert_jax.tasks.task import DeviceBatch, Task
+from bert_jax.tasks.task import DeviceBatch, GlobalBatch, Task
 from bert_jax.training import sharding
 from bert_jax.training.step import StepInput
 
 
-class HostRows:
-    """This host's part of a global batch. On a pod its rows need not be adjacent."""
+def to_devices(batch: GlobalBatch, mesh: Mesh) -> DeviceBatch:
+    own, numbers = _host_rows(mesh, batch.size), np.arange(batch.size)
 
-    def __init__(self, mesh: Mesh, batch_size: int) -> None:
-        self._layout, self._batch_size = sharding.batch_sharding(mesh), batch_size
-        self._all = np.arange(batch_size)
-        held = self._layout.addressable_devices_indices_map((batch_size,)).values()
-        self.rows: Int[np.ndarray, " b"] = np.unique(np.concatenate([self._all[i] for i in held]))
+    def place(local: np.ndarray) -> jax.Array:
+        return jax.make_array_from_callback(
+            (batch.size, *local.shape[1:]),
+            sharding.batch_sharding(mesh),
+            lambda index: local[np.searchsorted(own, numbers[index[0]])],  # type: ignore[index]
+        )
 
-    def to_devices(self, batch: Batch) -> DeviceBatch:
-        def place(local: np.ndarray) -> jax.Array:
-            return jax.make_array_from_callback(
-                (self._batch_size, *local.shape[1:]),
-                self._layout,
-                lambda index: local[np.searchsorted(self.rows, self._all[index[0]])],  # type: ignore[index]
-            )
+    return {name: place(local) for name, local in batch.take(own).items()}
 
-        return {name: place(local) for name, local in batch.items()}
+
+@functools.cache
+def _host_rows(mesh: Mesh, size: int) -> Int[np.ndarray, " b"]:
+    """On a pod they need not be adjacent."""
+    held = sharding.batch_sharding(mesh).addressable_devices_indices_map((size,)).values()
+    return np.unique(np.concatenate([np.arange(size)[index] for index in held]))
 
 
 @contextlib.contextmanager
@@ -42,14 +42,14 @@ def step_inputs(
     task: Task, config: ConfigDict, mesh: Mesh, phase: Phase, first_step: int
 ) -> Iterator[Iterator[StepInput]]:
     """The phase's inputs from `first_step` on, built and transferred ahead by threads."""
-    host, whole = HostRows(mesh, phase.batch_size), sharding.replicated(mesh)
+    whole = sharding.replicated(mesh)
 
     def scalar(value: np.generic) -> jax.Array:
         return jax.make_array_from_callback((), whole, lambda _: np.asarray(value))
 
     def build(step: int) -> StepInput:
         return StepInput(
-            host.to_devices(task.train_batch(phase, step, host.rows)),
+            to_devices(task.train_batch(phase, step), mesh),
             seed=scalar(np.int32(config.seed)),
             step=scalar(np.int32(step)),
             learning_rate=scalar(np.float32(phase.schedule.learning_rate(step))),

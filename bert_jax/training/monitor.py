@@ -14,7 +14,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from bert_jax.curriculum import Phase
 from bert_jax.errors import Diverged
-from bert_jax.tasks.task import Objective, Scores
+from bert_jax.tasks.task import Scores, Task
 from bert_jax.training import hosts
 from bert_jax.training.metrics import MetricsWriter
 from bert_jax.training.step import Measures
@@ -30,12 +30,13 @@ class Monitor:
     def __init__(
         self,
         phases: list[Phase],
-        objective: Objective,
+        task: Task,
         step: int,
         metrics: MetricsWriter | None,  # on the leader alone
         profile_at: int | None,
     ) -> None:
-        self._flops = {phase: objective.flops_per_step(phase) for phase in phases}
+        self._flops = {phase: task.objective.flops_per_step(phase) for phase in phases}
+        self._scored_on = task.scored_on
         self._metrics, self._profile_at = metrics, profile_at
         self._step, self._last_step = step, phases[-1].stop
         self._pending: list[Measures] = []
@@ -87,7 +88,7 @@ class Monitor:
             "tokens_per_second": self._tokens / seconds,
             "flops_per_second": self._work / seconds,
             "seconds_left": left * seconds / self._work,
-            **{f"heldout_{name}": value for name, value in scores.items()},
+            **{f"{self._scored_on}_{name}": value for name, value in scores.items()},
         }
         if self._metrics:
             self._metrics.write(row)
@@ -104,8 +105,8 @@ class Monitor:
         if self._bar.disable:
             left = datetime.timedelta(seconds=round(row["seconds_left"]))
             log.info(f"Step {self._step:,} of {self._last_step:,}: {status}, about {left} left")
-        if measured := [f"{k} {v:.3f}" for k, v in scores.items() if v is not None]:
-            log.info(f"Held out at step {self._step:,}: {', '.join(measured)}")
+        if measured := [f"{k} {round(v, 3)}" for k, v in scores.items() if v is not None]:
+            log.info(f"On {self._scored_on} at step {self._step:,}: {', '.join(measured)}")
 
     def _restart_clock(self) -> None:
         self._started_at, self._tokens, self._work = time.monotonic(), 0.0, 0.0

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from flax import linen as nn
 from flax import traverse_util
 from jax.experimental import mesh_utils
@@ -62,9 +63,13 @@ def build_mesh(config: ConfigDict, devices: Sequence[Any]) -> Mesh:
     return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))
 
 
-def check_divisible(
-    config: ConfigDict, mesh: Mesh, arch: Architecture, phases: list[Phase]
-) -> None:
+def local_mesh() -> Mesh:
+    """This process's first device alone."""
+    grid = np.array(jax.local_devices()[:1]).reshape(1, 1, 1)
+    return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))
+
+
+def check_model_splits(mesh: Mesh, arch: Architecture) -> None:
     for axis, name in (
         ("tensor", "num_heads"),
         ("tensor", "intermediate_size"),
@@ -72,6 +77,9 @@ def check_divisible(
     ):
         if (size := getattr(arch, name)) % mesh.shape[axis]:
             raise InputError(f"mesh.{axis} ({mesh.shape[axis]}) must divide model.{name} ({size}).")
+
+
+def check_batches_split(config: ConfigDict, mesh: Mesh, phases: list[Phase]) -> None:
     for phase in phases:
         unit = batch_shards(mesh) * phase.accumulation
         if phase.batch_size % unit:
@@ -106,6 +114,15 @@ def weight_shardings(shapes: Params, mesh: Mesh) -> Params:
         return NamedSharding(mesh, PartitionSpec(*map(split, logical, weight.shape)))
 
     return dict(traverse_util.path_aware_map(sharding, shapes))
+
+
+def place_weights(params: Params, mesh: Mesh) -> Params:
+    """Every host has all of `params` in memory, and hands its devices their shares."""
+
+    def place(weight: np.ndarray, layout: NamedSharding) -> jax.Array:
+        return jax.make_array_from_callback(weight.shape, layout, weight.__getitem__)
+
+    return jax.tree.map(place, params, weight_shardings(params, mesh))
 
 
 @contextlib.contextmanager

@@ -44,9 +44,10 @@ class Steps:
         on_cpu = mesh.devices.flat[0].platform == "cpu"
         self.dtype = jnp.dtype(config.train.dtype or ("float32" if on_cpu else "bfloat16"))
         params = objective.module.param_shapes()
-        shapes = TrainState(params, jax.eval_shape(initial_moments, params))
+        shapes = TrainState(params, jax.eval_shape(initial_moments, self._trained(params)))
         weights = sharding.weight_shardings(params, mesh)
-        self.shardings = TrainState(weights, dict.fromkeys(shapes.optimizer, weights))
+        moments = dict.fromkeys(shapes.optimizer, self._trained(weights))
+        self.shardings = TrainState(weights, moments)
         self.state_shapes: TrainState = jax.tree.map(_placed, shapes, self.shardings)
 
     def initial_state(self, given: Params | None = None) -> TrainState:
@@ -54,19 +55,12 @@ class Steps:
 
         def make(seed: Int[Array, ""], given: Params) -> TrainState:
             params = self.objective.module.initial_params(_key(seed, "weights")) | given
-            return TrainState(params, initial_moments(params))
+            return TrainState(params, initial_moments(self._trained(params)))
 
-        def place(weight: np.ndarray, layout: jax.sharding.Sharding) -> Array:
-            return jax.make_array_from_callback(weight.shape, layout, weight.__getitem__)
-
-        placed = {
-            part: jax.tree.map(place, given[part], layout)
-            for part, layout in self.shardings.params.items()
-            if given and part in given
-        }
+        placed = sharding.place_weights(given or {}, self.mesh)
         return jax.jit(make, out_shardings=self.shardings)(np.int32(self.config.seed), placed)
 
-    def lower_train(self, phase: Phase) -> jax.stages.Lowered:
+    def lower_train(self, phase: Phase, rows: int | None = None) -> jax.stages.Lowered:
         """(state, StepInput) -> (state, measures). The old state is donated."""
         whole = sharding.replicated(self.mesh)
         dtypes = (jnp.int32, jnp.int32, jnp.float32)
@@ -77,7 +71,8 @@ class Steps:
 
         step = jax.jit(train_step, out_shardings=(self.shardings, whole), donate_argnums=0)
         with sharding.activation_rules(self.mesh):
-            return step.lower(self.state_shapes, StepInput(self._batch_shapes(phase), *scalars))
+            batch = self._batch_shapes(phase, rows or phase.batch_size)
+            return step.lower(self.state_shapes, StepInput(batch, *scalars))
 
     def lower_eval(self, phase: Phase) -> jax.stages.Lowered:
         """(params, batch) -> (sums, counts), without dropout."""
@@ -85,13 +80,12 @@ class Steps:
 
         def eval_step(params: Params, batch: DeviceBatch) -> tuple[Sums, dict[str, Scalar]]:
             sums = functools.partial(self.objective.sums, module, params, keys=None)
-            return _sum_over_micro_batches(sums, phase.accumulation, batch), self.objective.counts(
-                batch
-            )
+            totals = _sum_over_micro_batches(sums, phase.accumulation, batch)
+            return totals, self.objective.counts(batch)
 
         step = jax.jit(eval_step, out_shardings=sharding.replicated(self.mesh))
         with sharding.activation_rules(self.mesh):
-            return step.lower(self.state_shapes.params, self._batch_shapes(phase))
+            return step.lower(self.state_shapes.params, self._batch_shapes(phase, phase.batch_size))
 
     def gradients(
         self, phase: Phase, params: Params, batch: DeviceBatch, keys: RowKeys | None
@@ -101,14 +95,14 @@ class Steps:
         counts = self.objective.counts(batch)
 
         def loss(
-            params: Params, batch: DeviceBatch, keys: RowKeys | None
+            trained: Params, batch: DeviceBatch, keys: RowKeys | None
         ) -> tuple[Scalar, Measures]:
-            sums = self.objective.sums(module, params, batch, keys)
+            sums = self.objective.sums(module, params | trained, batch, keys)
             terms = {f"{t}_loss": sums[t]["loss"] / jnp.maximum(counts[t], 1) for t in counts}
             return sum(terms.values(), jnp.float32(0)), terms
 
         def share(batch: DeviceBatch, keys: RowKeys | None) -> tuple[Params, Measures]:
-            return jax.grad(loss, has_aux=True)(params, batch, keys)
+            return jax.grad(loss, has_aux=True)(self._trained(params), batch, keys)
 
         return _sum_over_micro_batches(share, phase.accumulation, batch, keys)
 
@@ -116,22 +110,33 @@ class Steps:
         self, phase: Phase, state: TrainState, given: StepInput
     ) -> tuple[TrainState, Measures]:
         key = jax.random.fold_in(_key(given.seed, "dropout"), given.step)
-        keys = row_keys(key, jnp.arange(phase.batch_size))
+        keys = row_keys(key, jnp.arange(len(given.batch["mask"])))
         grads, terms = self.gradients(phase, state.params, given.batch, keys)
-        grads = jax.lax.with_sharding_constraint(grads, self.shardings.params)
-        params, moments = apply_gradients(
-            self.config.optimizer, *state, grads, given.step, given.learning_rate
+        grads = jax.lax.with_sharding_constraint(grads, self._trained(self.shardings.params))
+        trained, moments = apply_gradients(
+            self.config.optimizer,
+            self._trained(state.params),
+            state.optimizer,
+            grads,
+            given.step,
+            given.learning_rate,
         )
-        return TrainState(params, moments), {
+        return TrainState(state.params | trained, moments), {
             "loss": sum(terms.values(), jnp.float32(0)),
             **terms,
             "grad_norm": optax.tree.norm(grads),
             "tokens": (given.batch["mask"] > 0).sum(),
         }
 
-    def _batch_shapes(self, phase: Phase) -> dict[str, Any]:
+    def _trained(self, params: Params) -> Params:
+        return {part: params[part] for part in params if part not in self.objective.frozen}
+
+    def _batch_shapes(self, phase: Phase, rows: int) -> dict[str, Any]:
         layout = sharding.batch_sharding(self.mesh)
-        return jax.tree.map(lambda x: _placed(x, layout), self.objective.batch_shapes(phase))
+        return {
+            name: jax.ShapeDtypeStruct((rows, *row.shape[1:]), row.dtype, sharding=layout)
+            for name, row in self.objective.example_row(phase).items()
+        }
 
 
 def _sum_over_micro_batches(function: Any, count: int, *batches: Any) -> Any:
@@ -142,9 +147,10 @@ def _sum_over_micro_batches(function: Any, count: int, *batches: Any) -> Any:
     function = jax.jit(function)  # Traced once for both the shapes and the loop.
     shapes = function.eval_shape(*jax.tree.map(lambda x: x[0], dealt))
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-    return jax.lax.scan(lambda total, x: (optax.tree.add(total, function(*x)), None), zeros, dealt)[
-        0
-    ]
+    total, _ = jax.lax.scan(
+        lambda done, x: (optax.tree.add(done, function(*x)), None), zeros, dealt
+    )
+    return total
 
 
 def _key(seed: Int[Array, ""], purpose: str) -> Array:

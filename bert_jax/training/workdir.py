@@ -25,7 +25,7 @@ CONFIG = "config.json"
 RECORD = store.RUN_RECORD
 
 # No flag can make the stored weights and optimizer state fit another value of these.
-_NEVER_CHANGE = {"objective.nsp", *(f"model.{name}" for name in FIXED_BY_WEIGHTS)}
+_NEVER_CHANGE = ("task", "objective.nsp", "readout.", *(f"model.{n}" for n in FIXED_BY_WEIGHTS))
 
 
 class Workdir:
@@ -40,6 +40,11 @@ class Workdir:
 
     def latest_checkpoint(self) -> files.Path | None:
         return self.checkpoints / str(step) if (step := self.latest_step()) else None
+
+    def outcome(self) -> dict[str, Any]:
+        """The step and scores of the checkpoint that the run stands for."""
+        step = store.chosen_step(self.checkpoints)
+        return {"step": step, **store.read_description(self.checkpoints / str(step))["scores"]}
 
     def stored_config(self) -> ConfigDict | None:
         """The config of the run that is here, if one has begun."""
@@ -81,7 +86,7 @@ class Workdir:
         record = self.record()
         changes = self._changes(config, fingerprints, record)
         listed = "".join(f"\n  {name}: {old} -> {new}" for name, (old, new) in changes.items())
-        if self.latest_step() and _NEVER_CHANGE & set(changes):
+        if self.latest_step() and any(name.startswith(_NEVER_CHANGE) for name in changes):
             raise InputError(
                 f"{self.path} holds another model:{listed}\n"
                 "Use a new --workdir, with --config.init_from to start from these weights."
@@ -106,7 +111,11 @@ class Workdir:
         old, new = flatten(stored), flatten(config)
         pairs = {name: (old[name], new[name]) for name, key in KEYS.items() if not key.free}
         for name, fingerprint in record["fingerprints"].items():
-            pairs[f"fingerprint of {name}"] = (fingerprint, fingerprints[name])
+            pairs[f"fingerprint of {name}"] = (fingerprint, fingerprints.get(name))
+        pairs["readout.twin is set"] = (
+            old["readout.twin"] is not None,
+            new["readout.twin"] is not None,
+        )
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
     def _check_not_someone_elses(self) -> None:

@@ -1,0 +1,35 @@
+"""The flags that `evaluate` and `predict` share."""
+
+import functools
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from bert_jax.cli.config_flags import define_overrides, read_overrides
+
+if TYPE_CHECKING:
+    from bert_jax.inference.task_files import TaskData
+
+_SPLITS = ["train", "dev", "dev_mismatched", "test", "test_mismatched"]
+
+
+def define_task(values: flags.FlagValues, split: str, needs_model: bool) -> None:
+    string = functools.partial(flags.DEFINE_string, flag_values=values)
+    tasks = "cola sst2 mrpc stsb qqp mnli qnli rte wnli squad1 squad2 swag ner classify"
+    string("task", None, f"One of: {tasks}.", required=True)
+    string("data", None, "A file. With --split, the task's folder or tfds:NAME.", required=True)
+    flags.DEFINE_enum("split", split, _SPLITS, "Of a folder or TFDS set.", flag_values=values)
+    string(
+        "model",
+        None,
+        "A fine-tuned workdir, checkpoint, folder or Hugging Face name. A,B,C is an ensemble.",
+        required=needs_model,
+    )
+    define_overrides(values, "--config.data.encoding=cp1252, for how the data is read")
+
+
+def read_task(values: flags.FlagValues) -> "TaskData":
+    from bert_jax.config_files import parse_overrides
+    from bert_jax.inference.task_files import TaskData
+
+    return TaskData(values.task, values.data, values.split, parse_overrides(read_overrides(values)))

@@ -1,0 +1,1 @@
+"""The files that fine-tuning reads: tables, SQuAD's JSON and CoNLL's columns."""

@@ -1,0 +1,85 @@
+"""Questions in SQuAD's JSON, or one to a record as TFDS and JSON Lines have them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from bert_jax.data.labelled.splits import Source
+from bert_jax.errors import InputError
+from bert_jax.storage.text import read_json_document, read_json_lines
+
+
+class GoldAnswer(NamedTuple):
+    text: str
+    start: int | None  # in characters
+
+
+class Question(NamedTuple):
+    where: str
+    id: str
+    question: str
+    context: str
+    answers: tuple[GoldAnswer, ...] | None = None  # empty if it has none; None if not given
+
+
+def read_questions(source: Source) -> list[Question]:
+    if source.tfds_split:
+        records = source.tfds_records()
+    elif ".jsonl" in source.path.name.lower():
+        lines = read_json_lines(source.path, source.encoding)
+        records = ((f"{source}:{number}", record) for number, record in lines)
+    else:
+        records = _nested_records(source)
+    questions: dict[str, Question] = {}
+    for where, record in records:
+        question = _question(where, record)
+        if questions.setdefault(question.id, question) is not question:
+            raise InputError(f"{where}: the id {question.id!r} is used twice.")
+    return list(questions.values())
+
+
+def _nested_records(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
+    document = read_json_document(source.path, source.encoding)
+    for a, article in enumerate(_field(document, "data", list, str(source))):
+        for p, paragraph in enumerate(_field(article, "paragraphs", list, f"{source}: data[{a}]")):
+            where = f"{source}: data[{a}].paragraphs[{p}]"
+            context = _field(paragraph, "context", str, where)
+            for q, record in enumerate(_field(paragraph, "qas", list, where)):
+                _field(record, "question", str, f"{where}.qas[{q}]")
+                yield f"{where}.qas[{q}]", {**record, "context": context}
+
+
+def _question(where: str, record: dict[str, Any]) -> Question:
+    given = record.get("answers")
+    if isinstance(given, dict):  # a list for each field
+        texts = _field(given, "text", list, where)
+        starts = _field(given, "answer_start", list, where)
+        if len(texts) != len(starts):
+            raise InputError(f"{where}: {len(texts)} answer(s), but {len(starts)} start(s).")
+        given = [{"text": t, "answer_start": s} for t, s in zip(texts, starts, strict=True)]
+    elif given is not None:
+        _field(record, "answers", list, where)
+    if record.get("is_impossible") is True:
+        if given:
+            raise InputError(f"{where}: is_impossible is true, but it has answers.")
+        given = []
+    return Question(
+        where,
+        str(_field(record, "id", (str, int), where)),
+        _field(record, "question", str, where),
+        _field(record, "context", str, where),
+        None if given is None else tuple(_answer(answer, where) for answer in given),
+    )
+
+
+def _answer(answer: Any, where: str) -> GoldAnswer:
+    text = _field(answer, "text", str, where)
+    has_start = answer.get("answer_start") is not None
+    return GoldAnswer(text, _field(answer, "answer_start", int, where) if has_start else None)
+
+
+def _field(holder: Any, name: str, kind: type | tuple[type, ...], where: str) -> Any:
+    if not isinstance(holder, dict) or name not in holder:
+        raise InputError(f'{where}: expected an object with "{name}", as in SQuAD.')
+    if not isinstance(holder[name], kind):
+        raise InputError(f'{where}: "{name}" cannot be a {type(holder[name]).__name__}.')
+    return holder[name]

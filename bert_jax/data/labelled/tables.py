@@ -1,0 +1,181 @@
+"""Tables with named columns: CSV, TSV, JSON Lines and TFDS. Names are read in lower case."""
+
+import csv
+import itertools
+import logging
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from bert_jax.data.labelled.splits import Source
+from bert_jax.errors import InputError
+from bert_jax.storage.text import MAX_LINE_CHARS, read_json_lines, read_lines
+
+log = logging.getLogger(__name__)
+
+Lines = Iterable[tuple[int, str]]
+Cells = Iterator[tuple[int, list[str]]]  # of each row, with its first line's number
+
+_DELIMITERS = "\t,;|"
+_LINES_TO_HEADER = 10
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+
+
+class Row(NamedTuple):
+    where: str
+    values: dict[str, Any]
+
+    def text(self, column: str) -> str:
+        value = self.values.get(column)
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            found = "missing" if value is None else f"a {type(value).__name__}"
+            raise InputError(f"{self.where}: {column} is {found}, and should be text.")
+        return str(value)
+
+    def label(self, column: str | None) -> str | None:
+        """None if it is absent or blank. A whole number is spelt without a point."""
+        value = self.values.get(column or "")
+        if isinstance(value, list | dict):
+            raise InputError(f"{self.where}: {column} should hold one label, not {value!r}.")
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            return None
+        text = str(value).strip()
+        return (text.removesuffix(".0") if text[:-2].lstrip("-").isdecimal() else text) or None
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    rows: Iterator[Row]
+
+    def first_of(self, *names: str) -> str | None:
+        return next((name for name in names if name in self.columns), None)
+
+
+def read_table(
+    source: Source, known: Collection[str], quoted: bool = True, headerless: Sequence[str] = ()
+) -> Table:
+    """Streams a table.
+
+    Args:
+      source: the file or TFDS split.
+      known: names of columns, by any of which the header is recognised.
+      quoted: whether a TSV may quote its cells. Other delimiters always may.
+      headerless: the columns of a TSV that has no header, if such a file is allowed.
+    """
+    if source.tfds_split:
+        return _from_records(source.tfds_records())
+    filled = (line for line in read_lines(source.path, source.encoding) if line[1].strip())
+    if not (opening := list(itertools.islice(filled, _LINES_TO_HEADER))):
+        raise InputError(f"{source} is empty.")
+    if opening[0][1].lstrip().startswith(("{", "[{")) or opening[0][1].strip() == "[":
+        records = read_json_lines(source.path, source.encoding)
+        return _from_records(((f"{source}:{number}", r) for number, r in records))
+    if found := _find_header(source, opening, known):
+        after, delimiter, columns = found
+    elif headerless:
+        after, delimiter, columns = 0, "\t", list(headerless)
+    else:
+        raise InputError(
+            f"{source}:{opening[0][0]}: expected a header with a column such as "
+            f"{' or '.join(list(known)[:3])}, not {opening[0][1][:80]!r}."
+        )
+    lines = itertools.islice(read_lines(source.path, source.encoding), after, None)
+    if delimiter != "\t":
+        cells = _quoted_cells(source, lines, delimiter)
+    else:
+        cells = _tsv_cells(source, list(lines), len(columns)) if quoted else _plain_cells(lines)
+    return Table(columns, _rows(source, columns, cells))
+
+
+def _from_records(records: Iterator[tuple[str, dict[str, Any]]]) -> Table:
+    rows = [Row(where, {_name(k): v for k, v in record.items()}) for where, record in records]
+    return Table(list({column: None for row in rows for column in row.values}), iter(rows))
+
+
+def _find_header(
+    source: Source, opening: Sequence[tuple[int, str]], known: Collection[str]
+) -> tuple[int, str, list[str]] | None:
+    """Its line number, the delimiter and the columns."""
+    # The order decides for a header of one column.
+    delimiters = ("," if ".csv" in source.path.name.lower() else "") + _DELIMITERS
+    for index, (number, line) in enumerate(opening):
+        options = {d: [_name(cell) for cell in _split(line, d)] for d in delimiters}
+        fitting = [d for d, columns in options.items() if set(columns) & set(known)]
+        if not fitting:
+            continue
+        delimiter = max(fitting, key=lambda d: len(options[d]))
+        columns = options[delimiter]
+        widths = [sum(map(bool, _split(above, delimiter))) for _, above in opening[:index]]
+        if any(width >= max(2, len(columns)) for width in widths):
+            return None  # Those are rows, and this is one too.
+        if repeated := [name for name in known if columns.count(name) > 1]:
+            raise InputError(f"{source}:{number}: two columns are named {repeated[0]}.")
+        if index:
+            log.warning("%s: the header is line %d. What is above it is left out.", source, number)
+        return number, delimiter, columns
+    return None
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+
+
+def _name(cell: str) -> str:
+    return cell.strip().lower()
+
+
+def _plain_cells(lines: Lines) -> Cells:
+    return ((number, line.split("\t")) for number, line in lines)
+
+
+def _quoted_cells(source: Source, lines: Lines, delimiter: str) -> Cells:
+    numbers: list[int] = []  # of the lines that the row being read has taken
+
+    def texts() -> Iterator[str]:
+        for number, line in lines:
+            numbers.append(number)
+            yield line + "\n"
+
+    try:
+        for cells in csv.reader(texts(), delimiter=delimiter, strict=True, skipinitialspace=True):
+            yield numbers[0], cells
+            numbers.clear()
+    except csv.Error as error:
+        raise InputError(
+            f"{source}:{numbers[0]}: a quote in this row is not closed, or text follows it "
+            f'({error}). Inside a quoted cell, write a quote as "".'
+        ) from None
+
+
+def _tsv_cells(source: Source, lines: Sequence[tuple[int, str]], width: int) -> Cells:
+    """Some programs quote a TSV's cells and some do not. Quotes count only if they join no rows."""
+
+    def whole(rows: Iterable[tuple[int, list[str]]]) -> bool:
+        return all(len(cells) == width or _is_blank(cells) for _, cells in rows)
+
+    plain = list(_plain_cells(lines))
+    try:
+        quoted = list(_quoted_cells(source, lines, "\t"))
+    except InputError:
+        return iter(plain)
+    return iter(
+        plain if whole(plain) and (len(quoted) < len(plain) or not whole(quoted)) else quoted
+    )
+
+
+def _rows(source: Source, columns: list[str], rows: Cells) -> Iterator[Row]:
+    for number, cells in rows:
+        # Files that were joined repeat their header.
+        if _is_blank(cells) or [_name(cell) for cell in cells[: len(columns)]] == columns:
+            continue
+        if len(cells) < len(columns) or not _is_blank(cells[len(columns) :]):
+            raise InputError(
+                f"{source}:{number}: {len(cells)} cell(s), but there are {len(columns)} columns: "
+                f"{', '.join(columns)}."
+            )
+        yield Row(f"{source}:{number}", dict(zip(columns, cells, strict=False)))
+
+
+def _is_blank(cells: Sequence[str]) -> bool:
+    return not any(cell.strip() for cell in cells)

@@ -1,0 +1,91 @@
+"""A fine-tuned model, or an ensemble, as one function from records to predictions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.config import checked
+from bert_jax.curriculum import check_lengths
+from bert_jax.data.inputs import Input
+from bert_jax.errors import InputError
+from bert_jax.tasks.catalog import find_task
+from bert_jax.tasks.supervised import Logits, Setup
+from bert_jax.training import sharding
+from bert_jax.training.forward import head_logits
+
+# What a head is taken to do when the model does not say, as an imported one does not.
+_USUAL_TASKS = {"classifier": "classify", "choice": "swag", "tagger": "ner", "span": "squad2"}
+_USUAL_WINDOW_FOR_SPANS = 384
+
+
+class Predictor:
+    """An ensemble averages its models' logits, and reads text as its first model does."""
+
+    def __init__(
+        self,
+        task: str,
+        models: Sequence[SavedModel],
+        overrides: Mapping[str, Any] = {},
+        mesh: Mesh | None = None,
+    ) -> None:
+        self.kind, self._models, self._mesh = find_task(task), models, mesh
+        first = models[0]
+        config = checked(first.config, {**_settings(first, task, self.kind.head), **overrides})
+        for model in models:
+            if self.kind.head not in model.module.heads:
+                raise InputError(
+                    f"{model.source} has no {self.kind.head} head, which {task} needs. "
+                    "Fine-tune it first."
+                )
+            if model.tokenizer != first.tokenizer:
+                raise InputError(f"{model.source} and {first.source} have different vocabularies.")
+            check_lengths(config, model.config.model.max_positions)
+        own = [self.kind.own_labels(model.labels, model.source) for model in models]
+        for model, labels in zip(models, own, strict=True):
+            if sorted(labels) != sorted(own[0]):
+                raise InputError(f"{model.source} and {first.source} have different labels.")
+        self._orders = [[labels.index(label) for label in own[0]] for labels in own]
+        threshold = float(np.mean([model.null_threshold for model in models]))
+        self.setup = Setup(config, first.tokenizer, own[0], threshold)
+
+    def predict(self, records: Sequence[Any]) -> list[Any]:
+        examples = self.kind.checked_examples(records, self.setup)
+        return self.kind.predict(records, examples, self.setup, self._logits)
+
+    def _logits(self, inputs: Sequence[Input], head: str) -> list[Logits]:
+        totals: list[Any] = [0] * len(inputs)
+        for index, (model, order) in enumerate(zip(self._models, self._orders, strict=True)):
+            params = (
+                sharding.place_weights(model.params, self._mesh) if self._mesh else model.params
+            )
+            for n, logits in enumerate(head_logits(model.module, params, inputs, head, self._mesh)):
+                totals[n] = totals[n] + (logits[..., order] if index and order else logits)
+        return [total / len(self._models) for total in totals]
+
+
+def predict_texts(
+    model: SavedModel, texts: Sequence[Any], pairs: Sequence[Any] | None
+) -> list[Any]:
+    usual = [task for head, task in _USUAL_TASKS.items() if head in model.module.heads]
+    if not usual:
+        raise InputError(f"{model.source} has no head for a task. Fine-tune it first.")
+    if pairs is not None and len(pairs) != len(texts):
+        raise InputError(f"There are {len(texts)} texts but {len(pairs)} pairs.")
+    predictor = Predictor(model.config.task or usual[0], [model])
+    records = predictor.kind.records_from(texts, pairs)
+    return predictor.predict(records) if records else []
+
+
+def _settings(model: SavedModel, task: str, head: str) -> dict[str, Any]:
+    """Those of its fine-tuning, or else as much text as the model can take."""
+    settings: dict[str, Any] = {"task": task, "data.encoding": "utf-8"}
+    if task == "classify":
+        settings["data.regression"] = len(model.labels) == 1
+    if model.config.task is not None:
+        return settings
+    length = model.config.model.max_positions
+    length = min(length, _USUAL_WINDOW_FOR_SPANS) if head == "span" else length
+    return settings | {"curriculum.seq_lengths": (length,), "curriculum.fractions": (1.0,)}

@@ -1,0 +1,47 @@
+"""Files of one predicted label for each row: the GLUE leaderboard's TSV, CSV, or JSON Lines."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from bert_jax.data.labelled.splits import Source
+from bert_jax.data.labelled.tables import Row, read_table
+from bert_jax.errors import InputError
+from bert_jax.storage import files, spreadsheet
+
+INDEX_COLUMNS = ("index", "idx")
+PREDICTION = "prediction"
+
+
+def label_file(rows: Sequence[dict[str, Any]], path: files.Path) -> str:
+    """Each row has an index and a prediction. Only JSON Lines has room for what else it has."""
+    if path.suffix in (".jsonl", ".json"):
+        return "".join(json.dumps(row) + "\n" for row in rows)
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="," if path.suffix == ".csv" else "\t", lineterminator="\n")
+    writer.writerow(["index", PREDICTION])
+    for row in rows:
+        writer.writerow(spreadsheet.as_text(row[name]) for name in ("index", PREDICTION))
+    return text.getvalue()
+
+
+def read_label_file(source: Source, indices: Sequence[str]) -> list[Row]:
+    """The row for each of `indices`."""
+    table = read_table(source, [PREDICTION])
+    if PREDICTION not in table.columns:
+        raise InputError(f"{source} has no field named {PREDICTION}.")
+    rows = [
+        Row(where, {name: spreadsheet.from_text(value) for name, value in values.items()})
+        for where, values in table.rows
+    ]
+    if len(rows) != len(indices):
+        raise InputError(f"{source} has {len(rows):,} predictions for {len(indices):,} examples.")
+    column = table.first_of(*INDEX_COLUMNS)
+    if column is None or [row.label(column) for row in rows] == list(indices):
+        return rows
+    by_index = {row.label(column): row for row in rows}
+    if len(by_index) < len(rows) or set(by_index) != set(indices):
+        raise InputError(f"{source}: its {column} column does not match the data's rows.")
+    return [by_index[index] for index in indices]

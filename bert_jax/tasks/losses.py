@@ -1,0 +1,20 @@
+"""The loss that most tasks share."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Shaped
+
+from bert_jax.tasks.task import Scalar
+
+
+def cross_entropy_sums(
+    logits: Float[Array, "b ... classes"], labels: Int[Array, "b p"], weights: Shaped[Array, "b p"]
+) -> dict[str, Scalar]:
+    logits = logits.reshape(*labels.shape, -1)
+    # Selected by comparison: a gather is slow on TPUs and would pull a split vocabulary together.
+    is_label = labels[..., None] == jnp.arange(logits.shape[-1])
+    losses = jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(axis=-1)
+    return {
+        "loss": (losses * weights).sum(),
+        "accuracy": ((logits.argmax(axis=-1) == labels) * weights).sum(dtype=jnp.float32),
+    }

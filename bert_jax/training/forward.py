@@ -1,0 +1,112 @@
+"""Running the model over inputs of any number and length, with little padding and few shapes.
+
+Inputs are sorted by length and packed into rows. The rows' length and the number of rows on each
+device are powers of two, so only a handful of shapes ever compile.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import tqdm
+from jax.sharding import Mesh
+from jaxtyping import Float
+
+from bert_jax.data import packing
+from bert_jax.data.inputs import Input, fill_rows, slots_in_row
+from bert_jax.model import Bert
+from bert_jax.model.bert import READ_THE_POOLER, Params
+from bert_jax.tasks.task import GlobalBatch
+from bert_jax.training import sharding
+from bert_jax.training.feed import to_devices
+
+_SHORTEST_ROW = 32
+_USUAL_ROW = 128
+_TOKENS_PER_DEVICE = {"cpu": 1024, "gpu": 16_384, "tpu": 16_384}
+
+
+class Wanted(NamedTuple):
+    layers: tuple[int, ...] = ()
+    attentions: bool = False
+    pooled: bool = False
+    head: str | None = None
+
+
+class Result(NamedTuple):
+    """What was wanted of one input, without padding."""
+
+    layers: dict[int, Float[np.ndarray, "s h"]]
+    attentions: Float[np.ndarray, "layers n s t"] | None
+    pooled: Float[np.ndarray, " h"] | None
+    logits: Float[np.ndarray, "*s outputs"] | None
+
+
+def run_model(
+    module: Bert, params: Params, inputs: Sequence[Input], wanted: Wanted, mesh: Mesh | None = None
+) -> Iterator[tuple[int, Result]]:
+    """Yields each input's index and result, in no particular order.
+
+    With a `mesh`, every host must make the same call, and gets every result.
+    """
+    if not inputs:
+        return
+    mesh = mesh or sharding.local_mesh()
+    lengths = np.array([len(given) for given in inputs])
+    needed = max(lengths.max(), min(lengths.sum(), _USUAL_ROW), _SHORTEST_ROW)
+    length = min(_power_of_two(needed), module.arch.max_positions)
+    table = packing.pack(lengths, length, slots_in_row(length))
+    shards, platform = sharding.batch_shards(mesh), mesh.devices.flat[0].platform
+    most_rows = shards * max(1, _TOKENS_PER_DEVICE.get(platform, 1024) // length)
+    for first in range(0, len(table), most_rows):
+        rows = table[first : first + most_rows]
+        size = shards * _power_of_two(-(-len(rows) // shards))
+        whole = packing.with_empty_rows(rows, size)
+        batch = GlobalBatch(size, lambda own, whole=whole: fill_rows(inputs, whole[own], length))  # type: ignore[misc]
+        with sharding.activation_rules(mesh):
+            computed = _program(module, wanted, mesh)(params, to_devices(batch, mesh))
+        computed = jax.device_get(computed)
+        ends = np.cumsum(lengths[rows], axis=1)
+        for row, slot in zip(*np.nonzero(rows != packing.EMPTY), strict=True):
+            index, end = int(rows[row, slot]), ends[row, slot]
+            yield index, _result_at(computed, wanted, row, slot, slice(end - lengths[index], end))
+
+
+def head_logits(
+    module: Bert, params: Params, inputs: Sequence[Input], head: str, mesh: Mesh | None = None
+) -> list[Float[np.ndarray, "*s outputs"]]:
+    """In input order."""
+    results = run_model(module, params, inputs, Wanted(head=head), mesh)
+    logits: list[Any] = [None] * len(inputs)
+    for index, result in tqdm.tqdm(results, total=len(inputs), leave=False, disable=None, delay=5):
+        logits[index] = result.logits
+    return logits
+
+
+@functools.lru_cache(maxsize=32)
+def _program(module: Bert, wanted: Wanted, mesh: Mesh) -> Any:
+    def forward(params: Params, batch: dict[str, Any]) -> Result:
+        out: Any = module.apply({"params": params}, **batch)
+        return Result(
+            {layer: out.layers[layer] for layer in wanted.layers},
+            out.attentions if wanted.attentions else None,
+            out.pooled if wanted.pooled else None,
+            out.logits[wanted.head] if wanted.head else None,
+        )
+
+    return jax.jit(forward, out_shardings=sharding.replicated(mesh))
+
+
+def _result_at(computed: Result, wanted: Wanted, row: int, slot: int, span: slice) -> Result:
+    layers, attentions, pooled, logits = computed
+    return Result(
+        {layer: vectors[row, span] for layer, vectors in layers.items()},
+        None if attentions is None else np.stack([a[row, :, span, span] for a in attentions]),
+        None if pooled is None else pooled[row, slot],
+        None if logits is None else logits[row, slot if wanted.head in READ_THE_POOLER else span],
+    )
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (int(at_least) - 1).bit_length()

@@ -1,0 +1,107 @@
+"""A frozen encoder's vectors, computed once and kept on this machine's disk for later runs.
+
+Each layer is one file, named by the weights and the inputs, so runs that read different layers or
+train different heads share what they can.
+"""
+
+import contextlib
+import dataclasses
+import logging
+import pathlib
+import shutil
+from collections.abc import Sequence
+
+import numpy as np
+import tqdm
+from jax.sharding import Mesh
+from jaxtyping import Float, Int
+
+from bert_jax.checkpoints.saved_model import fingerprint_of
+from bert_jax.data.inputs import Input
+from bert_jax.errors import InputError
+from bert_jax.model import Bert
+from bert_jax.model.architecture import FIXED_BY_WEIGHTS, OPPOSITE
+from bert_jax.model.bert import Params
+from bert_jax.storage import files
+from bert_jax.training import hosts, sharding
+from bert_jax.training.forward import Wanted, run_model
+
+log = logging.getLogger(__name__)
+
+_ABANDONED_SECONDS = 24 * 3600
+
+
+def with_features(module: Bert, params: Params, mesh: Mesh, inputs: Sequence[Input]) -> list[Input]:
+    """The inputs, each with its vectors at the layers that `module` reads."""
+    encoders = [(module.arch, params)]
+    if module.readout.twin:
+        opposite = dataclasses.replace(module.arch, direction=OPPOSITE[module.arch.direction])
+        encoders.append((opposite, params["twin"]))
+    starts = np.cumsum([0, *map(len, inputs)])
+    tables = [
+        _layers(Bert(arch, heads=()), weights, mesh, inputs, starts, module.readout.layers)
+        for arch, weights in encoders
+    ]
+    by_layer = list(zip(*tables, strict=True))
+    return [
+        dataclasses.replace(given, features=[[t[start:stop] for t in layer] for layer in by_layer])
+        for given, start, stop in zip(inputs, starts, starts[1:], strict=False)
+    ]
+
+
+def _layers(
+    encoder: Bert,
+    params: Params,
+    mesh: Mesh,
+    inputs: Sequence[Input],
+    starts: Int[np.ndarray, " inputs"],
+    layers: Sequence[int],
+) -> list[Float[np.ndarray, "tokens h"]]:
+    params = {part: params[part] for part in ("embeddings", "encoder")}
+    shape = repr([getattr(encoder.arch, name) for name in FIXED_BY_WEIGHTS]).encode()
+    text = [np.concatenate([given.ids for given in inputs]), [g.b_start for g in inputs], starts]
+    key = fingerprint_of([params, np.frombuffer(shape, np.uint8), *map(np.asarray, text)])
+    folder = pathlib.Path(files.cache_dir()) / "features" / key
+    paths = {n: folder / f"layer_{n + encoder.arch.num_layers + 1}.npy" for n in layers}
+    # All hosts compute together, so all compute whatever one of them lacks.
+    lacking = hosts.exchange([number for number, path in paths.items() if not path.exists()])
+    if missing := {number: paths[number] for own in lacking for number in own}:
+        _compute(encoder, params, mesh, inputs, starts, dict(sorted(missing.items())))
+    else:
+        log.info("Reusing the frozen features in %s.", folder)
+    return [np.asarray(np.load(paths[number], mmap_mode="r")) for number in layers]
+
+
+def _compute(
+    encoder: Bert,
+    params: Params,
+    mesh: Mesh,
+    inputs: Sequence[Input],
+    starts: Int[np.ndarray, " inputs"],
+    paths: dict[int, pathlib.Path],
+) -> None:
+    folder, shape = next(iter(paths.values())).parent, (int(starts[-1]), encoder.arch.hidden_size)
+    size = len(paths) * shape[0] * shape[1] * 4
+    with hosts.together():
+        files.make_dir(files.Path(folder))
+        files.remove_partial_files(files.Path(folder), _ABANDONED_SECONDS)
+        if size > shutil.disk_usage(folder).free:
+            raise InputError(
+                f"The frozen features take {size / 1e9:.1f} GB, and {folder} has less free. "
+                "Set BERT_JAX_CACHE to a folder on a larger disk, or read fewer readout.layers."
+            )
+    log.info(f"Computing {size / 1e9:.2f} GB of frozen features into {folder}.")
+    with contextlib.ExitStack() as stack:
+        outputs = {
+            n: stack.enter_context(files.atomic_writer(files.Path(p))) for n, p in paths.items()
+        }
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        for file in outputs.values():
+            np.lib.format.write_array_header_1_0(file, header)
+            first_byte = file.tell()
+        placed = sharding.place_weights(params, mesh)
+        results = run_model(encoder, placed, inputs, Wanted(layers=tuple(paths)), mesh)
+        for index, result in tqdm.tqdm(results, total=len(inputs), leave=False, disable=None):
+            for number, file in outputs.items():
+                file.seek(first_byte + int(starts[index]) * shape[1] * 4)
+                file.write(result.layers[number].astype("<f4").tobytes())

@@ -1,0 +1,65 @@
+"""A run's compiled steps, one for each phase and number of rows."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from bert_jax.curriculum import Phase
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+from bert_jax.tasks.task import Task
+from bert_jax.training import hosts
+from bert_jax.training.step import Steps
+
+log = logging.getLogger(__name__)
+
+
+class Programs:
+    def __init__(self, steps: Steps) -> None:
+        self.steps = steps
+        self._compiled: dict[tuple[Phase, int | None], Any] = {}
+
+    def compile_ahead(self, task: Task, phases: list[Phase]) -> None:
+        """Every phase now, so that nothing fails for the first time at step 900,000."""
+        for phase in phases:
+            started = time.monotonic()
+            log.info("Compiling for length %d in %s.", phase.seq_length, self.steps.dtype)
+            for rows in task.batch_sizes(phase):
+                self.train(phase, rows)
+            if task.asks_for_means:
+                self.evaluate(phase)
+            log.info("That took %.0f s.", time.monotonic() - started)
+        hosts.exchange(None)
+
+    def train(self, phase: Phase, rows: int) -> Any:
+        return self._get(phase, rows, lambda: self.steps.lower_train(phase, rows))
+
+    def evaluate(self, phase: Phase) -> Any:
+        return self._get(phase, None, lambda: self.steps.lower_eval(phase))
+
+    def _get(self, phase: Phase, rows: int | None, lower: Callable[[], jax.stages.Lowered]) -> Any:
+        if (phase, rows) not in self._compiled:
+            try:
+                self._compiled[phase, rows] = lower().compile()
+            except jax.errors.JaxRuntimeError as error:
+                if "RESOURCE_EXHAUSTED" not in str(error):
+                    raise
+                raise InputError(
+                    f"The step of length {phase.seq_length} does not fit in memory. Raise "
+                    "train.accumulation, set train.remat=True, or raise mesh.fsdp; `bert-jax "
+                    f"compile` tries them without a TPU.\n{str(error).splitlines()[0]}"
+                ) from None
+        return self._compiled[phase, rows]
+
+
+def use_compilation_cache(setting: str | None, workdir: files.Path) -> None:
+    # Only host 0 writes to the cache, and a TPU's disks do not outlive it, so a bucket is better.
+    home = workdir if files.is_remote(workdir) else files.cache_dir()
+    folder = setting or os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    if folder != "off":
+        path = files.as_path(folder or home / "compiled")
+        jax.config.update("jax_compilation_cache_dir", os.fspath(path))
