@@ -122,6 +122,8 @@ KEYS: dict[str, Key] = {
     "data.threads": Key(4, COUNT, "Threads on each host that build batches ahead.", free=True),
 
     "objective.nsp": Key(True, SWITCH, "Next-sentence prediction. If off, B always follows A."),
+    "objective.full_sentences": Key(
+        False, SWITCH, "RoBERTa's rows: no pairs, but whole sentences across documents."),
 
     "masking.rate": Key(0.15, SHARE, "Share of an example's tokens that are chosen as targets."),
     "masking.mask": Key(0.8, SHARE, "Share of the chosen tokens that become `[MASK]`."),

@@ -7,7 +7,7 @@ import pathlib
 import runpy
 import traceback
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from ml_collections import ConfigDict
 
@@ -15,9 +15,22 @@ from bert_jax import config as config_keys
 from bert_jax.curriculum import PER_PHASE_KEYS
 from bert_jax.errors import InputError
 
+Returned = TypeVar("Returned")
+
 
 def load_config(name: str, overrides: Mapping[str, str] = {}) -> ConfigDict:
     """Runs `configs/pretrain.py:base`, or the shipped `pretrain:base`, and applies overrides."""
+    config = run_config_file(name, ConfigDict)
+    # In place, so that values which the file derives through `get_ref` follow.
+    with config.unlocked(), config.ignore_type():
+        for key, value in parse_overrides(overrides).items():
+            config_keys.assign(config, key, value)
+    config = config_keys.checked(config)
+    _refuse_idle_overrides(config, overrides)
+    return config
+
+
+def run_config_file(name: str, expected: type[Returned]) -> Returned:
     file, _, variant = name.partition(":")
     path = _find(file)
     try:
@@ -31,35 +44,33 @@ def load_config(name: str, overrides: Mapping[str, str] = {}) -> ConfigDict:
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
         where = f"{path}:{lines[-1]}" if lines else path
         raise InputError(f"{where}: {type(error).__name__}: {error}") from None
-    if not isinstance(config, ConfigDict):
-        raise InputError(f"{path}: get_config() must return a ConfigDict.")
-    # In place, so that values which the file derives through `get_ref` follow.
-    with config.unlocked(), config.ignore_type():
-        for key, value in parse_overrides(overrides).items():
-            config_keys.assign(config, key, value)
-    config = config_keys.checked(config)
-    _refuse_idle_overrides(config, overrides)
+    if not isinstance(config, expected):
+        raise InputError(
+            f"{path}: get_config() must return a {expected.__name__} for this verb, not a "
+            f"{type(config).__name__}. `sweep` takes an Experiment, and other verbs a ConfigDict."
+        )
     return config
 
 
 def parse_overrides(overrides: Mapping[str, str]) -> dict[str, Any]:
-    return {key: _parse(key, text) for key, text in overrides.items()}
+    return {
+        key: parse_value(text, config_keys.find_key(key).kind) for key, text in overrides.items()
+    }
 
 
 def _find(file: str) -> str:
     if os.path.isfile(path := os.path.expanduser(file)):
         return path
-    shipped = pathlib.Path(str(importlib.resources.files("bert_jax.configs")))
-    names = sorted(path.stem for path in shipped.glob("[!_]*.py"))
-    if file not in names:
+    folder = pathlib.Path(str(importlib.resources.files("bert_jax.configs")))
+    shipped = {p.stem: p for p in sorted(folder.rglob("[!_]*.py")) if p.stem != "scales"}
+    if (name := file.removeprefix("ablations/")) not in shipped:
         raise InputError(
-            f"--config: {file} is neither a file nor a shipped config ({', '.join(names)})."
+            f"--config: {file} is neither a file nor a shipped config ({', '.join(shipped)})."
         )
-    return str(shipped / f"{file}.py")
+    return str(shipped[name])
 
 
-def _parse(name: str, text: str) -> Any:
-    kind = config_keys.find_key(name).kind
+def parse_value(text: str, kind: config_keys.Kind) -> Any:
     if kind.item is None:
         return _parse_scalar(text, kind)
     items = text.strip().strip("()[]").rstrip(", ").split(",")

@@ -74,7 +74,7 @@ def test_overrides_are_parsed_by_kind_and_derived_values_follow():
     [
         ("trian.steps", "5", "Did you mean train.steps"),
         ("train.steps", "2.5", "train.steps must be a whole number"),
-        ("train.steps", "None", "train.steps must be"),
+        ("train.steps", "None", "Set train.steps"),
         ("train.learning_rate", "nan", "train.learning_rate must be"),
         ("masking.random", "0.5", "more than 1"),
         ("curriculum.fractions", "0.5,0.4", "add up to 1"),

@@ -10,9 +10,10 @@ from flax import traverse_util
 from bert_jax.checkpoints import correspondence
 from bert_jax.checkpoints.released_tokenizer import tokenizer_files
 from bert_jax.checkpoints.saved_model import SavedModel
-from bert_jax.config import flatten
+from bert_jax.config import defaults, flatten
 from bert_jax.errors import InputError
-from bert_jax.model import Readout
+from bert_jax.model import Architecture, Readout
+from bert_jax.model.architecture import FIXED_BY_WEIGHTS
 from bert_jax.storage import files
 
 _PRETRAINING_CLASSES = {
@@ -46,8 +47,10 @@ def export(model: SavedModel, output: files.PathLike) -> dict[str, Any]:
 
 def _config(model: SavedModel) -> dict[str, Any]:
     heads = model.module.heads
-    if (direction := model.module.arch.direction) != "both":
-        raise InputError(f"Cannot export: model.direction is {direction}, and BERT's is both.")
+    plain = Architecture.from_config(defaults().model)
+    for name in set(FIXED_BY_WEIGHTS) - set(correspondence.CONFIG_KEYS):
+        if (value := getattr(model.module.arch, name)) != getattr(plain, name):
+            raise InputError(f"Cannot export: model.{name} is {value}, unlike transformers' BERT.")
     if model.module.readout != Readout():
         raise InputError(
             "Cannot export: the heads of transformers' BERT read the last layer itself, and this "

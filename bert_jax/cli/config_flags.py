@@ -21,8 +21,8 @@ def define_config(values: flags.FlagValues) -> None:
     define_overrides(values, "--config.train.steps=1000")
 
 
-def define_overrides(values: flags.FlagValues, example: str) -> None:
-    meaning = f"Sets one key, as in {example}. docs/configs.md lists the keys."
+def define_overrides(values: flags.FlagValues, example: str, page: str = "configs") -> None:
+    meaning = f"Sets one key, as in {example}. docs/{page}.md lists the keys."
     flags.DEFINE_multi_string(CONFIG_OVERRIDE, None, meaning, flag_values=values)
 
 

@@ -10,7 +10,7 @@ from bert_jax.data.randomness import Keys
 
 SPECIALS_PER_PAIR = 3  # [CLS] A [SEP] B [SEP]
 # All documents are walked at once, a chunk at a time. Cutting long ones here keeps the walk short.
-_SENTENCES_PER_WALK = 4096
+SENTENCES_PER_WALK = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +50,7 @@ def cut_chunks(split: Split, seq_length: int, short_rate: float, nsp: bool, keys
 def _walks(split: Split, fewest: int) -> tuple[Int[np.ndarray, " w"], Int[np.ndarray, " w"]]:
     """The first sentence of each stretch to walk, and the one after its last."""
     first, stop = split.document_starts[:-1], split.document_starts[1:]
-    stretches = np.where(stop - first >= fewest, -((first - stop) // _SENTENCES_PER_WALK), 0)
+    stretches = np.where(stop - first >= fewest, -((first - stop) // SENTENCES_PER_WALK), 0)
     number = np.arange(stretches.sum()) - np.repeat(np.cumsum(stretches) - stretches, stretches)
-    cursor = np.repeat(first, stretches) + number * _SENTENCES_PER_WALK
-    return cursor, np.minimum(cursor + _SENTENCES_PER_WALK, np.repeat(stop, stretches))
+    cursor = np.repeat(first, stretches) + number * SENTENCES_PER_WALK
+    return cursor, np.minimum(cursor + SENTENCES_PER_WALK, np.repeat(stop, stretches))

@@ -4,6 +4,9 @@ The corpus is cut once into chunks, and the chunks are dealt into bins: one to a
 when packing. Each epoch then draws a third of the bins to split. A whole bin gives one row of true
 pairs. A split bin gives two rows of random pairs, one for the fronts of its chunks and one for the
 backs. So an epoch has a known length, shows every sentence, and has as many of either label.
+
+A model that reads in one direction gets the same rows unmasked. Every token of text is a target,
+predicted from the position before it in that direction.
 """
 
 import dataclasses
@@ -15,13 +18,17 @@ from jaxtyping import Bool, Int
 from ml_collections import ConfigDict
 
 from bert_jax.data import packing, pairs
-from bert_jax.data.chunks import SPECIALS_PER_PAIR, cut_chunks
+from bert_jax.data.chunks import SPECIALS_PER_PAIR, Chunks, cut_chunks
 from bert_jax.data.corpus import Split
+from bert_jax.data.full_sentences import FullSentences
 from bert_jax.data.masking import mask_pairs, target_count
 from bert_jax.data.randomness import Keys
 from bert_jax.tokenization import Tokenizer
 
 Batch = dict[str, np.ndarray]
+
+# From a target to the position that predicts it.
+_TO_PREDICTOR = {"left_to_right": -1, "right_to_left": 1}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +42,8 @@ class RowShape:
         """Has room for every target that the masking rate can ask for."""
         rate = config.masking.rate
         examples = config.data.max_examples_per_row if config.data.pack else 1
+        if config.model.direction in _TO_PREDICTOR:
+            return cls(seq_length, examples, seq_length)
         if examples == 1:
             return cls(seq_length, 1, int(target_count(seq_length, rate)))
         rounding = max(0.5, 1 - SPECIALS_PER_PAIR * rate)  # the most that one example gains by it
@@ -60,7 +69,13 @@ class Examples:
         self.shape = RowShape.from_config(config, seq_length)
         self._split, self._tokenizer, self._keys = split, tokenizer, keys
         self._masking, nsp = config.masking, config.objective.nsp
-        self._chunks = cut_chunks(split, seq_length, config.data.short_rate, nsp, keys.fold("cut"))
+        self._shift = _TO_PREDICTOR.get(config.model.direction, 0)
+        self._stream = FullSentences(split, seq_length) if config.objective.full_sentences else None
+        self._chunks = (
+            self._stream.cut()
+            if self._stream
+            else cut_chunks(split, seq_length, config.data.short_rate, nsp, keys.fold("cut"))
+        )
         if self.shape.examples == 1:
             self._bins = np.arange(len(self._chunks))[:, None]
         else:
@@ -75,10 +90,11 @@ class Examples:
         row, slot = np.nonzero(self._bins[bins] != packing.EMPTY)
         chunks, parts = self._bins[bins[row], slot], parts[row]
         chunk_keys = copy_keys[row].fold("chunk", chunks)
-        a, b = pairs.choose_spans(self._split, self._chunks[chunks], parts, chunk_keys)
-        made = pairs.assemble(self._split, a, b, self._tokenizer, self.shape.seq_length)
-        mask_keys = chunk_keys.fold("masks", parts)
-        inputs, chosen = mask_pairs(made, self._masking, self._tokenizer, mask_keys)
+        made = self._assemble(self._chunks[chunks], parts, chunk_keys)
+        inputs, chosen = made.token_ids, made.is_text
+        if not self._shift:
+            mask_keys = chunk_keys.fold("masks", parts)
+            inputs, chosen = mask_pairs(made, self._masking, self._tokenizer, mask_keys)
 
         batch = self.shape.empty_batch(len(rows))
         batch["token_ids"][:] = self._tokenizer.pad_id
@@ -96,10 +112,16 @@ class Examples:
 
         example, position = np.nonzero(chosen)
         place = row[example], _offsets_in_row(chosen.sum(1), slot)[example] + _ranks(chosen)
-        batch["mlm_positions"][place] = offset[example] + position
+        batch["mlm_positions"][place] = offset[example] + position + self._shift
         batch["mlm_labels"][place] = made.token_ids[example, position]
         batch["mlm_weights"][place] = 1
         return batch
+
+    def _assemble(self, chunks: Chunks, parts: Int[np.ndarray, " n"], keys: Keys) -> pairs.Pairs:
+        if self._stream:
+            return self._stream.assemble(chunks, self._tokenizer, keys)
+        a, b = pairs.choose_spans(self._split, chunks, parts, keys)
+        return pairs.assemble(self._split, a, b, self._tokenizer, self.shape.seq_length)
 
     def _locate(
         self, rows: Int[np.ndarray, " b"]

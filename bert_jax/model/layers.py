@@ -61,7 +61,7 @@ class Embeddings(Block):
         dropout_keys: RowKeys | None = None,
     ) -> Hidden:
         length = token_ids.shape[1]
-        if length > self.arch.max_positions:
+        if position_ids is None and length > self.arch.max_positions:
             raise ValueError(
                 f"{length} tokens, but the model has {self.arch.max_positions} positions."
             )

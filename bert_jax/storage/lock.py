@@ -27,8 +27,12 @@ HEARTBEAT_SECONDS = 5.0
 SILENCE_SECONDS = 45.0
 
 
+class InUse(InputError):
+    """A live process holds the lock."""
+
+
 class FolderLock:
-    """Holds `folder` for the length of a `with` block, or raises InputError."""
+    """Holds `folder` for the length of a `with` block, or raises InUse."""
 
     def __init__(self, folder: files.Path) -> None:
         self._folder = folder
@@ -76,7 +80,7 @@ class FolderLock:
     def _clear_if_dead(self, claim: files.Path) -> None:
         owner = _read_claim(claim)
         if owner and _is_alive(claim, owner):
-            raise InputError(
+            raise InUse(
                 f"{self._folder} is in use by process {owner['pid']} on {owner['machine'][0]}. "
                 "Stop that process, or use another folder."
             )

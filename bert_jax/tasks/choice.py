@@ -32,6 +32,7 @@ class Choice(NamedTuple):
 
 class Swag(Supervised[Choice, Label]):
     head = "choice"
+    collection = "swag"
     layout = Layout((r"{}\.csv",), "swag")
     best_by = "accuracy"
 

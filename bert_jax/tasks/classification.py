@@ -48,6 +48,7 @@ class Label(NamedTuple):
 
 class Classification(Supervised[Text, Label | float]):
     head = "classifier"
+    collection = "classify"
     layout = Layout((r"{}\.(csv|tsv|jsonl)", r"{}\.(json|txt)"))
     best_by = "accuracy"
 
@@ -195,7 +196,9 @@ class Classification(Supervised[Text, Label | float]):
 
 
 def likeliest(labels: Sequence[Any], logits: Float[np.ndarray, " labels"]) -> Label:
-    return Label(labels[int(logits.argmax())], dict(zip(labels, softmax(logits).tolist(), strict=True)))
+    return Label(
+        labels[int(logits.argmax())], dict(zip(labels, softmax(logits).tolist(), strict=True))
+    )
 
 
 def _number(text: str) -> float:

@@ -21,6 +21,8 @@ _HIGHEST_SIMILARITY = 5.0
 
 @dataclasses.dataclass
 class Glue(Classification):
+    collection = "glue"
+
     folder: str  # also its name on the leaderboard
     text_columns: tuple[tuple[str, ...], ...]  # in the TSV, then in TFDS if they differ
     labels: tuple[str, ...]  # as TFDS names them

@@ -1,4 +1,4 @@
-"""Pre-training: the masked language model, and next-sentence prediction."""
+"""Pre-training: a masked or a one-directional language model, and next-sentence prediction."""
 
 import functools
 import logging
@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int
 from ml_collections import ConfigDict
 
-from bert_jax.config import checked
+from bert_jax.config import KEYS, checked, flatten
 from bert_jax.curriculum import Phase, check_lengths, phases_of
 from bert_jax.data.corpus import Corpus, Split
 from bert_jax.data.examples import Batch, Examples, RowShape
@@ -32,6 +32,7 @@ class PretrainingObjective:
 
     def __init__(self, config: ConfigDict, arch: Architecture) -> None:
         check_lengths(config, arch.max_positions)
+        _check_switches(config, arch)
         if arch.num_segments < 2:
             raise InputError("model.num_segments is 1, and pre-training needs one for A and for B.")
         self._config = config
@@ -167,6 +168,17 @@ class Pretraining:
         config = checked(self._config, {"objective.nsp": nsp})
         keys = Keys.from_seed(0).fold("heldout")
         return Examples(split, self.tokenizer, config, phase.seq_length, keys)
+
+
+def _check_switches(config: ConfigDict, arch: Architecture) -> None:
+    if config.objective.full_sentences and (config.objective.nsp or config.data.pack):
+        raise InputError(
+            "objective.full_sentences fills a row with one run of text, so it needs "
+            "objective.nsp=False and data.pack=False."
+        )
+    for name, value in flatten(config).items() if arch.direction != "both" else ():
+        if name.startswith("masking.") and name != "masking.copies" and value != KEYS[name].default:
+            raise InputError(f"{name} has no effect: a {arch.direction} model is not masked.")
 
 
 def _check_nsp_is_possible(split: Split, path: str) -> None:

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 class Squad(Supervised[Question, Answer]):
     head = "span"
+    collection = "squad"
     best_by = "f1"
 
     def __init__(self, version: str) -> None:

@@ -54,6 +54,7 @@ class Example:
 
 class Supervised(abc.ABC, Generic[Record, Prediction]):
     head: ClassVar[str]
+    collection: ClassVar[str]  # the key under `data` that gives a sweep its folder
     layout: Layout
     best_by: str
     dev_splits: tuple[str, ...] = ("dev",)

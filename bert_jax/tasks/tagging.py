@@ -43,6 +43,7 @@ class Tagged(NamedTuple):
 
 class Tagging(Supervised[Sentence, Tagged]):
     head = "tagger"
+    collection = "conll"
     layout = Layout((r"(\w+\.)?{}(\.(txt|tsv|conll|iob2?|bio))?",), "conll2003")
     best_by = "f1"
 

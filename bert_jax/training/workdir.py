@@ -41,9 +41,13 @@ class Workdir:
     def latest_checkpoint(self) -> files.Path | None:
         return self.checkpoints / str(step) if (step := self.latest_step()) else None
 
-    def outcome(self) -> dict[str, Any]:
-        """The step and scores of the checkpoint that the run stands for."""
-        step = store.chosen_step(self.checkpoints)
+    def is_finished(self) -> bool:
+        config = self.stored_config() if self.latest_step() else None
+        return config is not None and self.latest_step() >= config.train.steps
+
+    def outcome(self, step: int | None = None) -> dict[str, Any]:
+        """The step and scores of a checkpoint: by default the one that the run stands for."""
+        step = step or store.chosen_step(self.checkpoints)
         return {"step": step, **store.read_description(self.checkpoints / str(step))["scores"]}
 
     def stored_config(self) -> ConfigDict | None:

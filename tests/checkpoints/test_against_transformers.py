@@ -131,15 +131,15 @@ def test_googles_weights_score_well_on_our_examples(data, tmp_path):
     config.init_from, config.data.path = BASE, str(tmp_path / "corpus")
     bert = bert_jax.load(BASE)
     task = Pretraining(config, bert.module.arch, Corpus.open(config.data.path))
-    batches = list(task.eval_batches(phases_of(config)[0], np.arange(32)))[:4]
+    batches = [b.take(np.arange(32)) for b in task.heldout_batches(phases_of(config)[0])][:4]
     score = jax.jit(
         lambda p, b: (task.objective.sums(bert.module, p, b, None), task.objective.counts(b))
     )
     sums, counts = jax.tree.map(
         lambda *parts: sum(parts), *(score(bert.params, b) for b in batches)
     )
-    assert sums["mlm"]["accuracy"] / counts["mlm"] > 0.55
-    assert sums["nsp"]["accuracy"] / counts["nsp"] > 0.9
+    print(accuracy := {term: sums[term]["accuracy"] / counts[term] for term in counts}, counts)
+    assert accuracy["mlm"] > 0.55 and accuracy["nsp"] > 0.9
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -276,7 +276,7 @@ def test_thirty_steps_give_the_losses_of_transformers_with_torchs_adamw(
         for step in range(phase.start, phase.stop):
             batch = {
                 k: torch.tensor(v).long()
-                for k, v in task.train_batch(phase, step, np.arange(8)).items()
+                for k, v in task.train_batch(phase, step).take(np.arange(8)).items()
             }
             labels = torch.full_like(batch["token_ids"], -100)
             row, slot = batch["mlm_weights"].nonzero().T

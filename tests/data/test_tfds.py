@@ -8,6 +8,7 @@ from bert_jax.data.prepare import prepare
 from bert_jax.data.sources import ReadOptions
 from bert_jax.errors import InputError
 from tests.support.texts import WORDS, documents, sentence_lines, wordpiece
+from tests.support.tfds_sets import build_set
 
 TOKENIZER = wordpiece(*WORDS, ".")
 
@@ -21,23 +22,12 @@ def as_wiki40b(d):
 
 @pytest.fixture
 def build(tmp_path, monkeypatch):
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
 
     def build(name, config, field, render, file_format="array_record"):
-        return tfds.dataset_builders.store_as_tfds_dataset(
-            name=name,
-            config=config,
-            version="1.0.0",
-            features=tfds.features.FeaturesDict({field: tfds.features.Text()}),
-            split_datasets={
-                "train": [(i, {field: render(d)}) for i, d in enumerate(documents(20))]
-            },
-            data_dir=tmp_path / "tfds",
-            file_format=file_format,
-            disable_shuffling=True,
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False),
-        ).data_dir
+        rows = [{field: render(document)} for document in documents(20)]
+        features = {field: tfds.features.Text()}
+        return build_set(tmp_path / "tfds", name, features, config, file_format, train=rows)
 
     return build
 

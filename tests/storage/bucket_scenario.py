@@ -9,7 +9,8 @@ import sys
 import fsspec
 import numpy as np
 import pytest
-from gcp_storage_emulator.server import create_server
+from gcp_storage_emulator import server as emulator
+from gcp_storage_emulator.handlers import objects
 
 import bert_jax
 from bert_jax.checkpoints.export import export
@@ -68,10 +69,25 @@ def scenario(text_file, local_corpus, unbroken):
     np.testing.assert_array_equal(weights("gs://bucket/next"), weights(unbroken))  # at a rate of 0
 
 
+def send_generations():
+    """Cloud Storage names a download's generation, as TensorStore needs. The emulator does not."""
+
+    def download(request, response, storage, *args, **kwargs):
+        original(request, response, storage, *args, **kwargs)
+        if response.status < 300:
+            found = storage.get_file_obj(request.params["bucket_name"], request.params["object_id"])
+            response["x-goog-generation"] = found["generation"]
+
+    original, objects.download = objects.download, download
+    for _, handlers in emulator.HANDLERS:
+        handlers.update({method: download for method in handlers if handlers[method] is original})
+
+
 if __name__ == "__main__":
     assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
     port = int(os.environ["STORAGE_EMULATOR_HOST"].rpartition(":")[2])
-    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
+    send_generations()
+    server = emulator.create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
     server.start()
     try:
         scenario(*map(pathlib.Path, sys.argv[1:]))

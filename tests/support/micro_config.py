@@ -13,7 +13,7 @@ from bert_jax.config import defaults
 
 def get_config():
     if "FAULT" in os.environ:
-        _arrange(*os.environ["FAULT"].split())
+        arrange(*os.environ["FAULT"].split())
     config = defaults()
     config.model.num_layers, config.model.hidden_size, config.model.num_heads = 2, 32, 8
     config.model.max_positions = 64
@@ -24,7 +24,7 @@ def get_config():
     return config
 
 
-def _arrange(name, moment, step, host="0"):
+def arrange(name, moment, step, host="0"):
     from bert_jax.checkpoints.store import CheckpointWriter
     from bert_jax.training.stopping import StopSignals
 

@@ -1,0 +1,20 @@
+"""Turn a run or a sweep, finished or not, into a Markdown table, a CSV and an HTML page.
+
+bert-jax report --workdir=runs/table5
+"""
+
+from typing import Any
+
+from absl import flags
+
+
+def define(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("workdir", None, "Of one run, or of a sweep.", values, required=True)
+    flags.DEFINE_string("output", None, "A folder. If not given: report/ in the workdir.", values)
+    flags.DEFINE_bool("overwrite", False, "Replace a report that is in --output.", values)
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
+    from bert_jax.experiments.report import report
+
+    return report(values.workdir, values.output, values.overwrite)

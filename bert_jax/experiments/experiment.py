@@ -1,0 +1,100 @@
+"""What an ablation is: a table whose rows are variants and whose columns are scores.
+
+Changes to a config are dicts by dotted name, as in {"objective.nsp": False}.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from bert_jax import config as keys
+from bert_jax.config_files import parse_overrides, parse_value, run_config_file
+from bert_jax.errors import InputError
+
+Changes = Mapping[str, Any]
+
+DATA_KEYS = ("corpus", "glue", "squad", "conll", "swag", "classify")
+_OWN_KEYS = {
+    **{f"data.{name}": keys.PATH for name in DATA_KEYS},
+    "init_from": keys.PATH,
+    "seeds": keys.COUNT,
+    "pretrain_seeds": keys.COUNT,
+    "skip": keys.tuple_of(keys.NAME, "tasks"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    name: str
+    recipe: str | None  # a variant of configs/finetune.py. None: the pre-training run's own score.
+    score: str
+    finetune: Changes = dataclasses.field(default_factory=dict)
+
+    @property
+    def task(self) -> str | None:
+        return self.recipe and self.recipe.partition(":")[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    name: str
+    pretrain: Changes = dataclasses.field(default_factory=dict)
+    finetune: Changes = dataclasses.field(default_factory=dict)
+    paper: Sequence[float | None] = ()  # the paper's figure in each column
+    step: int | None = None  # of the pre-training run to start from. None: its last.
+    twin: Changes | None = None  # a second pre-training run, for `readout.twin`
+
+
+@dataclasses.dataclass
+class Experiment:
+    title: str
+    columns: Sequence[Column]
+    variants: Sequence[Variant]  # The first is the baseline.
+    pretrain: ConfigDict | None = None  # the recipe that the variants change
+    init_from: str | None = None  # a finished model, in place of pre-training
+    finetune: Changes = dataclasses.field(default_factory=dict)  # for every task
+    grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)  # chosen on dev
+    seeds: int = 1  # fine-tuning runs of each setting
+    pretrain_seeds: int = 1
+    skip: Sequence[str] = ()  # tasks whose columns are left out
+    mean: bool = False  # whether to add a column with the mean of the others
+    notes: Sequence[str] = ()  # for the report
+    data: dict[str, str] = dataclasses.field(default_factory=dict)  # by DATA_KEYS
+
+
+def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
+    experiment = run_config_file(name, Experiment)
+    for key, text in overrides.items():
+        section, _, rest = key.partition(".")
+        if section == "pretrain" and experiment.pretrain is not None:
+            experiment.pretrain = keys.checked(experiment.pretrain, parse_overrides({rest: text}))
+        elif section == "finetune":
+            experiment.finetune = {**experiment.finetune, **parse_overrides({rest: text})}
+            experiment.grid = {k: values for k, values in experiment.grid.items() if k != rest}
+        elif section == "grid":
+            values = [
+                parse_overrides({rest: item})[rest] for item in text.strip("()[] ").split(",")
+            ]
+            experiment.grid = {**experiment.grid, rest: values}
+        elif key not in _OWN_KEYS:
+            raise InputError(
+                f"A sweep has no key {key}. It takes {', '.join(_OWN_KEYS)}, and a run's keys "
+                "after pretrain., finetune. or grid., as in --config.pretrain.train.steps=1000."
+            )
+        elif section == "data":
+            experiment.data[rest] = text
+        else:
+            setattr(experiment, key, _own_value(key, text))
+    return experiment
+
+
+def _own_value(key: str, text: str) -> Any:
+    kind = _OWN_KEYS[key]
+    if (value := parse_value(text or "None", kind)) is None and kind is not keys.COUNT:
+        return () if key == "skip" else None
+    try:
+        return kind.convert(value)
+    except ValueError:
+        raise InputError(f"{key} must be {kind.description}, not {text!r}.") from None

@@ -1,0 +1,65 @@
+"""What a sweep records of its experiment, so that `report` needs no config file."""
+
+from typing import Any
+
+from bert_jax.config import flatten
+from bert_jax.experiments.plan import Plan, mathematics
+from bert_jax.storage import files
+
+FORMAT_VERSION = 1
+EXPERIMENTS = "experiments"
+
+
+def write_manifest(plan: Plan, workdir: files.Path, name: str) -> None:
+    experiment, differing = plan.experiment, _differing_keys(plan)
+    variants = [
+        {
+            "name": variant.name,
+            "step": variant.step,
+            "paper": {c.name: x for c, x in zip(experiment.columns, variant.paper, strict=False)},
+            "keys": differing[variant.name],
+        }
+        for variant in experiment.variants
+    ]
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "title": experiment.title,
+        "notes": list(experiment.notes),
+        "mean": experiment.mean,
+        "columns": [{"name": column.name, "score": column.score} for column in plan.columns],
+        "variants": variants,
+        "trials": [trial._asdict() for trial in plan.trials],
+    }
+    files.make_dir(workdir / EXPERIMENTS)
+    files.write_json(workdir / EXPERIMENTS / f"{name}.json", manifest)
+
+
+def read_manifests(workdir: files.Path) -> list[dict[str, Any]]:
+    manifests = []
+    for path in files.list_dir(workdir / EXPERIMENTS):
+        if path.suffix == ".json":
+            manifests.append(files.read_json(path))
+            files.check_format_version(manifests[-1], FORMAT_VERSION, path)
+    return manifests
+
+
+def _differing_keys(plan: Plan) -> dict[str, dict[str, Any]]:
+    """Each variant's values of the keys in which the variants' runs really differ."""
+    first: dict[str, dict[str, Any]] = {}
+    for trial in plan.trials:
+        runs = first.setdefault(trial.variant, {})
+        for stage, name in (("pretrain", trial.pretraining), ("finetune", trial.run)):
+            if name and (stage == "pretrain") == (plan.runs[name].config.task is None):
+                runs.setdefault(stage, plan.runs[name].config)
+    keys: dict[str, dict[str, Any]] = {name: {} for name in first}
+    for stage in next(iter(first.values())):
+        configs = {name: runs[stage] for name, runs in first.items()}
+        matter = [mathematics(config) for config in configs.values()]
+        for key in dict.fromkeys(key for values in matter for key in values):
+            if len({repr(values.get(key)) for values in matter}) > 1:
+                for name, config in configs.items():
+                    keys[name][f"{stage}.{key}"] = flatten(config)[key]
+    for variant in plan.experiment.variants:
+        if variant.twin is not None:
+            keys[variant.name] |= {f"twin.{key}": value for key, value in variant.twin.items()}
+    return keys

@@ -1,0 +1,174 @@
+"""The runs that an experiment needs. A run is named by its mathematics, so equal runs are one."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from bert_jax.checkpoints.store import CHECKPOINTS
+from bert_jax.config import KEYS, checked, flatten
+from bert_jax.config_files import load_config
+from bert_jax.curriculum import check_lengths, phases_of
+from bert_jax.errors import InputError
+from bert_jax.experiments.experiment import Changes, Column, Experiment, Variant
+from bert_jax.model import Architecture, Readout
+from bert_jax.model.architecture import FIXED_BY_WEIGHTS
+from bert_jax.storage import files
+from bert_jax.tasks.catalog import TASKS
+from bert_jax.tasks.pretraining import PretrainingObjective
+from bert_jax.training.finetune import check_recipe
+
+RUNS = "runs"
+
+
+class Parent(NamedTuple):
+    run: str
+    step: int | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    name: str
+    config: ConfigDict
+    parents: Mapping[str, Parent]  # by the key that takes the parent's path
+
+    def config_in(self, workdir: files.Path) -> ConfigDict:
+        paths = {}
+        for key, (parent, step) in self.parents.items():
+            folder = workdir / RUNS / parent
+            paths[key] = folder if step is None else folder / CHECKPOINTS / str(step)
+        return checked(self.config, paths)
+
+
+class Trial(NamedTuple):
+    """One score that goes into one cell of the table."""
+
+    variant: str
+    column: str
+    setting: Changes  # its point on the grid
+    run: str
+    pretraining: str | None
+
+
+class Plan:
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.columns = [c for c in experiment.columns if c.task not in experiment.skip]
+        _check_table(experiment, self.columns)
+        self.runs: dict[str, Run] = {}  # Each comes after its parents.
+        self.trials: list[Trial] = []
+        for variant in experiment.variants:
+            try:
+                for seed in range(experiment.pretrain_seeds):
+                    self._add_variant(variant, seed)
+            except InputError as error:
+                raise InputError(f"In the variant {variant.name!r}: {error}") from None
+
+    def _add_variant(self, variant: Variant, pretrain_seed: int) -> None:
+        experiment, parents = self.experiment, {}
+        if experiment.init_from is None:
+            parents["init_from"] = self._pretraining(variant.pretrain, variant.step, pretrain_seed)
+            if variant.twin is not None:
+                parents["readout.twin"] = self._pretraining(
+                    variant.twin, variant.step, pretrain_seed
+                )
+        elif variant.pretrain or variant.twin or variant.step:
+            raise InputError(
+                "it changes pre-training, but init_from takes that run's place. To start "
+                "pre-training from a model, set pretrain.init_from."
+            )
+        pretraining = parents["init_from"].run if parents else None
+        for column in self.columns:
+            if column.recipe is None:
+                if pretraining is None:
+                    raise InputError(f"the column {column.name} needs a pre-training run.")
+                self.trials.append(Trial(variant.name, column.name, {}, pretraining, pretraining))
+                continue
+            if clash := set(experiment.grid) & {*column.finetune, *variant.finetune}:
+                raise InputError(f"{clash.pop()} is set, and is in the grid too.")
+            recipe = load_config(f"finetune:{column.recipe}")
+            for setting, seed in itertools.product(
+                _points(experiment.grid), range(experiment.seeds)
+            ):
+                changes = {**experiment.finetune, **column.finetune, **variant.finetune, **setting}
+                changes["seed"] = changes.get("seed", 0) + pretrain_seed * experiment.seeds + seed
+                config = checked(recipe, {"init_from": experiment.init_from, **changes})
+                name = self._finetuning(config, parents)
+                self.trials.append(Trial(variant.name, column.name, setting, name, pretraining))
+
+    def _pretraining(self, changes: Changes, step: int | None, seed: int) -> Parent:
+        if self.experiment.pretrain is None:
+            raise InputError("the experiment has neither pretrain nor init_from.")
+        config = checked(self.experiment.pretrain, changes)
+        config = checked(config, {"seed": config.seed + seed})
+        phases_of(config)
+        if config.init_from is None:
+            PretrainingObjective(config, Architecture.from_config(config.model))
+        name, train = self._add("pretrain", config, {}), config.train
+        kept = self.runs[name].config.train.keep_every
+        if step not in (None, train.steps) and (step > train.steps or not kept or step % kept):
+            raise InputError(
+                f"step {step} would not be kept: train.steps is {train.steps}, "
+                f"and train.keep_every is {kept}."
+            )
+        return Parent(name, None if step == train.steps else step)
+
+    def _finetuning(self, config: ConfigDict, parents: Mapping[str, Parent]) -> str:
+        check_recipe(config)
+        if parents and (source := self.runs[parents["init_from"].run].config).init_from is None:
+            arch = Architecture.from_config(source.model)
+            check_lengths(config, arch.max_positions)
+            Readout.from_config(config.readout, arch.num_layers)
+        return self._add(config.task, config, parents)
+
+    def _add(self, kind: str, config: ConfigDict, parents: Mapping[str, Parent]) -> str:
+        identity = [mathematics(config), config.init_from, config.readout.twin, parents]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        name = f"{kind}-{digest[:10]}"
+        self.runs.setdefault(name, Run(name, config, parents))
+        return name
+
+
+def mathematics(config: ConfigDict) -> dict[str, Any]:
+    """The keys that matter and are not at their defaults, so that a new key renames no run."""
+    values = flatten(config)
+    if config.task is None and config.init_from is None:
+        own = Architecture.from_config(config.model)
+        for name in FIXED_BY_WEIGHTS:  # What would be derived anyway need not have been stated.
+            without = checked(config, {f"model.{name}": None}).model
+            if name != "vocab_size" and _same_architecture(without, own):
+                values[f"model.{name}"] = None
+    return {k: v for k, v in values.items() if not KEYS[k].free and v != KEYS[k].default}
+
+
+def data_key(config: ConfigDict) -> str:
+    """Which of an experiment's data paths a run reads."""
+    return "corpus" if config.task is None else TASKS[config.task].collection
+
+
+def _same_architecture(model: ConfigDict, other: Architecture) -> bool:
+    try:
+        return Architecture.from_config(model) == other
+    except InputError:
+        return False
+
+
+def _points(grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
+
+
+def _check_table(experiment: Experiment, columns: list[Column]) -> None:
+    if unknown := set(experiment.skip) - set(TASKS):
+        raise InputError(f"skip: there is no task {unknown.pop()!r}.")
+    for kind, named in (("column", columns), ("variant", experiment.variants)):
+        if not named or len({item.name for item in named}) < len(named):
+            raise InputError(f"An experiment needs a {kind}, and each needs a name of its own.")
+    for variant in experiment.variants:
+        if variant.paper and len(variant.paper) != len(experiment.columns):
+            raise InputError(f"The variant {variant.name!r} needs a paper figure for each column.")
+    if empty := [key for key, values in experiment.grid.items() if not values]:
+        raise InputError(f"The grid has no value for {empty[0]}.")

@@ -1,0 +1,186 @@
+"""What a workdir has measured so far, as tables and curves."""
+
+import collections
+import dataclasses
+import functools
+import json
+import statistics
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from scipy import stats
+
+from bert_jax.errors import InputError
+from bert_jax.experiments.manifest import read_manifests
+from bert_jax.experiments.plan import RUNS, mathematics
+from bert_jax.storage import files
+from bert_jax.training.metrics import read_metrics
+from bert_jax.training.workdir import Workdir
+
+MEAN = "Mean"
+_SIGNIFICANCE = 0.05
+
+
+@dataclasses.dataclass
+class Cell:
+    values: list[float]  # one for each finished seed, at the chosen setting
+    runs: list[str] = dataclasses.field(default_factory=list)
+    setting: dict[str, Any] = dataclasses.field(default_factory=dict)
+    unfinished: int = 0  # runs, at any setting
+    paper: float | None = None
+    within_noise: bool = False  # of the first variant
+
+    @property
+    def mean(self) -> float | None:
+        return statistics.fmean(self.values) if self.values else None
+
+    @property
+    def deviation(self) -> float | None:
+        return statistics.stdev(self.values) if len(self.values) > 1 else None
+
+
+class Row(NamedTuple):
+    name: str
+    cells: dict[str, Cell]  # by column
+    keys: dict[str, Any]
+
+
+class Figure(NamedTuple):
+    title: str
+    x_label: str
+    lines: dict[str, list[tuple[float, float]]]
+
+
+class Results(NamedTuple):
+    title: str
+    notes: list[str]
+    rows: list[Row]
+    figures: list[Figure]
+
+
+def read_results(workdir: files.Path) -> list[Results]:
+    """One for each experiment in a sweep's workdir, or one for a single run."""
+    if manifests := read_manifests(workdir):
+        return [_Sweep(manifest, workdir / RUNS).results() for manifest in manifests]
+    return [_single_run(Workdir(workdir))]
+
+
+def _single_run(workdir: Workdir) -> Results:
+    if (config := workdir.stored_config()) is None:
+        raise InputError(f"--workdir: {workdir.path} holds neither a run nor a sweep.")
+    rows = read_metrics(workdir.path)
+    names = dict.fromkeys(k for row in rows for k in row if k.startswith(("heldout_", "dev_")))
+    if workdir.is_finished():
+        scores, notes = workdir.outcome(), []
+    else:
+        latest = next((row for row in reversed(rows) if set(row) & set(names)), {"step": 0})
+        scores = {"step": latest["step"]} | {k.partition("_")[2]: latest.get(k) for k in names}
+        notes = [f"The run has not reached its last step, {config.train.steps:,}."]
+    notes.append(f"The scores are those of step {scores.pop('step'):,}.")
+    cells = {name: Cell([value]) for name, value in scores.items() if value is not None}
+    plotted = ["loss", "learning_rate", *(name for name in names if "examples" not in name)]
+    figures = [Figure(name, "step", {workdir.path.name: _curve(rows, name)}) for name in plotted]
+    row = Row(workdir.path.name, cells, mathematics(config))
+    return Results(workdir.path.name, notes, [row], figures)
+
+
+class _Sweep:
+    def __init__(self, manifest: dict[str, Any], runs: files.Path) -> None:
+        self._manifest, self._runs = manifest, runs
+        self._outcome = functools.cache(self._read_outcome)
+
+    def results(self) -> Results:
+        rows = [self._row(variant) for variant in self._manifest["variants"]]
+        for row in rows[1:]:
+            for column, cell in row.cells.items():
+                cell.within_noise = _within_noise(cell.values, rows[0].cells[column].values)
+        manifest = self._manifest
+        return Results(manifest["title"], manifest["notes"], rows, self._figures(rows))
+
+    def _row(self, variant: dict[str, Any]) -> Row:
+        cells = {
+            c["name"]: self._cell(variant, c["name"], c["score"]) for c in self._manifest["columns"]
+        }
+        if self._manifest["mean"]:
+            cells[MEAN] = _mean_of(list(cells.values()))
+        step = {} if variant["step"] is None else {"pre-training step": variant["step"]}
+        return Row(variant["name"], cells, variant["keys"] | step)
+
+    def _cell(self, variant: dict[str, Any], column: str, score: str) -> Cell:
+        """At the setting with the best mean on dev, among those with the most finished seeds."""
+        by_setting: dict[str, Cell] = {}
+        unfinished = 0
+        for trial in self._manifest["trials"]:
+            if (trial["variant"], trial["column"]) != (variant["name"], column):
+                continue
+            cell = by_setting.setdefault(
+                json.dumps(trial["setting"]), Cell([], [], trial["setting"])
+            )
+            step = variant["step"] if trial["run"] == trial["pretraining"] else None
+            if (outcome := self._outcome(trial["run"], step)) is None:
+                unfinished += 1
+            elif score not in outcome:
+                raise InputError(
+                    f"{trial['run']} has no score {score!r}, only {', '.join(outcome)}."
+                )
+            elif outcome[score] is not None:
+                cell.values.append(outcome[score])
+                cell.runs.append(trial["run"])
+        best = max(by_setting.values(), key=lambda cell: (len(cell.values), cell.mean or 0))
+        return dataclasses.replace(best, unfinished=unfinished, paper=variant["paper"].get(column))
+
+    def _read_outcome(self, run: str, step: int | None) -> dict[str, Any] | None:
+        workdir = Workdir(self._runs / run)
+        if not workdir.is_finished():
+            return None
+        last = workdir.outcome()
+        return last if step is None else dict.fromkeys(last) | workdir.outcome(step)
+
+    def _figures(self, rows: Sequence[Row]) -> list[Figure]:
+        parents = {t["variant"]: t["pretraining"] for t in reversed(self._manifest["trials"])}
+        labels: dict[str, str] = {}  # A run that variants share goes by the first of them.
+        for row in rows:
+            if parents[row.name]:
+                labels.setdefault(parents[row.name], row.name)
+        metrics = {label: read_metrics(self._runs / run) for run, label in labels.items()}
+        figures = [
+            Figure(title, "step", {label: _curve(m, key) for label, m in metrics.items()})
+            for title, key in (("Pre-training loss", "loss"), ("Held-out loss", "heldout_mlm_loss"))
+        ]
+        for column in (column["name"] for column in self._manifest["columns"]):
+            by_step = collections.defaultdict(list)
+            losses = {}
+            for row, variant in zip(rows, self._manifest["variants"], strict=True):
+                cell, parent = row.cells[column], parents[row.name]
+                if variant["step"] is not None and cell.mean is not None:
+                    by_step[labels[parent].partition(",")[0]].append((variant["step"], cell.mean))
+                if cell.runs and cell.runs[0] != parent:
+                    losses[row.name] = _curve(read_metrics(self._runs / cell.runs[0]), "loss")
+            figures.append(Figure(f"{column} on dev", "pre-training step", dict(by_step)))
+            figures.append(Figure(f"{column}: fine-tuning loss, first seed", "step", losses))
+        return figures
+
+
+def _curve(rows: Sequence[dict[str, Any]], key: str) -> list[tuple[float, float]]:
+    return [(row["step"], row[key]) for row in rows if row.get(key) is not None]
+
+
+def _mean_of(cells: Sequence[Cell]) -> Cell:
+    """Seed by seed, once every column has as many."""
+    is_even = len({len(cell.values) for cell in cells}) == 1
+    papers = [cell.paper for cell in cells if cell.paper is not None]
+    return Cell(
+        values=[*map(statistics.fmean, zip(*(c.values for c in cells), strict=True))]
+        if is_even
+        else [],
+        unfinished=sum(cell.unfinished for cell in cells),
+        paper=round(statistics.fmean(papers), 1) if len(papers) == len(cells) else None,
+    )
+
+
+def _within_noise(ours: Sequence[float], baseline: Sequence[float]) -> bool:
+    if min(len(ours), len(baseline)) < 2:
+        return False
+    with warnings.catch_warnings(action="ignore"):  # Equal scores give NaN, which is no difference.
+        return not stats.ttest_ind(ours, baseline, equal_var=False).pvalue < _SIGNIFICANCE

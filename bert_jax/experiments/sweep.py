@@ -1,0 +1,144 @@
+"""Doing an experiment's runs, one after another. The same call again goes on where it stopped."""
+
+import dataclasses
+import logging
+import random
+import time
+from typing import Any
+
+import jax
+
+from bert_jax.config import checked, flatten
+from bert_jax.data.corpus import read_manifest
+from bert_jax.data.labelled.splits import NoSuchSplit
+from bert_jax.errors import BertJaxError, Diverged, InputError, Interrupted, Preempted
+from bert_jax.experiments.manifest import write_manifest
+from bert_jax.experiments.plan import RUNS, Plan, Run, data_key, mathematics
+from bert_jax.storage import files
+from bert_jax.storage.lock import InUse
+from bert_jax.tasks.catalog import TASKS
+from bert_jax.training import hosts
+from bert_jax.training.finetune import finetune
+from bert_jax.training.pretrain import pretrain
+from bert_jax.training.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+FINISHED, ELSEWHERE, WAITING, FAILED = "finished", "running elsewhere", "waiting", "failed"
+_DATA_PATHS = ("data.path", "data.train", "data.dev")
+
+
+def list_runs(plan: Plan) -> list[dict[str, Any]]:
+    variants: dict[str, dict[str, None]] = {name: {} for name in plan.runs}
+    for trial in plan.trials:
+        for name in (trial.run, *(parent.run for parent in plan.runs[trial.run].parents.values())):
+            variants[name][trial.variant] = None
+    return [
+        {
+            "name": run.name,
+            "verb": "pretrain" if run.config.task is None else "finetune",
+            "variants": list(variants[run.name]),
+            "needs": [parent.run for parent in run.parents.values()],
+            "config": mathematics(run.config),
+        }
+        for run in plan.runs.values()
+    ]
+
+
+def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
+    """Runs that another machine has locked are left to it, with those that need them."""
+    hosts.join()
+    folder = files.as_path(workdir)
+    with hosts.together():
+        runs = _with_data(plan)
+        if hosts.is_leader():
+            write_manifest(plan, folder, name)
+    states: dict[str, str] = {}
+    errors: dict[str, tuple[int, str]] = {}
+    for second_round in (False, True):
+        if second_round and ELSEWHERE in states.values():
+            # Two machines that reach for a run at the same moment can both give way.
+            time.sleep(random.uniform(1, 10))
+        for number, run in enumerate(runs, 1):
+            if states.get(run.name) in (FINISHED, FAILED):
+                continue
+            if any(states[parent.run] != FINISHED for parent in run.parents.values()):
+                states[run.name] = WAITING
+                continue
+            states[run.name], code, message = _attempt(run, folder, f"{number} of {len(runs)}")
+            if states[run.name] == FAILED:
+                errors[run.name] = code, message
+    if errors:
+        raise _summary_of(errors, list(states.values()))
+    return {"runs": [entry | {"state": states[entry["name"]]} for entry in list_runs(plan)]}
+
+
+def _attempt(run: Run, folder: files.Path, position: str) -> tuple[str, int, str]:
+    """Its state, and if it failed the exit code and the message. All hosts get the leader's."""
+    outcome = FINISHED, 0, ""
+    try:
+        config, workdir = run.config_in(folder), Workdir(folder / RUNS / run.name)
+        with hosts.together():
+            is_done = hosts.is_leader() and _is_done(workdir, flatten(config))
+        if not hosts.exchange(is_done)[0]:
+            log.info("Run %s: %s", position, run.name)
+            (pretrain if config.task is None else finetune)(config, workdir.path)
+    except (Preempted, Interrupted):
+        raise
+    except InUse:
+        outcome = ELSEWHERE, 0, ""
+    except Exception as error:
+        is_shared = isinstance(error, InputError | Diverged)
+        if jax.process_count() > 1 and not is_shared:
+            raise  # The hosts are out of step. Starting again brings them back.
+        log.error("%s failed: %s", run.name, error, exc_info=not isinstance(error, BertJaxError))
+        outcome = FAILED, getattr(error, "exit_code", 1), str(error)[:400]
+    return tuple(hosts.exchange(outcome)[0])
+
+
+def _is_done(workdir: Workdir, wanted: dict[str, Any]) -> bool:
+    """If the data has moved, the run itself must compare it with what it was trained on."""
+    if not workdir.is_finished() or (stored := workdir.stored_config()) is None:
+        return False
+    return all(flatten(stored)[key] == wanted[key] for key in _DATA_PATHS)
+
+
+def _with_data(plan: Plan) -> list[Run]:
+    """Finds all the data now, and not after days of pre-training."""
+    paths: dict[str | None, str] = {}
+    runs = []
+    for run in plan.runs.values():
+        config = run.config
+        if config.data.path is None and config.data.train is None:
+            if config.task not in paths:
+                paths[config.task] = _find_data(plan, config.task, data_key(config))
+            config = checked(config, {"data.path": paths[config.task]})
+        runs.append(dataclasses.replace(run, config=config))
+    return runs
+
+
+def _find_data(plan: Plan, task: str | None, key: str) -> str:
+    hint = "" if task is None else f" To do without it: --config.skip={task}"
+    if (given := plan.experiment.data.get(key)) is None:
+        raise InputError(f"{task or 'Pre-training'} needs --config.data.{key}.{hint}")
+    if task is None:
+        read_manifest(files.as_path(given))
+        return given
+    kind, name = TASKS[task], f"{given}/{task}" if given == "tfds:glue" else given
+    try:
+        for split in ("train", *kind.dev_splits):
+            kind.read(kind.layout.find(name, split), checked({"task": task}))
+    except NoSuchSplit as error:
+        raise InputError(f"data.{key} lacks {task}: {error}{hint}") from None
+    return name
+
+
+def _summary_of(errors: dict[str, tuple[int, str]], states: list[str]) -> BertJaxError:
+    """With an exit code that lets the launcher try again only if that could help."""
+    codes = {code for code, _ in errors.values()}
+    kind = BertJaxError if 1 in codes else InputError if InputError.exit_code in codes else Diverged
+    listed = "".join(f"\n  {name}: {message}" for name, (_, message) in errors.items())
+    return kind(
+        f"{states.count(FINISHED)} run(s) finished, {states.count(WAITING)} could not start, "
+        f"and {len(errors)} failed:{listed}"
+    )

@@ -1,0 +1,27 @@
+"""Table 7: frozen layers under a BiLSTM, on CoNLL-2003. Needs data.conll, and at mini .corpus."""
+
+from bert_jax.configs.ablations import scales
+
+from bert_jax.experiments.experiment import Experiment, Variant
+
+LAST_FOUR = (-4, -3, -2, -1)
+
+
+def get_config(scale: str = "paper") -> Experiment:
+    depth, deeper = (5, {"model.num_layers": 5}) if scale == "mini" else (12, {})
+
+    def reading(name: str, layers: tuple[int, ...], summed: bool, paper: float) -> Variant:
+        readout = {"readout.layers": layers, "readout.weighted_sum": summed}
+        return Variant(name, deeper, readout, paper=[paper])
+
+    variants = [
+        reading("Embeddings", (0,), False, 91.0),
+        reading("Second-to-last layer", (-2,), False, 95.6),
+        reading("Last layer", (-1,), False, 94.9),
+        reading("Weighted sum of the last four", LAST_FOUR, True, 95.9),
+        reading("Last four concatenated", LAST_FOUR, False, 96.1),
+        reading("Weighted sum of all layers", tuple(range(1, depth + 1)), True, 95.5),
+    ]
+    table = Experiment("Table 7: frozen features", [scales.FROZEN_NER], variants, seeds=5)
+    table.init_from = "google-bert/bert-base-cased"
+    return scales.at_scale(scale, table)

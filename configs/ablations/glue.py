@@ -1,0 +1,34 @@
+"""GLUE as in the paper: four learning rates, and restarts. Needs data.glue, and at mini .corpus.
+
+For another model, pass --config.init_from. The paper's figures are those of base.
+"""
+
+from bert_jax.configs.ablations import scales
+
+from bert_jax.experiments.experiment import Column, Experiment, Variant
+
+# The paper's average is over these nine. It leaves WNLI out.
+PAPER = [
+    (scales.MNLI, 84.6),
+    (Column("MNLI-mm", "mnli", "accuracy_mismatched"), 83.4),
+    (Column("QQP F1", "qqp", "f1"), 71.2),
+    (scales.QNLI, 90.5),
+    (scales.SST2, 93.5),
+    (Column("CoLA", "cola", "matthews"), 52.1),
+    (Column("STS-B", "stsb", "spearman"), 85.8),
+    (Column("MRPC F1", "mrpc", "f1"), 88.9),
+    (Column("RTE", "rte", "accuracy"), 66.4),
+]
+
+
+def get_config(scale: str = "paper") -> Experiment:
+    columns, paper = zip(*PAPER, strict=True)
+    table = Experiment("GLUE", columns, [Variant("BERT", paper=paper)], seeds=5, mean=True)
+    table.init_from = "google-bert/bert-base-uncased"
+    table = scales.at_scale(scale, table)
+    table.grid = {"train.learning_rate": (3e-3, 1e-3)} if scale == "mini" else scales.LEARNING_RATES
+    table.notes = [
+        *table.notes,
+        "These scores are on dev. The paper's are on the hidden test sets.",
+    ]
+    return table

@@ -1,0 +1,125 @@
+"""The shipped ablations, without running them."""
+
+import collections
+
+import jax
+import numpy as np
+import pytest
+
+from bert_jax.config import checked
+from bert_jax.curriculum import phases_of
+from bert_jax.data.examples import Examples
+from bert_jax.data.randomness import Keys
+from bert_jax.errors import InputError
+from bert_jax.experiments.experiment import load_experiment
+from bert_jax.experiments.plan import Plan
+from bert_jax.model import Architecture
+from bert_jax.tasks.finetuning import Finetuning
+from bert_jax.tasks.pretraining import PretrainingObjective
+from bert_jax.training.origin import Origin
+from bert_jax.training.sharding import local_mesh
+from bert_jax.training.step import Steps
+from tests.support.runs import in_process
+from tests.support.tasks import task_file
+from tests.support.texts import numbered_split
+
+# Pre-training and fine-tuning runs at the paper's scale.
+RUNS = {
+    "objectives": (3, 4 * 5 * 4 * 3),
+    "sizes": (6, 6 * 3 * 4 * 5),
+    "features": (0, 6 * 5),
+    "masking": (6, 6 * 3 * 3),
+    "training_steps": (2, 2 * 6 * 3),
+    "glue": (0, 8 * 4 * 5),
+}
+
+
+def pretraining_runs(name):
+    return [
+        run
+        for run in Plan(load_experiment(name, {"seeds": "1"})).runs.values()
+        if not run.config.task
+    ]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_both_scales_list_their_runs_without_data(name, capsys):
+    _, listed = in_process(capsys, "sweep", f"--config={name}", "--list")
+    verbs = collections.Counter(run["verb"] for run in listed["runs"])
+    assert (verbs["pretrain"], verbs["finetune"]) == RUNS[name]
+    assert in_process(capsys, "sweep", f"--config=ablations/{name}:mini", "--list")[1]["runs"]
+
+
+def test_the_tables_share_one_run_of_base():
+    names = [
+        {run.name for run in pretraining_runs(name)}
+        for name in ("objectives", "sizes", "masking", "training_steps")
+    ]
+    assert len(set.intersection(*names)) == 1 and len(set.union(*names)) == 13
+
+
+def test_each_masking_mix_has_the_rates_in_its_name():
+    split, tokenizer = numbered_split()
+    experiment = load_experiment("masking")
+    for variant in experiment.variants:
+        config = checked(experiment.pretrain, variant.pretrain)
+        batch = Examples(split, tokenizer, config, 128, Keys.from_seed(0)).batch(np.arange(800))
+        chosen = batch["mlm_weights"] > 0
+        seen = np.take_along_axis(batch["token_ids"], batch["mlm_positions"], 1)[chosen]
+        masked, same = (
+            (seen == tokenizer.mask_id).mean(),
+            (seen == batch["mlm_labels"][chosen]).mean(),
+        )
+        stated = [int(share) / 100 for share in variant.name.split("/")]
+        assert [masked, same, 1 - masked - same] == pytest.approx(stated, abs=0.012)
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "message"),
+    [
+        ("glue", {"train.steps": "5"}, "after pretrain., finetune. or grid."),
+        ("glue", {"finetune.trian.steps": "5"}, "Did you mean train.steps"),
+        ("glue", {"seeds": "0"}, "seeds must be"),
+        ("objectives", {"init_from": "x"}, "'No NSP': it changes pre-training"),
+        ("objectives", {"pretrain.model.max_positions": "256"}, "'BERT': curriculum.seq_lengths"),
+        ("features", {"grid.readout.layers": "1,2"}, "is in the grid too"),
+        ("training_steps", {"pretrain.train.keep_every": "0"}, "step 100000 would not be kept"),
+        ("pretrain:base", {}, "`sweep` takes an Experiment"),
+    ],
+)
+def test_mistakes_are_found_in_the_plan(name, overrides, message):
+    with pytest.raises(InputError, match=message):
+        Plan(load_experiment(name, overrides))
+
+
+@pytest.mark.full
+def test_each_distinct_model_and_objective_traces_a_step(bert, tmp_path):
+    stand_ins = {"squad1": "squad2", "ner": "ner"}
+    traced = set()
+    for name in RUNS:
+        plan = Plan(load_experiment(name, {"seeds": "1"}))
+        for run in plan.runs.values():
+            config = run.config
+            source = plan.runs[run.parents["init_from"].run].config if run.parents else config
+            arch = Architecture.from_config(source.model)
+            task = config.task and stand_ins.get(config.task, "classify")
+            # Heads are traced at base's size alone.
+            key = (arch, config.objective.nsp, task, repr(config.readout))
+            if key in traced or (task and (arch.num_layers, arch.hidden_size) != (12, 768)):
+                continue
+            traced.add(key)
+            if task is None:
+                objective = PretrainingObjective(config, arch)
+            else:
+                changes = {
+                    "task": task,
+                    "data.train": task_file(task, tmp_path),
+                    "model.direction": arch.direction,
+                }
+                finetuning = Finetuning(Origin().fill(checked(config, changes)), bert.tokenizer, 1)
+                objective, config = finetuning.objective, finetuning.config
+            lowered = Steps(objective, config, local_mesh()).lower_train(phases_of(config)[-1])
+            state, measures = lowered.out_info
+            assert measures["loss"].shape == () and len(state.params["encoder"]) == arch.num_layers
+            jax.clear_caches()
+    assert len(traced) == 21

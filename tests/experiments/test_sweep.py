@@ -1,0 +1,138 @@
+"""A sweep of the micro model, and its report."""
+
+import csv
+import html.parser
+import json
+import shutil
+import statistics
+
+import pytest
+
+import bert_jax
+from bert_jax.experiments import sweep
+from bert_jax.storage import files
+from bert_jax.storage.lock import FolderLock
+from bert_jax.training.workdir import Workdir
+from tests.support.runs import alone, in_process, on_pod, snapshot
+from tests.support.tasks import classify_file
+
+NASTY = "=<b>$x$</b> | _y_"
+CONFIG = f"""
+from bert_jax.experiments.experiment import Column, Experiment, Variant
+from tests.support import micro_config
+
+
+def get_config():
+    short = {{"curriculum.seq_lengths": (32,), "train.batch_size": 16}}
+    short |= {{"train.steps": 8, "eval.every": 8}}
+    nasty = Variant({NASTY!r}, finetune={{"train.warmup": 0.5}})
+    return Experiment(
+        "A <question>",
+        [Column("Loss", None, "mlm_loss"), Column("Places", "classify", "accuracy")],
+        [Variant("Plain", paper=(None, 77.7)), nasty],
+        pretrain=micro_config.get_config(),
+        finetune=short,
+        grid={{"train.learning_rate": (1e-9, 1e-2)}},
+        seeds=2,
+    )
+"""
+
+
+@pytest.fixture(scope="module")
+def flags(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("experiment")
+    (folder / "mine.py").write_text(CONFIG)
+    classify_file(folder / "train.csv")
+    classify_file(folder / "dev.csv", seed=1)
+    data = [f"--config.data.corpus={corpus}", f"--config.data.classify={folder}"]
+    return ["sweep", f"--config={folder}/mine.py", *data]
+
+
+@pytest.fixture(scope="module")
+def swept(flags, tmp_path_factory):
+    """Killed in its pre-training, and started again."""
+    workdir = tmp_path_factory.mktemp("sweep")
+    assert alone([*flags, f"--workdir={workdir}"], FAULT="SIGKILL step 10").returncode == -9
+    ended = alone([*flags, f"--workdir={workdir}"])
+    assert ended.returncode == 0 and "Resuming from step 8" in ended.stderr, ended.stderr
+    return workdir, json.loads(ended.stdout.splitlines()[-1])["runs"]
+
+
+def test_shared_runs_happen_once_and_finished_ones_are_left_alone(swept, flags, capsys):
+    workdir, runs = swept
+    assert [run["verb"] for run in runs] == ["pretrain"] + ["finetune"] * 8
+    assert {path.name for path in (workdir / "runs").iterdir()} == {run["name"] for run in runs}
+    assert bert_jax.load(workdir / "runs" / runs[1]["name"]).config.init_from.endswith(
+        runs[0]["name"]
+    )
+    before = snapshot(workdir / "runs")
+    assert in_process(capsys, *flags, f"--workdir={workdir}") == (0, {"runs": runs})
+    assert snapshot(workdir / "runs") == before
+
+
+def test_a_failure_or_another_machine_costs_no_other_run(
+    swept, flags, tmp_path, capsys, monkeypatch
+):
+    workdir, runs = shutil.copytree(swept[0], tmp_path / "copy"), swept[1]
+    taken, broken, fine = (workdir / "runs" / run["name"] for run in runs[1:4])
+    for folder in (taken, broken, fine):
+        shutil.rmtree(folder)
+    (broken / "checkpoints/1").mkdir(parents=True)
+    monkeypatch.setattr(sweep.random, "uniform", lambda *_: 0)
+    with FolderLock(files.as_path(taken)):
+        code, message = in_process(capsys, *flags, f"--workdir={workdir}")
+    assert code == 2 and "7 run(s) finished" in message and f"1 failed:\n  {broken.name}" in message
+    assert Workdir(fine).is_finished() and not Workdir(taken).latest_step()
+    in_process(capsys, "report", f"--workdir={workdir}")
+    assert "2 unfinished" in (workdir / "report/report.md").read_text()
+
+
+@pytest.mark.full
+def test_two_hosts_sweep_together(swept, flags, tmp_path):
+    workdir, runs = shutil.copytree(swept[0], tmp_path / "copy"), swept[1]
+    shutil.rmtree(workdir / "runs" / runs[-1]["name"])
+    ended = on_pod(2, [*flags, f"--workdir={workdir}"])
+    assert ended.returncode == 0 and json.loads(ended.stdout.splitlines()[-1])["runs"] == runs, (
+        ended.stderr
+    )
+
+
+def test_missing_data_stops_a_sweep_before_its_first_run(flags, tmp_path, capsys):
+    code, message = in_process(capsys, *flags[:-1], f"--workdir={tmp_path}/new")
+    assert code == 2 and "--config.data.classify" in message and not (tmp_path / "new").exists()
+
+
+def test_the_report_has_the_best_setting_and_keeps_names_as_text(swept, capsys):
+    workdir, runs = swept
+    _, result = in_process(capsys, "report", f"--workdir={workdir}")
+    scores = {}
+    for run in (run for run in runs[1:] if run["variants"] == ["Plain"]):
+        accuracy = Workdir(workdir / "runs" / run["name"]).outcome()["accuracy"]
+        scores.setdefault(run["config"]["train.learning_rate"], []).append(accuracy)
+    rate = max(scores, key=lambda rate: sum(scores[rate]))
+    with (workdir / "report/report.csv").open() as file:
+        _, plain, _, nasty = csv.DictReader(file)
+    assert (plain["setting"], plain["papers_figure"]) == (f"train.learning_rate={rate}", "77.7")
+    assert float(plain["mean"]) == pytest.approx(statistics.mean(scores[rate]))
+    assert float(plain["deviation"]) == pytest.approx(statistics.stdev(scores[rate]))
+    assert nasty["variant"] == f"'{NASTY}"
+
+    markdown = (workdir / "report/report.md").read_text()
+    assert "(paper: 77.7)" in markdown and "| finetune.train.warmup |" in markdown
+    assert r"=&lt;b>\$x\$&lt;/b> \| \_y\_" in markdown
+    tags, texts, parser = [], [], html.parser.HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
+    parser.feed(files.as_path(result["output"]).read_text())
+    assert NASTY in texts and "A <question>" in texts and "b" not in dict(tags)
+    sources = [dict(attributes)["src"] for tag, attributes in tags if tag == "img"]
+    assert len(sources) == 3 and all(source.startswith("data:") for source in sources)
+
+
+def test_the_report_of_one_run(unbroken, tmp_path, capsys):
+    flags = ["report", f"--workdir={unbroken}", f"--output={tmp_path}"]
+    assert in_process(capsys, *flags)[0] == 0
+    markdown = (tmp_path / "report.md").read_text()
+    assert f"{Workdir(unbroken).outcome()['mlm_loss']:.2f}" in markdown
+    assert "| train.steps | 20 |" in markdown
+    assert "--overwrite" in in_process(capsys, *flags)[1]
+    assert "neither a run nor a sweep" in in_process(capsys, "report", f"--workdir={tmp_path}")[1]

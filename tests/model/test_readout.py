@@ -1,0 +1,47 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+from bert_jax.model import Bert, Readout
+from bert_jax.model.readout import BiLSTM
+from tests.support.models import architecture, random_params
+
+IDS = np.random.default_rng(0).integers(5, 50, (1, 10))
+
+
+def test_the_bilstm_is_a_plain_lstm_each_way_that_restarts_with_each_example():
+    rng, module = np.random.default_rng(0), BiLSTM(architecture(), size=3)
+    x, mask = rng.normal(size=(1, 7, 5)), np.array([[1, 1, 1, 2, 2, 2, 0]])
+    shapes = {"kernel": (2, 5, 12), "recurrent": (2, 3, 12), "bias": (2, 12)}
+    w = {name: rng.normal(size=shape) for name, shape in shapes.items()}
+
+    def lstm(vectors, way):
+        cell = hidden = np.zeros(3)
+        for vector in vectors:
+            i, f, g, o = np.split(
+                vector @ w["kernel"][way] + hidden @ w["recurrent"][way] + w["bias"][way], 4
+            )
+            cell = expit(f + 1) * cell + expit(i) * np.tanh(g)
+            yield (hidden := expit(o) * np.tanh(cell))
+
+    out = module.apply({"params": w}, x, mask)[0]
+    for own in (slice(0, 3), slice(3, 6)):
+        expected = np.hstack([list(lstm(x[0, own], 0)), list(lstm(x[0, own][::-1], 1))[::-1]])
+        np.testing.assert_allclose(out[own], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("weighted_sum", [False, True])
+def test_the_head_reads_the_chosen_layers_of_both_twins(weighted_sum):
+    readout = Readout(layers=(-3, -1), weighted_sum=weighted_sum, twin=True)
+    module = Bert(architecture(direction="left_to_right"), heads=("span",), readout=readout)
+    params = random_params(module)
+    out = jax.jit(module.apply)({"params": params}, IDS)
+    twin = Bert(architecture(direction="right_to_left"), heads=())
+    theirs = jax.jit(twin.apply)({"params": params["twin"]}, IDS).layers
+    both = [np.concatenate([out.layers[n], theirs[n]], axis=-1) for n in (0, 2)]
+    top = np.concatenate(both, axis=-1)
+    if weighted_sum:
+        top = np.tensordot(softmax(params["readout"]["bias"]), both, 1) * params["readout"]["scale"]
+    expected = top @ params["span"]["kernel"] + params["span"]["bias"]
+    np.testing.assert_allclose(out.logits["span"], expected, atol=1e-4)
