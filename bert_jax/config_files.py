@@ -6,7 +6,7 @@ import os
 import pathlib
 import runpy
 import traceback
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from ml_collections import ConfigDict
@@ -26,7 +26,7 @@ def load_config(name: str, overrides: Mapping[str, str] = {}) -> ConfigDict:
         for key, value in parse_overrides(overrides).items():
             config_keys.assign(config, key, value)
     config = config_keys.checked(config)
-    _refuse_idle_overrides(config, overrides)
+    refuse_idle_changes(config, overrides)
     return config
 
 
@@ -91,15 +91,16 @@ def _parse_scalar(text: str, kind: config_keys.Kind) -> Any:
         return text  # The key's check words the error.
 
 
-def _refuse_idle_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
-    if "train.epochs" in overrides and None not in (config.train.steps, config.train.epochs):
+def refuse_idle_changes(config: ConfigDict, changed: Collection[str]) -> None:
+    """A key that another key shadows may have a default, but may not be set on purpose."""
+    if "train.epochs" in changed and None not in (config.train.steps, config.train.epochs):
         raise InputError(
             f"train.epochs would have no effect, because train.steps is {config.train.steps}. "
-            "Give one of them."
+            "Set one of them to None."
         )
     for name, plural in PER_PHASE_KEYS.items():
         values = config.curriculum[plural]
-        if f"train.{name}" in overrides and values is not None and None not in values:
+        if f"train.{name}" in changed and values is not None and None not in values:
             raise InputError(
                 f"train.{name} would have no effect, because curriculum.{plural} is {values}. "
                 "Change that key, or set it to None."

@@ -38,6 +38,10 @@ def chosen_step(folder: files.Path) -> int:
     return _best(folder)[1] or max(list_steps(folder), default=0)
 
 
+def has_best(folder: files.Path) -> bool:
+    return _best(folder) != _NO_BEST
+
+
 def is_checkpoint(path: files.Path) -> bool:
     return any((path / name).exists() for name in ("run/metadata", "params/_METADATA", _COMMITTED))
 

@@ -87,6 +87,12 @@ def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
             experiment.data[rest] = text
         else:
             setattr(experiment, key, _own_value(key, text))
+    idle = [key for key in overrides if key.startswith(("pretrain.", "pretrain_seeds"))]
+    if idle and experiment.init_from is not None:
+        raise InputError(
+            f"{idle[0]} would have no effect, because init_from is {experiment.init_from}. "
+            "To pre-train instead, pass --config.init_from=None."
+        )
     return experiment
 
 

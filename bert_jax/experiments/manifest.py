@@ -1,9 +1,10 @@
 """What a sweep records of its experiment, so that `report` needs no config file."""
 
+import zlib
 from typing import Any
 
 from bert_jax.config import flatten
-from bert_jax.experiments.plan import Plan, mathematics
+from bert_jax.experiments.plan import Plan, distinguishing
 from bert_jax.storage import files
 
 FORMAT_VERSION = 1
@@ -21,15 +22,18 @@ def write_manifest(plan: Plan, workdir: files.Path, name: str) -> None:
         }
         for variant in experiment.variants
     ]
+    origin = [f"Fine-tuned from {experiment.init_from}."] if experiment.init_from else []
     manifest = {
         "format_version": FORMAT_VERSION,
         "title": experiment.title,
-        "notes": list(experiment.notes),
+        "notes": [*origin, *experiment.notes],
         "mean": experiment.mean,
         "columns": [{"name": column.name, "score": column.score} for column in plan.columns],
         "variants": variants,
         "trials": [trial._asdict() for trial in plan.trials],
     }
+    if experiment.init_from:  # The same question about another model is another table.
+        name += f"_{zlib.crc32(experiment.init_from.encode()):08x}"
     files.make_dir(workdir / EXPERIMENTS)
     files.write_json(workdir / EXPERIMENTS / f"{name}.json", manifest)
 
@@ -54,7 +58,7 @@ def _differing_keys(plan: Plan) -> dict[str, dict[str, Any]]:
     keys: dict[str, dict[str, Any]] = {name: {} for name in first}
     for stage in next(iter(first.values())):
         configs = {name: runs[stage] for name, runs in first.items()}
-        matter = [mathematics(config) for config in configs.values()]
+        matter = [distinguishing(config) for config in configs.values()]
         for key in dict.fromkeys(key for values in matter for key in values):
             if len({repr(values.get(key)) for values in matter}) > 1:
                 for name, config in configs.items():

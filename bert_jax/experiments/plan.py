@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.store import CHECKPOINTS
 from bert_jax.config import KEYS, checked, flatten
-from bert_jax.config_files import load_config
+from bert_jax.config_files import load_config, refuse_idle_changes
 from bert_jax.curriculum import check_lengths, phases_of
 from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Changes, Column, Experiment, Variant
@@ -23,6 +23,7 @@ from bert_jax.tasks.pretraining import PretrainingObjective
 from bert_jax.training.finetune import check_recipe
 
 RUNS = "runs"
+DATA_PATHS = ("data.path", "data.train", "data.dev")
 
 
 class Parent(NamedTuple):
@@ -97,6 +98,8 @@ class Plan:
                 changes = {**experiment.finetune, **column.finetune, **variant.finetune, **setting}
                 changes["seed"] = changes.get("seed", 0) + pretrain_seed * experiment.seeds + seed
                 config = checked(recipe, {"init_from": experiment.init_from, **changes})
+                stated = {*column.finetune, *variant.finetune, *setting, *experiment.finetune}
+                refuse_idle_changes(config, stated)
                 name = self._finetuning(config, parents)
                 self.trials.append(Trial(variant.name, column.name, setting, name, pretraining))
 
@@ -105,6 +108,7 @@ class Plan:
             raise InputError("the experiment has neither pretrain nor init_from.")
         config = checked(self.experiment.pretrain, changes)
         config = checked(config, {"seed": config.seed + seed})
+        refuse_idle_changes(config, changes)
         phases_of(config)
         if config.init_from is None:
             PretrainingObjective(config, Architecture.from_config(config.model))
@@ -126,7 +130,7 @@ class Plan:
         return self._add(config.task, config, parents)
 
     def _add(self, kind: str, config: ConfigDict, parents: Mapping[str, Parent]) -> str:
-        identity = [mathematics(config), config.init_from, config.readout.twin, parents]
+        identity = [distinguishing(config), parents]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
         name = f"{kind}-{digest[:10]}"
         self.runs.setdefault(name, Run(name, config, parents))
@@ -143,6 +147,13 @@ def mathematics(config: ConfigDict) -> dict[str, Any]:
             if name != "vocab_size" and _same_architecture(without, own):
                 values[f"model.{name}"] = None
     return {k: v for k, v in values.items() if not KEYS[k].free and v != KEYS[k].default}
+
+
+def distinguishing(config: ConfigDict) -> dict[str, Any]:
+    """The mathematics, and the free keys that can still change a planned run's result."""
+    names = ["init_from", "readout.twin", *DATA_PATHS, *(["eval.every"] if config.task else [])]
+    values = flatten(config)
+    return mathematics(config) | {name: values[name] for name in names if values[name] is not None}
 
 
 def data_key(config: ConfigDict) -> str:

@@ -88,6 +88,7 @@ def _single_run(workdir: Workdir) -> Results:
 class _Sweep:
     def __init__(self, manifest: dict[str, Any], runs: files.Path) -> None:
         self._manifest, self._runs = manifest, runs
+        self._lacking: dict[str, str] = {}  # a note for each column that a run has no score for
         self._outcome = functools.cache(self._read_outcome)
 
     def results(self) -> Results:
@@ -95,8 +96,8 @@ class _Sweep:
         for row in rows[1:]:
             for column, cell in row.cells.items():
                 cell.within_noise = _within_noise(cell.values, rows[0].cells[column].values)
-        manifest = self._manifest
-        return Results(manifest["title"], manifest["notes"], rows, self._figures(rows))
+        notes = [*self._manifest["notes"], *self._lacking.values()]
+        return Results(self._manifest["title"], notes, rows, self._figures(rows))
 
     def _row(self, variant: dict[str, Any]) -> Row:
         cells = {
@@ -120,11 +121,9 @@ class _Sweep:
             step = variant["step"] if trial["run"] == trial["pretraining"] else None
             if (outcome := self._outcome(trial["run"], step)) is None:
                 unfinished += 1
-            elif score not in outcome:
-                raise InputError(
-                    f"{trial['run']} has no score {score!r}, only {', '.join(outcome)}."
-                )
-            elif outcome[score] is not None:
+            elif outcome.get(score) is None:
+                self._lacking[column] = f"{trial['run']} has no {score}, only {', '.join(outcome)}."
+            else:
                 cell.values.append(outcome[score])
                 cell.runs.append(trial["run"])
         best = max(by_setting.values(), key=lambda cell: (len(cell.values), cell.mean or 0))
@@ -134,8 +133,7 @@ class _Sweep:
         workdir = Workdir(self._runs / run)
         if not workdir.is_finished():
             return None
-        last = workdir.outcome()
-        return last if step is None else dict.fromkeys(last) | workdir.outcome(step)
+        return {name: score for name, score in workdir.outcome(step).items() if score is not None}
 
     def _figures(self, rows: Sequence[Row]) -> list[Figure]:
         parents = {t["variant"]: t["pretraining"] for t in reversed(self._manifest["trials"])}

@@ -7,17 +7,17 @@ import time
 from typing import Any
 
 import jax
+from ml_collections import ConfigDict
 
 from bert_jax.config import checked, flatten
 from bert_jax.data.corpus import read_manifest
-from bert_jax.data.labelled.splits import NoSuchSplit
 from bert_jax.errors import BertJaxError, Diverged, InputError, Interrupted, Preempted
 from bert_jax.experiments.manifest import write_manifest
-from bert_jax.experiments.plan import RUNS, Plan, Run, data_key, mathematics
+from bert_jax.experiments.plan import DATA_PATHS, RUNS, Plan, Run, data_key, mathematics
 from bert_jax.storage import files
 from bert_jax.storage.lock import InUse
-from bert_jax.tasks.catalog import TASKS
-from bert_jax.training import hosts
+from bert_jax.tasks.labelled_data import LabelledData
+from bert_jax.training import hosts, stopping
 from bert_jax.training.finetune import finetune
 from bert_jax.training.pretrain import pretrain
 from bert_jax.training.workdir import Workdir
@@ -25,7 +25,6 @@ from bert_jax.training.workdir import Workdir
 log = logging.getLogger(__name__)
 
 FINISHED, ELSEWHERE, WAITING, FAILED = "finished", "running elsewhere", "waiting", "failed"
-_DATA_PATHS = ("data.path", "data.train", "data.dev")
 
 
 def list_runs(plan: Plan) -> list[dict[str, Any]]:
@@ -65,6 +64,7 @@ def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
             if any(states[parent.run] != FINISHED for parent in run.parents.values()):
                 states[run.name] = WAITING
                 continue
+            stopping.raise_if_signalled_late()
             states[run.name], code, message = _attempt(run, folder, f"{number} of {len(runs)}")
             if states[run.name] == FAILED:
                 errors[run.name] = code, message
@@ -100,37 +100,35 @@ def _is_done(workdir: Workdir, wanted: dict[str, Any]) -> bool:
     """If the data has moved, the run itself must compare it with what it was trained on."""
     if not workdir.is_finished() or (stored := workdir.stored_config()) is None:
         return False
-    return all(flatten(stored)[key] == wanted[key] for key in _DATA_PATHS)
+    return all(flatten(stored)[key] == wanted[key] for key in DATA_PATHS)
 
 
 def _with_data(plan: Plan) -> list[Run]:
-    """Finds all the data now, and not after days of pre-training."""
-    paths: dict[str | None, str] = {}
-    runs = []
+    """Reads all the data now, and not after days of pre-training."""
+    runs, read = [], set()
     for run in plan.runs.values():
-        config = run.config
+        config, key = run.config, data_key(run.config)
+        hint = f" To do without it: --config.skip={config.task}" if config.task else ""
         if config.data.path is None and config.data.train is None:
-            if config.task not in paths:
-                paths[config.task] = _find_data(plan, config.task, data_key(config))
-            config = checked(config, {"data.path": paths[config.task]})
+            if (path := plan.experiment.data.get(key)) is None:
+                raise InputError(f"{run.name} needs --config.data.{key}.{hint}")
+            path += f"/{config.task}" if path == "tfds:glue" else ""
+            config = checked(config, {"data.path": path})
+        if (reading := (config.task, repr(config.data))) not in read:
+            read.add(reading)
+            try:
+                _read_data(config)
+            except InputError as error:
+                raise InputError(f"For {run.name}, {error}{hint}") from None
         runs.append(dataclasses.replace(run, config=config))
     return runs
 
 
-def _find_data(plan: Plan, task: str | None, key: str) -> str:
-    hint = "" if task is None else f" To do without it: --config.skip={task}"
-    if (given := plan.experiment.data.get(key)) is None:
-        raise InputError(f"{task or 'Pre-training'} needs --config.data.{key}.{hint}")
-    if task is None:
-        read_manifest(files.as_path(given))
-        return given
-    kind, name = TASKS[task], f"{given}/{task}" if given == "tfds:glue" else given
-    try:
-        for split in ("train", *kind.dev_splits):
-            kind.read(kind.layout.find(name, split), checked({"task": task}))
-    except NoSuchSplit as error:
-        raise InputError(f"data.{key} lacks {task}: {error}{hint}") from None
-    return name
+def _read_data(config: ConfigDict) -> None:
+    if config.task is None:
+        read_manifest(files.as_path(config.data.path))
+    elif not LabelledData.read(config).devs:
+        raise InputError("there is no dev data to score on.")
 
 
 def _summary_of(errors: dict[str, tuple[int, str]], states: list[str]) -> BertJaxError:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float
@@ -51,6 +51,7 @@ class Classification(Supervised[Text, Label | float]):
     collection = "classify"
     layout = Layout((r"{}\.(csv|tsv|jsonl)", r"{}\.(json|txt)"))
     best_by = "accuracy"
+    _id_columns: ClassVar[tuple[str, ...]] = (*label_files.INDEX_COLUMNS, "id")
 
     def _read(self, source: Source, config: ConfigDict, labelled: bool) -> list[Text]:
         table, text_columns, label_column = self._open(source, config)
@@ -59,7 +60,7 @@ class Classification(Supervised[Text, Label | float]):
                 f"{source} has no column of labels, only {', '.join(table.columns)}. If one of "
                 "them is, name it in data.label_column; if none is, use `bert-jax predict`."
             )
-        index_column, records = table.first_of(*label_files.INDEX_COLUMNS), []
+        index_column, records = table.first_of(*self._id_columns), []
         for number, row in enumerate(table.rows):
             label = self._label(row, label_column, config.data.regression) if labelled else None
             texts = tuple(map(row.text, text_columns))
@@ -98,6 +99,8 @@ class Classification(Supervised[Text, Label | float]):
 
     def settings_from(self, source: Source, config: ConfigDict) -> dict[str, Any]:
         _, texts, label = self._open(source, config)
+        if label is None and config.data.label_column:
+            raise InputError(f"data.label_column: {source} has no {config.data.label_column}.")
         log.info("The text is in %s, and the label in %s.", " and ".join(texts), label)
         return {"data.text_columns": tuple(texts), "data.label_column": label}
 

@@ -1,7 +1,7 @@
 """Reading entities from tags by conlleval's rules, which suit IOB1, IOB2, BIOES and BILOU alike."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from bert_jax.tasks.task import Scores
@@ -16,9 +16,14 @@ class Chunk(NamedTuple):
     stop: int
 
 
-def marks_entities(tags: Iterable[str]) -> bool:
-    """As against plain tags, such as parts of speech."""
-    return all(tag == OUTSIDE or _ENTITY_TAG.fullmatch(tag) for tag in tags)
+def is_entity_tag(tag: str) -> bool:
+    return tag == OUTSIDE or bool(_ENTITY_TAG.fullmatch(tag))
+
+
+def marks_entities(tags: Collection[str]) -> bool:
+    """As against plain tags, such as parts of speech, or U and L for upper and lower case."""
+    has_scheme = any(len(tag) > 1 or tag in "BI" for tag in tags) or set(tags) == {OUTSIDE}
+    return has_scheme and all(map(is_entity_tag, tags))
 
 
 def type_of(tag: str) -> str:

@@ -1,8 +1,6 @@
 """Any labelled task, as the training loop takes it."""
 
 import dataclasses
-import hashlib
-import json
 import logging
 import math
 from collections.abc import Callable, Sequence
@@ -15,13 +13,12 @@ from bert_jax.config import checked
 from bert_jax.curriculum import Phase
 from bert_jax.data.examples import Batch
 from bert_jax.data.inputs import Input
-from bert_jax.data.labelled.splits import NoSuchSplit, Source
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert, Readout
 from bert_jax.model.bert import ENCODER_PARTS, READ_THE_POOLER, Params
 from bert_jax.model.dropout import RowKeys
-from bert_jax.storage import files
 from bert_jax.tasks.catalog import find_task
+from bert_jax.tasks.labelled_data import LabelledData
 from bert_jax.tasks.packed_batches import PackedBatches, steps_per_epoch
 from bert_jax.tasks.supervised import Example, Setup, Supervised
 from bert_jax.tasks.task import DeviceBatch, Evaluator, GlobalBatch, Objective, Scalar, Scores, Sums
@@ -77,27 +74,16 @@ class Finetuning:
 
     def __init__(self, config: ConfigDict, tokenizer: Tokenizer, row_multiple: int) -> None:
         self._kind, self.tokenizer = find_task(config.task), tokenizer
-        train_source, dev_sources = _sources(self._kind, config)
-        config = checked(config, self._kind.settings_from(train_source, config))
-        train = self._kind.read(train_source, config)
-        self.labels = self._kind.labels_in(train, config)
+        data = LabelledData.read(config)
+        self.labels, self.fingerprints = data.labels, data.fingerprints()
         self.best_by: str | None = "spearman" if config.data.regression else self._kind.best_by
-        train = train[: config.data.train_limit]
-        devs = {
-            split: self._kind.read(source, config)[: config.data.dev_limit]
-            for split, source in dev_sources.items()
-        }
-        for records in devs.values():
-            self._kind.check_labels(records, self.labels)
-        self.fingerprint = _fingerprint([train, *devs.values()])
-
-        self._setup = Setup(config, tokenizer, self.labels)
-        examples = self._examples(train, train_source, training=True)
+        self._setup = Setup(data.config, tokenizer, self.labels)
+        examples = self._kind.checked_examples(data.train, self._setup, training=True)
         self._devs = {
-            split: _Dev(records, self._examples(records, dev_sources[split], training=False))
-            for split, records in devs.items()
+            split: _Dev(records, self._kind.checked_examples(records, self._setup))
+            for split, records in data.devs.items()
         }
-        self.config = _with_steps(config, len(examples))
+        self.config = _with_steps(data.config, len(examples))
         train_keys = self.config.train
         self._batches = PackedBatches(
             examples, train_keys.batch_size, train_keys.steps, config.seed, row_multiple
@@ -128,55 +114,11 @@ class Finetuning:
                 own = tuple(next(inputs) for _ in example.inputs)
                 examples[index] = dataclasses.replace(example, inputs=own)
 
-    def _examples(self, records: list[Any], source: Source, training: bool) -> list[Example]:
-        examples = self._kind.checked_examples(records, self._setup, training)
-        log.info(f"{source}: {len(records):,} records make {len(examples):,} examples.")
-        return examples
-
-
-def _sources(kind: Supervised[Any, Any], config: ConfigDict) -> tuple[Source, dict[str, Source]]:
-    data = config.data
-    if data.train is None and data.path is None:
-        raise InputError("Set --config.data.path to the task's folder, or data.train and data.dev.")
-
-    def find(key: str, split: str) -> Source:
-        try:
-            source = kind.layout.find(data[key], split, data.encoding)
-        except InputError as error:
-            raise type(error)(f"data.{key}: {error}") from None
-        if key == "path" and not source.tfds_split and source.path == files.as_path(data.path):
-            raise InputError(
-                f"data.path: {source} is a file. Give files in data.train and data.dev."
-            )
-        return source
-
-    train = find("train" if data.train else "path", "train")
-    if data.dev:
-        return train, {"dev": find("dev", "dev")}
-    devs = {}
-    for split in kind.dev_splits if data.path else ():
-        try:
-            devs[split] = find("path", split)
-        except NoSuchSplit as error:
-            log.warning("%s", error)
-    if not devs:
-        log.warning("Without dev data there are no scores, and the last step is the model.")
-    return train, devs
-
 
 def _with_steps(config: ConfigDict, examples: int) -> ConfigDict:
     train, epoch = config.train, steps_per_epoch(examples, config.train.batch_size)
     if train.steps is None and train.epochs is None:
         raise InputError("Set train.epochs or train.steps.")
     steps = train.steps or math.ceil(round(train.epochs * epoch, 6))
-    log.info(f"{steps:,} steps of {train.batch_size} examples: {steps / epoch:.3g} epochs.")
+    log.info(f"{steps:,} steps of {train.batch_size}: {steps / epoch:.3g} epochs of {examples:,}.")
     return checked(config, {"train.steps": steps, "eval.every": config.eval.every or epoch})
-
-
-def _fingerprint(splits: Sequence[Sequence[Any]]) -> str:
-    digest = hashlib.sha256()
-    for records in splits:
-        for record in records:
-            digest.update(json.dumps(record[1:]).encode())  # All but `where`, which may move.
-        digest.update(b"\n")
-    return digest.hexdigest()[:16]

@@ -12,6 +12,7 @@ from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.tasks import label_scores
 from bert_jax.tasks.classification import REGRESSION, Classification, Label, Text
+from bert_jax.tasks.label_files import INDEX_COLUMNS
 from bert_jax.tasks.task import Scores
 
 _SENTENCE, _SENTENCES = ("sentence",), ("sentence1", "sentence2")
@@ -22,6 +23,7 @@ _HIGHEST_SIMILARITY = 5.0
 @dataclasses.dataclass
 class Glue(Classification):
     collection = "glue"
+    _id_columns = INDEX_COLUMNS  # The leaderboard counts rows, which QQP's `id` does not.
 
     folder: str  # also its name on the leaderboard
     text_columns: tuple[tuple[str, ...], ...]  # in the TSV, then in TFDS if they differ

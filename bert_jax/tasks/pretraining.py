@@ -86,7 +86,7 @@ class Pretraining:
                 f"but model.vocab_size is {arch.vocab_size}."
             )
         self.objective: Objective = PretrainingObjective(config, arch)
-        self.tokenizer, self.fingerprint = corpus.tokenizer, corpus.fingerprint
+        self.tokenizer, self.fingerprints = corpus.tokenizer, {"data.path": corpus.fingerprint}
         self._config, self._corpus = config, corpus
         self.asks_for_means = bool(config.eval.batches and corpus.heldout.num_documents)
         if config.objective.nsp:

@@ -196,7 +196,7 @@ def _entities(record: Sentence, tags: Sequence[str]) -> tuple[Entity, ...]:
 
 def _refuse_stray_tags(records: Sequence[Sentence], tags: set[str]) -> None:
     """One mistyped tag would otherwise turn a file of entities into one of plain tags."""
-    stray = {tag for tag in tags if not entities.marks_entities([tag])}
+    stray = {tag for tag in tags if not entities.is_entity_tag(tag)}
     if entities.OUTSIDE in tags and any(tag.startswith(("B-", "I-")) for tag in tags):
         record = next(record for record in records if stray & set(record.tags or ()))
         raise InputError(

@@ -64,7 +64,7 @@ class Task(Protocol):
     objective: Objective
     tokenizer: Tokenizer
     labels: tuple[str, ...]  # of the classifier or the tagger
-    fingerprint: str  # of the data, which a resumed run must find unchanged
+    fingerprints: dict[str, str]  # of the data by its key, which a resumed run must find unchanged
     scored_on: str  # the name of the data that `evaluate` reads
     best_by: str | None  # the score that chooses the run's model. None: its last step.
     asks_for_means: bool  # of its Evaluator, which then compiles that before the first step

@@ -56,7 +56,7 @@ def train(
                 monitor.add(measures)
                 step += 1
 
-                due = _due_after(step, phase, config, signals.reached(step))
+                due = _due_after(step, phase, config, signals.reached())
                 scores: Scores = {}
                 if any(due):
                     monitor.settle(phase)

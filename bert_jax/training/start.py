@@ -26,7 +26,7 @@ def started(
 ) -> Iterator[None]:
     """Locks the workdir and records the run. `origins` are the fingerprints of its sources."""
     config, mesh = steps.config, steps.mesh
-    fingerprints = {"data.path": task.fingerprint, **origins}
+    fingerprints = {**task.fingerprints, **origins}
     _check_hosts_agree(config, fingerprints)
     for schedule in {phase.schedule for phase in phases_of(config)}:
         if schedule.warmup_steps > schedule.stop - schedule.start:

@@ -1,5 +1,6 @@
 """Turning SIGTERM and Ctrl-C into a stop at one step that all hosts agree on."""
 
+import itertools
 import logging
 import os
 import signal
@@ -13,6 +14,20 @@ from bert_jax.errors import BertJaxError, Interrupted, Preempted
 from bert_jax.training import hosts
 
 log = logging.getLogger(__name__)
+
+# A sweep makes many runs in one process, and jax.distributed agrees on a count that never restarts.
+_steps_of_process = itertools.count()
+# What came too late to stop the last run, which was finishing anyway.
+_late: set[int] = set()
+
+
+def raise_if_signalled_late() -> None:
+    """For whoever would otherwise start another run."""
+    late = {number for own in hosts.exchange(sorted(_late)) for number in own}
+    _late.clear()
+    if late:
+        kind = Interrupted if signal.SIGINT in late else Preempted
+        raise kind(f"{kind.__name__} between two runs. The same command goes on.")
 
 
 class StopSignals:
@@ -28,14 +43,18 @@ class StopSignals:
             self._previous = {number: signal.signal(number, self._receive) for number in numbers}
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, error_type: type | None, *details: object) -> None:
+        if error_type is None:
+            _late.update(self._received)
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
-    def reached(self, step: int) -> bool:
+    def reached(self) -> bool:
         """Every host must ask at every step. It does not wait for the devices."""
         if self._distributed:
-            return multihost_utils.reached_preemption_sync_point(step)
+            if agreed := multihost_utils.reached_preemption_sync_point(next(_steps_of_process)):
+                self._received.add(signal.SIGTERM)
+            return agreed
         return bool(self._received)
 
     def reason(self, step: int) -> BertJaxError:

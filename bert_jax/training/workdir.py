@@ -95,6 +95,11 @@ class Workdir:
                 f"{self.path} holds another model:{listed}\n"
                 "Use a new --workdir, with --config.init_from to start from these weights."
             )
+        if "fingerprint of data.dev" in changes and store.has_best(self.checkpoints):
+            raise InputError(
+                f"{self.path} holds a run that chose its best step on other dev data:{listed}\n"
+                "Use a new --workdir, with --config.init_from to start from these weights."
+            )
         if changes and not accept_changes:
             raise InputError(
                 f"{self.path} holds a run with other settings:{listed}\n"

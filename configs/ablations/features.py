@@ -8,11 +8,11 @@ LAST_FOUR = (-4, -3, -2, -1)
 
 
 def get_config(scale: str = "paper") -> Experiment:
-    depth, deeper = (5, {"model.num_layers": 5}) if scale == "mini" else (12, {})
+    depth = 5 if scale == "mini" else 12
 
     def reading(name: str, layers: tuple[int, ...], summed: bool, paper: float) -> Variant:
         readout = {"readout.layers": layers, "readout.weighted_sum": summed}
-        return Variant(name, deeper, readout, paper=[paper])
+        return Variant(name, finetune=readout, paper=[paper])
 
     variants = [
         reading("Embeddings", (0,), False, 91.0),
@@ -20,8 +20,8 @@ def get_config(scale: str = "paper") -> Experiment:
         reading("Last layer", (-1,), False, 94.9),
         reading("Weighted sum of the last four", LAST_FOUR, True, 95.9),
         reading("Last four concatenated", LAST_FOUR, False, 96.1),
-        reading("Weighted sum of all layers", tuple(range(1, depth + 1)), True, 95.5),
+        reading(f"Weighted sum of layers 1 to {depth}", tuple(range(1, depth + 1)), True, 95.5),
     ]
     table = Experiment("Table 7: frozen features", [scales.FROZEN_NER], variants, seeds=5)
     table.init_from = "google-bert/bert-base-cased"
-    return scales.at_scale(scale, table)
+    return scales.at_scale(scale, table, mini_layers=depth)

@@ -18,14 +18,15 @@ LEFT_TO_RIGHT = {"objective.nsp": False, "model.direction": "left_to_right"}
 RIGHT_TO_LEFT = {"objective.nsp": False, "model.direction": "right_to_left"}
 
 
-def at_scale(scale: str, experiment: Experiment) -> Experiment:
+def at_scale(scale: str, experiment: Experiment, mini_layers: int = 2) -> Experiment:
     """`paper` pre-trains base by the paper's recipe. `mini` is a rehearsal for a CPU."""
     if scale == "paper":
         return dataclasses.replace(experiment, pretrain=pretrain.get_config("base"))
     if scale != "mini":
         raise ValueError(f"no scale {scale!r}; there are paper and mini.")
     recipe = pretrain.get_config("demo")
-    recipe.model.num_layers, recipe.model.hidden_size, recipe.model.num_heads = 2, 64, 4
+    recipe.model.num_layers, recipe.model.hidden_size, recipe.model.num_heads = mini_layers, 64, 4
+    recipe.model.intermediate_size = None
     recipe.curriculum.seq_lengths, recipe.curriculum.fractions = (16, 64), (0.75, 0.25)
     recipe.curriculum.batch_sizes = (None, 8)
     recipe.train.steps, recipe.train.batch_size, recipe.train.learning_rate = 400, 32, 3e-3

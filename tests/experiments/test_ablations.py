@@ -11,7 +11,7 @@ from bert_jax.curriculum import phases_of
 from bert_jax.data.examples import Examples
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
-from bert_jax.experiments.experiment import load_experiment
+from bert_jax.experiments.experiment import Variant, load_experiment
 from bert_jax.experiments.plan import Plan
 from bert_jax.model import Architecture
 from bert_jax.tasks.finetuning import Finetuning
@@ -58,6 +58,12 @@ def test_the_tables_share_one_run_of_base():
     assert len(set.intersection(*names)) == 1 and len(set.union(*names)) == 13
 
 
+def test_variants_that_differ_only_in_their_data_are_different_runs():
+    experiment = load_experiment("sizes:mini", {"seeds": "1"})
+    experiment.variants = [Variant(name, {"data.path": name}) for name in ("wiki", "books")]
+    assert len(Plan(experiment).runs) == 2 * 3
+
+
 def test_each_masking_mix_has_the_rates_in_its_name():
     split, tokenizer = numbered_split()
     experiment = load_experiment("masking")
@@ -79,6 +85,8 @@ def test_each_masking_mix_has_the_rates_in_its_name():
     [
         ("glue", {"train.steps": "5"}, "after pretrain., finetune. or grid."),
         ("glue", {"finetune.trian.steps": "5"}, "Did you mean train.steps"),
+        ("glue", {"pretrain.train.steps": "5"}, "because init_from is"),
+        ("glue:mini", {"grid.train.epochs": "2,3"}, "train.epochs would have no effect"),
         ("glue", {"seeds": "0"}, "seeds must be"),
         ("objectives", {"init_from": "x"}, "'No NSP': it changes pre-training"),
         ("objectives", {"pretrain.model.max_positions": "256"}, "'BERT': curriculum.seq_lengths"),

@@ -50,11 +50,14 @@ def flags(corpus, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def swept(flags, tmp_path_factory):
-    """Killed in its pre-training, and started again."""
+    """Killed in its pre-training, preempted at the very end of that, and started again."""
     workdir = tmp_path_factory.mktemp("sweep")
     assert alone([*flags, f"--workdir={workdir}"], FAULT="SIGKILL step 10").returncode == -9
+    ended = alone([*flags, f"--workdir={workdir}"], FAULT="SIGTERM save 20")
+    assert ended.returncode == 75 and "Resuming from step 8" in ended.stderr, ended.stderr
+    assert len(list((workdir / "runs").iterdir())) == 1
     ended = alone([*flags, f"--workdir={workdir}"])
-    assert ended.returncode == 0 and "Resuming from step 8" in ended.stderr, ended.stderr
+    assert ended.returncode == 0, ended.stderr
     return workdir, json.loads(ended.stdout.splitlines()[-1])["runs"]
 
 

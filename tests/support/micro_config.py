@@ -26,13 +26,14 @@ def get_config():
 
 def arrange(name, moment, step, host="0"):
     from bert_jax.checkpoints.store import CheckpointWriter
-    from bert_jax.training.stopping import StopSignals
+    from bert_jax.training.monitor import Monitor
 
-    owner, method = (StopSignals, "reached") if moment == "step" else (CheckpointWriter, "save")
+    owner, method = (Monitor, "add") if moment == "step" else (CheckpointWriter, "save")
     original = getattr(owner, method)
 
-    def faulty(self, now, *rest):
-        result = original(self, now, *rest)
+    def faulty(self, first, *rest):
+        result = original(self, first, *rest)
+        now = self._step if moment == "step" else first
         if now == int(step) and os.environ.get("BERT_JAX_HOST_INDEX", "0") == host:
             if moment == "step":
                 time.sleep(2)  # for the save before it

@@ -13,6 +13,7 @@ from bert_jax.storage import files
 from bert_jax.tasks import entities
 from bert_jax.tasks.catalog import TASKS
 from bert_jax.tasks.supervised import Setup
+from bert_jax.tasks.tagging import Tagged
 from tests.support.texts import wordpiece
 
 NER, TOKENIZER = TASKS["ner"], wordpiece("a", "##a", "ada", "rome")
@@ -99,3 +100,9 @@ def test_bad_lines_and_tags_are_named(tmp_path):
         NER.labels_in(sentences, None)
     with pytest.raises(InputError, match=r"a\.txt:8: .* 'B-Y'"):
         NER.check_labels(sentences[2:], ("O", "B-X", "I-X"))
+
+
+def test_plain_tags_that_look_like_prefixes_stay_plain(tmp_path):
+    sentences = read(tmp_path, "a U\nb L\n")
+    assert NER.labels_in(sentences, None) == ("L", "U")
+    assert NER.scores(sentences, [Tagged((), ("U", "U"))]) == {"f1": 50, "accuracy": 50}

@@ -157,8 +157,11 @@ def test_a_killed_run_and_one_on_two_hosts_end_as_the_plain_one(unbroken, tmp_pa
     np.testing.assert_array_equal(weights(tmp_path / "killed", 9), weights(tmp_path / "plain", 9))
 
     task_file("classify", tmp_path, seed=1)
-    with pytest.raises(InputError, match="fingerprint of data"):
+    with pytest.raises(InputError, match=r"fingerprint of data\.train"):
         finetune(config, tmp_path / "killed")
+    classify_file(tmp_path / "dev.csv", 6)
+    with pytest.raises(InputError, match="best step on other dev data"):
+        finetune(config, tmp_path / "killed", accept_changes=True)
 
 
 def test_frozen_features_are_computed_once_and_leave_the_encoder_alone(

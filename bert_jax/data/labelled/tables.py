@@ -126,7 +126,7 @@ def _name(cell: str) -> str:
 
 
 def _plain_cells(lines: Lines) -> Cells:
-    return ((number, line.split("\t")) for number, line in lines)
+    return ((number, line.split("\t") if line else []) for number, line in lines)
 
 
 def _quoted_cells(source: Source, lines: Lines, delimiter: str) -> Cells:
@@ -166,8 +166,11 @@ def _tsv_cells(source: Source, lines: Sequence[tuple[int, str]], width: int) -> 
 
 def _rows(source: Source, columns: list[str], rows: Cells) -> Iterator[Row]:
     for number, cells in rows:
+        if len(columns) == 1:  # Here an empty text, or one like the header, is still a row.
+            if not cells:
+                continue
         # Files that were joined repeat their header.
-        if _is_blank(cells) or [_name(cell) for cell in cells[: len(columns)]] == columns:
+        elif _is_blank(cells) or [_name(cell) for cell in cells[: len(columns)]] == columns:
             continue
         if len(cells) < len(columns) or not _is_blank(cells[len(columns) :]):
             raise InputError(

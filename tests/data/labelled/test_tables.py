@@ -11,6 +11,7 @@ from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage import files, spreadsheet
 from bert_jax.tasks.catalog import TASKS
+from bert_jax.tasks.labelled_data import LabelledData
 from tests.support.tasks import write_table
 
 CLEAN = [('She said "no", twice', "neg"), ("One line\nand another; here", "pos"), ("Né", "pos")]
@@ -102,3 +103,16 @@ def test_text_stays_text_in_a_spreadsheet(text):
     guarded = spreadsheet.as_text(text)
     assert spreadsheet.from_text(guarded) == text
     assert (guarded == text) == (text in ("-1", "+2.5", "plain", "'tis"))
+
+
+def test_a_lone_column_loses_no_row(tmp_path):
+    path = written(tmp_path, 'text\nfirst\n""\n\nText\nlast', "a.csv")
+    assert [text for text, _ in read(path, labelled=False)] == ["first", "", "Text", "last"]
+
+
+def test_a_misspelt_label_column_is_not_replaced_by_another(tmp_path):
+    path = written(tmp_path, "text,category,mood\na,b,c\nd,e,f\n")
+    with pytest.raises(InputError, match="has no modd"):
+        LabelledData.read(
+            checked({"task": "classify", "data": {"train": path, "label_column": "modd"}})
+        )
