@@ -7,19 +7,15 @@ that folder is a temporary one whose files are uploaded whole as they change.
 import concurrent.futures
 import json
 import logging
-import os
 import pathlib
 import shutil
 import tempfile
 import time
 from typing import Any
 
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
-
 from bert_jax.errors import InputError
 from bert_jax.storage import files
+from bert_jax.training.events import EventFile
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +47,7 @@ class MetricsWriter:
         self.tensorboard.mkdir(exist_ok=True)
         kept = [_line(row) for row in read_metrics(workdir) if row["step"] <= step]
         files.write_bytes(files.Path(self._folder / METRICS), b"".join(kept))
-        self._events = EventsWriter(os.fspath(self.tensorboard / "events"), f".{time.time_ns()}")
-        # TensorBoard's own way to forget the steps from here on.
-        restart = SessionLog(status=SessionLog.START)
-        self._events.write_event(Event(wall_time=time.time(), step=step + 1, session_log=restart))
+        self._events = EventFile(self.tensorboard, step + 1)
         self._uploader = concurrent.futures.ThreadPoolExecutor(1)
         self._uploaded: dict[pathlib.Path, int] = {}
         self._next_upload = 0.0
@@ -65,9 +58,7 @@ class MetricsWriter:
         scalars = {
             name: value for name, value in row.items() if value is not None and name != "step"
         }
-        summary = Summary(value=[Summary.Value(tag=k, simple_value=v) for k, v in scalars.items()])
-        self._events.write_event(Event(wall_time=time.time(), step=row["step"], summary=summary))
-        self._events.flush()
+        self._events.write(row["step"], scalars)
         if time.monotonic() > self._next_upload:
             self._next_upload = time.monotonic() + _UPLOAD_SECONDS
             self._uploader.submit(self._upload)

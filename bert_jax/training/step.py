@@ -60,7 +60,7 @@ class Steps:
         placed = sharding.place_weights(given or {}, self.mesh)
         return jax.jit(make, out_shardings=self.shardings)(np.int32(self.config.seed), placed)
 
-    def lower_train(self, phase: Phase, rows: int | None = None) -> jax.stages.Lowered:
+    def trace_train(self, phase: Phase, rows: int | None = None) -> jax.stages.Traced:
         """(state, StepInput) -> (state, measures). The old state is donated."""
         whole = sharding.replicated(self.mesh)
         dtypes = (jnp.int32, jnp.int32, jnp.float32)
@@ -72,7 +72,11 @@ class Steps:
         step = jax.jit(train_step, out_shardings=(self.shardings, whole), donate_argnums=0)
         with sharding.activation_rules(self.mesh):
             batch = self._batch_shapes(phase, rows or phase.batch_size)
-            return step.lower(self.state_shapes, StepInput(batch, *scalars))
+            return step.trace(self.state_shapes, StepInput(batch, *scalars))
+
+    def lower_train(self, phase: Phase, rows: int | None = None) -> jax.stages.Lowered:
+        with sharding.activation_rules(self.mesh):
+            return self.trace_train(phase, rows).lower()
 
     def lower_eval(self, phase: Phase) -> jax.stages.Lowered:
         """(params, batch) -> (sums, counts), without dropout."""

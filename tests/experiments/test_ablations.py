@@ -2,7 +2,6 @@
 
 import collections
 
-import jax
 import numpy as np
 import pytest
 
@@ -14,6 +13,7 @@ from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Variant, load_experiment
 from bert_jax.experiments.plan import Plan
 from bert_jax.model import Architecture
+from bert_jax.tasks.catalog import TASKS
 from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.pretraining import PretrainingObjective
 from bert_jax.training.origin import Origin
@@ -102,32 +102,34 @@ def test_mistakes_are_found_in_the_plan(name, overrides, message):
 
 @pytest.mark.full
 def test_each_distinct_model_and_objective_traces_a_step(bert, tmp_path):
-    stand_ins = {"squad1": "squad2", "ner": "ner"}
-    traced = set()
+    distinct = {}
     for name in RUNS:
         plan = Plan(load_experiment(name, {"seeds": "1"}))
         for run in plan.runs.values():
-            config = run.config
-            source = plan.runs[run.parents["init_from"].run].config if run.parents else config
-            arch = Architecture.from_config(source.model)
-            task = config.task and stand_ins.get(config.task, "classify")
-            # Heads are traced at base's size alone.
-            key = (arch, config.objective.nsp, task, repr(config.readout))
-            if key in traced or (task and (arch.num_layers, arch.hidden_size) != (12, 768)):
-                continue
-            traced.add(key)
-            if task is None:
-                objective = PretrainingObjective(config, arch)
-            else:
-                changes = {
-                    "task": task,
-                    "data.train": task_file(task, tmp_path),
-                    "model.direction": arch.direction,
-                }
-                finetuning = Finetuning(Origin().fill(checked(config, changes)), bert.tokenizer, 1)
-                objective, config = finetuning.objective, finetuning.config
-            lowered = Steps(objective, config, local_mesh()).lower_train(phases_of(config)[-1])
-            state, measures = lowered.out_info
-            assert measures["loss"].shape == () and len(state.params["encoder"]) == arch.num_layers
-            jax.clear_caches()
-    assert len(traced) == 21
+            source = plan.runs[run.parents["init_from"].run].config if run.parents else run.config
+            arch, config = Architecture.from_config(source.model), run.config
+            head = config.task and TASKS[config.task].head
+            # Every size is traced in pre-training, so a head is traced on one size alone.
+            key = (
+                (head, arch.direction, repr(config.readout))
+                if head
+                else (arch, config.objective.nsp)
+            )
+            distinct.setdefault(key, (config, arch, head))
+    assert collections.Counter(head for _, _, head in distinct.values()) == {
+        None: 8,
+        "classifier": 3,
+        "span": 3,
+        "tagger": 7,
+    }
+    for config, arch, head in distinct.values():
+        objective = PretrainingObjective(config, arch) if head is None else None
+        if head is not None:
+            task = {"classifier": "classify", "span": "squad2", "tagger": "ner"}[head]
+            changes = {"task": task, "data.train": task_file(task, tmp_path)}
+            config = Origin(checked({"model": vars(arch)}).model).fill(checked(config, changes))
+            finetuning = Finetuning(config, bert.tokenizer, row_multiple=1)
+            objective, config = finetuning.objective, finetuning.config
+        steps, phase = Steps(objective, config, local_mesh()), phases_of(config)[-1]
+        state, measures = steps.trace_train(phase).out_info
+        assert measures["loss"].shape == () and len(state.params["encoder"]) == arch.num_layers

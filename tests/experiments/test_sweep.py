@@ -23,7 +23,7 @@ from tests.support import micro_config
 
 
 def get_config():
-    short = {{"curriculum.seq_lengths": (32,), "train.batch_size": 16}}
+    short = {{"curriculum.seq_lengths": (32,), "train.batch_size": 48}}
     short |= {{"train.steps": 8, "eval.every": 8}}
     nasty = Variant({NASTY!r}, finetune={{"train.warmup": 0.5}})
     return Experiment(
