@@ -2,6 +2,7 @@
 
 import logging
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -109,7 +110,8 @@ class Classification(Supervised[Text, Label | float]):
             return REGRESSION
         first: dict[str, Text] = {}
         for record in records:
-            if (other := first.setdefault(record.label.lower(), record)).label != record.label:
+            plain = unicodedata.normalize("NFKC", record.label).casefold().removesuffix(".")
+            if (other := first.setdefault(plain, record)).label != record.label:
                 raise InputError(
                     f"{record.where} has the label {record.label!r}, and {other.where} "
                     f"{other.label!r}. Spell them alike."

@@ -55,6 +55,7 @@ def test_a_models_labels_are_matched_by_name_or_refused():
     ("labels", "message"),
     [
         (["pos", "neg", "Pos"], "line 2 has the label 'Pos'"),
+        (["né", "ne\u0301."], "Spell them alike"),
         (["a", "a"], "all after it"),
         ([str(n / 7) for n in range(20)], "data.regression"),
     ],

@@ -1,5 +1,6 @@
 """Questions in SQuAD's JSON, or one to a record as TFDS and JSON Lines have them."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -73,8 +74,11 @@ def _question(where: str, record: dict[str, Any]) -> Question:
 
 def _answer(answer: Any, where: str) -> GoldAnswer:
     text = _field(answer, "text", str, where)
-    has_start = answer.get("answer_start") is not None
-    return GoldAnswer(text, _field(answer, "answer_start", int, where) if has_start else None)
+    if (start := answer.get("answer_start")) is None:
+        return GoldAnswer(text, None)
+    if not re.fullmatch(r"-?[0-9]{1,12}(\.0)?", str(start)):
+        raise InputError(f"{where}: answer_start is {start!r}, not a whole number.")
+    return GoldAnswer(text, int(float(start)))
 
 
 def _field(holder: Any, name: str, kind: type | tuple[type, ...], where: str) -> Any:

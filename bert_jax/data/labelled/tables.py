@@ -4,12 +4,13 @@ import csv
 import itertools
 import logging
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
-from bert_jax.storage.text import MAX_LINE_CHARS, read_json_lines, read_lines
+from bert_jax.storage.text import MAX_LINE_CHARS, read_json_document, read_json_lines, read_lines
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ def read_table(
     Args:
       source: the file or TFDS split.
       known: names of columns, by any of which the header is recognised.
-      quoted: whether a TSV may quote its cells. Other delimiters always may.
+      quoted: whether a TSV may quote its cells although its header does not.
       headerless: the columns of a TSV that has no header, if such a file is allowed.
     """
     if source.tfds_split:
@@ -68,7 +69,10 @@ def read_table(
     filled = (line for line in read_lines(source.path, source.encoding) if line[1].strip())
     if not (opening := list(itertools.islice(filled, _LINES_TO_HEADER))):
         raise InputError(f"{source} is empty.")
-    if opening[0][1].lstrip().startswith(("{", "[{")) or opening[0][1].strip() == "[":
+    first = opening[0][1].lstrip()
+    if re.match(r"\[\s*(\{|$)", first):
+        return _from_records(_json_array(source))
+    if first.startswith("{"):
         records = read_json_lines(source.path, source.encoding)
         return _from_records(((f"{source}:{number}", r) for number, r in records))
     if found := _find_header(source, opening, known):
@@ -83,9 +87,18 @@ def read_table(
     lines = itertools.islice(read_lines(source.path, source.encoding), after, None)
     if delimiter != "\t":
         cells = _quoted_cells(source, lines, delimiter)
+    elif quoted or dict(opening).get(after, "").startswith('"'):
+        cells = _tsv_cells(source, list(lines), len(columns))
     else:
-        cells = _tsv_cells(source, list(lines), len(columns)) if quoted else _plain_cells(lines)
+        cells = _plain_cells(lines)
     return Table(columns, _rows(source, columns, cells))
+
+
+def _json_array(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
+    for index, record in enumerate(read_json_document(source.path, source.encoding)):
+        if not isinstance(record, dict):
+            raise InputError(f"{source}: item {index} is not a JSON object.")
+        yield f"{source}: item {index}", record
 
 
 def _from_records(records: Iterator[tuple[str, dict[str, Any]]]) -> Table:

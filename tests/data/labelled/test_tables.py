@@ -56,6 +56,7 @@ def test_json_lines_pairs_and_numbers(tmp_path):
     ]
     path = written(tmp_path, "\n\n".join(map(json.dumps, lines)), "a.jsonl")
     assert read(path) == [("a", "b", "1"), ("c", "", "0")]
+    assert read(written(tmp_path, json.dumps(lines, indent=1), "a.json")) == read(path)
     assert read(path, regression=True, text_columns="premise") == [("a", 1.0), ("c", 0.0)]
 
 
@@ -103,6 +104,12 @@ def test_text_stays_text_in_a_spreadsheet(text):
     guarded = spreadsheet.as_text(text)
     assert spreadsheet.from_text(guarded) == text
     assert (guarded == text) == (text in ("-1", "+2.5", "plain", "'tis"))
+
+
+def test_a_glue_file_that_quotes_even_its_header(tmp_path):
+    assert read(written(tmp_path, '"sentence"\t"label"\n"a ""b"""\t"1"'), "sst2") == [
+        ('a "b"', "positive")
+    ]
 
 
 def test_a_lone_column_loses_no_row(tmp_path):
