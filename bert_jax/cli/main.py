@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from absl import flags
 
+from bert_jax.cli.allocator import keep_freed_memory
 from bert_jax.cli.config_flags import CONFIG_OVERRIDE
 from bert_jax.errors import BertJaxError, InputError, Interrupted
 
@@ -25,6 +26,7 @@ _HELP = ("--help", "-h", "--helpshort", "--helpfull")
 
 
 def main() -> NoReturn:
+    keep_freed_memory()
     code, in_step = run(sys.argv[1:])
     if not in_step:
         # At exit JAX would wait minutes for the other hosts, which are waiting for this one.

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from bert_jax.model.architecture import Architecture
+from bert_jax.model.dense import Dense
 from bert_jax.model.dropout import Dropout, RowKeys
 
 Hidden = Float[Array, "b s h"]
@@ -22,9 +23,8 @@ class Block(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.nowrap
-    def dense(self, name: str, equation: str, *shape: int) -> nn.Einsum:
-        init = nn.initializers.truncated_normal(self.arch.dense_init_scale)
-        return nn.Einsum(shape, equation, dtype=self.dtype, kernel_init=init, name=name)
+    def dense(self, name: str, equation: str, *shape: int) -> Dense:
+        return Dense(equation, shape, self.arch.dense_init_scale, self.dtype, name=name)
 
     @nn.nowrap
     def norm(self, name: str) -> nn.LayerNorm:

@@ -1,0 +1,19 @@
+"""Keeping freed memory in the process, when it computes on a CPU.
+
+XLA allocates a step's working memory anew each time. By default glibc hands it back to the kernel
+in between, and faulting it in again takes a tenth to a quarter of the step.
+"""
+
+import ctypes
+import glob
+import platform
+
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from malloc.h
+_ACCELERATORS = ("/dev/accel[0-9]*", "/dev/vfio/[0-9]*", "/dev/nvidia[0-9]*", "/dev/kfd")
+
+
+def keep_freed_memory() -> None:
+    """Call it before any thread starts: only the first arena can hold large blocks."""
+    if platform.libc_ver()[0] == "glibc" and not any(map(glob.glob, _ACCELERATORS)):
+        for option, value in ((_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, -1)):
+            ctypes.CDLL(None).mallopt(option, value)

@@ -1,0 +1,59 @@
+"""A dense layer, written as an einsum."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+Tensor = Float[Array, "..."]
+
+
+class Dense(nn.Module):
+    """The kernel's axes are those that are summed over, and then the output's last."""
+
+    equation: str  # as in "bsh,hnd->bsnd"
+    shape: tuple[int, ...]  # of the kernel
+    init_scale: float
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: Tensor) -> Tensor:
+        _, kernel_axes, output_axes = _axes(self.equation)
+        summed = len(set(kernel_axes) - set(output_axes))
+        kernel = self.param("kernel", nn.initializers.truncated_normal(self.init_scale), self.shape)
+        bias = self.param("bias", nn.initializers.zeros, self.shape[summed:])
+        device = jax.sharding.get_abstract_mesh().abstract_device
+        einsum = _cpu_einsum if device and device.device_kind == "cpu" else jnp.einsum
+        product = einsum(self.equation, x.astype(self.dtype), kernel.astype(self.dtype))
+        return product + bias.astype(self.dtype)
+
+
+# JAX makes a kernel's gradient transposed and then turns it round, which XLA runs at half speed on
+# a CPU. A custom gradient rules out forward-mode derivatives, so only a mesh of CPUs gets it.
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _cpu_einsum(equation: str, x: Tensor, kernel: Tensor) -> Tensor:
+    return jnp.einsum(equation, x, kernel)
+
+
+def _forward(equation: str, x: Tensor, kernel: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    return jnp.einsum(equation, x, kernel), (x, kernel)
+
+
+def _backward(equation: str, saved: tuple[Tensor, Tensor], dy: Tensor) -> tuple[Tensor, Tensor]:
+    (x, kernel), (i, k, o) = saved, _axes(equation)
+    # Kept apart, since transposing x takes ten times as long once it is fused with making x.
+    with set_xla_metadata(inlineable="false"):
+        dkernel = _apart(f"{i},{o}->{k}", x, dy)
+    return jnp.einsum(f"{o},{k}->{i}", dy, kernel), dkernel
+
+
+_apart = jax.jit(jnp.einsum, static_argnums=0)
+_cpu_einsum.defvjp(_forward, _backward)
+
+
+def _axes(equation: str) -> list[str]:
+    return equation.replace("->", ",").split(",")
