@@ -7,8 +7,11 @@ import hypothesis
 import pytest
 
 os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true")
-# The tests spend their time compiling for the CPU, and this halves it.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+# The tests spend their time compiling for the CPU, and these cut it to a fifth.
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 from bert_jax.errors import InputError
-from bert_jax.inference import forward
 from bert_jax.inference.loaded import LoadedBert
 from tests.support.models import saved_model
 from tests.support.texts import WORDS, documents, wordpiece
@@ -19,10 +18,10 @@ def directly(ids, segments=None):
     )
 
 
-def test_texts_come_back_in_order_as_if_each_were_alone():
-    before = forward._forward._cache_size()
-    out = BERT.encode(TEXTS, layers=[0, -2], attentions=True)
-    assert forward._forward._cache_size() - before <= 2
+def test_texts_come_back_in_order_as_if_each_were_alone(caplog):
+    with jax.log_compiles():
+        out = BERT.encode(TEXTS, layers=[0, -2], attentions=True)
+    assert 1 <= caplog.text.count("Compiling jit(forward)") <= 2
     for index in (0, 3, 42, 89):
         ids = [2, *BERT.tokenizer.encode(TEXTS[index]).ids, 3]
         alone, n = directly(ids), len(ids)

@@ -1,16 +1,17 @@
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
 import bert_jax
+from bert_jax.curriculum import Schedule
 from bert_jax.data.prepare import prepare
 from bert_jax.data.vocabulary import NewVocabulary
 from bert_jax.errors import Diverged, InputError
 from bert_jax.storage import files
 from bert_jax.storage.lock import FolderLock
-from bert_jax.training import loop
 from bert_jax.training.pretrain import pretrain
 from bert_jax.training.step import Steps
 from tests.support.runs import (
@@ -34,7 +35,11 @@ def copy(unbroken, tmp_path):
 
 @pytest.fixture
 def no_compiling(monkeypatch):
-    monkeypatch.setattr(Steps, "__init__", lambda *_: pytest.fail("It got as far as compiling."))
+    def fail(*_):
+        pytest.fail("It got as far as compiling.")
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", fail)
+    monkeypatch.setattr(Steps, "initial_state", fail)
 
 
 def prepared(tmp_path, text, tokenizer):
@@ -178,18 +183,10 @@ def test_sentencepiece_packing_whole_words_lamb_and_the_profiler_in_one_run(tmp_
 
 
 def test_divergence_names_its_step_and_replaces_no_checkpoint(corpus, tmp_path, monkeypatch):
-    compile_all, calls = loop._compile, iter(range(1, 21))
-
-    def poisoned(steps, phases):
-        def wrap(step):
-            return lambda state, given: step(
-                state,
-                given._replace(learning_rate=np.float32("inf")) if next(calls) == 5 else given,
-            )
-
-        return {phase: (wrap(a), b) for phase, (a, b) in compile_all(steps, phases).items()}
-
-    monkeypatch.setattr(loop, "_compile", poisoned)
+    rate = Schedule.learning_rate
+    monkeypatch.setattr(
+        Schedule, "learning_rate", lambda self, step: np.inf if step == 4 else rate(self, step)
+    )
     with pytest.raises(Diverged, match="step 6"):
         pretrain(micro_config(corpus, {"train.log_every": 100, "train.keep_last": 1}), tmp_path)
     assert bert_jax.load(tmp_path).steps == [4] and np.isfinite(weights(tmp_path)).all()

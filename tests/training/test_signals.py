@@ -11,8 +11,8 @@ from tests.support.runs import alone, column, pretrain_arguments, weights
 def test_a_run_that_keeps_being_ended_matches_the_unbroken_one(corpus, unbroken, tmp_path):
     arguments = pretrain_arguments(corpus, tmp_path)
     for fault, code, saved in (
-        ("SIGINT step 2", 130, [3]),
-        ("SIGTERM step 5", 75, [6]),
+        ("SIGINT step 2", 130, [2]),
+        ("SIGTERM step 5", 75, [5]),
         ("SIGKILL step 14", -signal.SIGKILL, [12]),
         ("SIGKILL save 16", -signal.SIGKILL, [12, 16]),
     ):
