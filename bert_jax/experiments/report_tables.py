@@ -52,8 +52,11 @@ def notes_on(results: Results) -> list[str]:
 
 
 def _score(cell: Cell) -> str:
-    text = "none" if cell.mean is None else f"{cell.mean:.2f}".removesuffix(".00")
-    text += "" if cell.deviation is None else f" ± {cell.deviation:.2f}"
+    text = "none" if cell.mean is None else f"{cell.mean:.2f}"
+    if cell.deviation is None:
+        text = text.removesuffix(".00")  # It may be a count.
+    else:
+        text += f" ± {cell.deviation:.2f}"
     text += " ≈" if cell.within_noise else ""
     text += f", {cell.unfinished} unfinished" if cell.unfinished else ""
     return text + ("" if cell.paper is None else f" (paper: {cell.paper})")
