@@ -26,10 +26,14 @@ class Dense(nn.Module):
         summed = len(set(kernel_axes) - set(output_axes))
         kernel = self.param("kernel", nn.initializers.truncated_normal(self.init_scale), self.shape)
         bias = self.param("bias", nn.initializers.zeros, self.shape[summed:])
-        device = jax.sharding.get_abstract_mesh().abstract_device
-        einsum = _cpu_einsum if device and device.device_kind == "cpu" else jnp.einsum
-        product = einsum(self.equation, x.astype(self.dtype), kernel.astype(self.dtype))
-        return product + bias.astype(self.dtype)
+        y = project(self.equation, x.astype(self.dtype), kernel.astype(self.dtype))
+        return y + bias.astype(self.dtype)
+
+
+def project(equation: str, x: Tensor, kernel: Tensor) -> Tensor:
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    einsum = _cpu_einsum if device and device.device_kind == "cpu" else jnp.einsum
+    return einsum(equation, x, kernel)
 
 
 # JAX makes a kernel's gradient transposed and then turns it round, which XLA runs at half speed on

@@ -20,8 +20,9 @@ from bert_jax.tasks.task import GlobalBatch
 _ROW_MULTIPLE = 32
 _SAMPLED_STEPS = 512
 _SIZE_QUANTILES = (0.5, 0.9, 1.0)
-# A smaller size is worth compiling if it spares a step this share of its rows.
-_LEAST_SAVING = 0.05
+# A smaller size is worth compiling if it spares a step this share of its rows, and could spare the
+# run this many positions.
+_LEAST_SAVING, _LEAST_POSITIONS = 0.05, 30_000
 
 
 class PackedBatches:
@@ -42,10 +43,11 @@ class PackedBatches:
         """The usual numbers of rows, from a sample of the steps."""
         steps = np.unique(np.linspace(0, self._steps - 1, _SAMPLED_STEPS).astype(int))
         needed = [len(self._table(step)) for step in steps]
+        fewest = _LEAST_POSITIONS / (self._steps * self.row_length)
         sizes: list[int] = []
         for rows in np.quantile(needed, _SIZE_QUANTILES, method="higher")[::-1]:
             size = round_up(int(rows), self._multiple)
-            if not sizes or size <= (1 - _LEAST_SAVING) * sizes[0]:
+            if not sizes or sizes[0] - size >= max(_LEAST_SAVING * sizes[0], fewest):
                 sizes.insert(0, size)
         return sizes
 

@@ -26,7 +26,7 @@ def numbered(multiple=1, seed=0):
     examples = [
         Example((Input(np.ones(n, np.int32), n),), label) for label, n in enumerate(lengths)
     ]
-    return PackedBatches(examples, 32, 64, seed, multiple)
+    return PackedBatches(examples, 32, 640, seed, multiple)
 
 
 def test_an_epoch_shows_each_example_once_in_few_shapes_with_little_padding():
