@@ -73,6 +73,7 @@ COUNT = Kind("a whole number above 0", int, lambda value: value > 0)
 NATURAL = Kind("a whole number from 0", int, lambda value: value >= 0)
 SEED = Kind("a whole number from 0 to 2**31 - 1", int, lambda value: 0 <= value < 2**31)
 LENGTH = Kind("a whole number from 8", int, lambda value: value >= 8)
+DEPTH = Kind("a whole number from 1 to 1,000", int, lambda value: 0 < value <= 1_000)
 POSITIVE = Kind("a number above 0", float, lambda value: 0 < value < math.inf)
 NON_NEGATIVE = Kind("a number from 0", float, lambda value: 0 <= value < math.inf)
 SHARE = Kind("a number from 0 to 1", float, lambda value: 0 <= value <= 1)
@@ -133,7 +134,7 @@ KEYS: dict[str, Key] = {
         None, COUNT, "Cycle through this many fixed sets of pairs and masks. None: always fresh."),
 
     # An architecture key that is None takes the value of `init_from`, or else the one named.
-    "model.num_layers": Key(None, COUNT, "L. None: 12."),
+    "model.num_layers": Key(None, DEPTH, "L. None: 12."),
     "model.hidden_size": Key(None, COUNT, "H. None: 768."),
     "model.num_heads": Key(None, COUNT, "A. None: one for every 64 of H."),
     "model.intermediate_size": Key(None, COUNT, "Width of the feed-forward layer. None: 4H."),

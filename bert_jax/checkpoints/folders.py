@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from bert_jax.errors import BertJaxError, InputError
-from bert_jax.storage import files
+from bert_jax.storage import files, links
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -21,10 +21,7 @@ class ModelFolder:
 
     def file(self, name: str) -> files.Path | None:
         """A local copy of the file, or None if there is no such file."""
-        # An index names its shards, and must not send us outside the folder.
-        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
-            raise InputError(f"{self.name} refers to {name!r}, which is not a plain file name.")
-        return self._fetch(name)
+        return self._fetch(links.plain_name(name, self.name))
 
     def json(self, name: str) -> dict[str, Any] | None:
         return files.read_json(path) if (path := self.file(name)) else None
@@ -45,7 +42,7 @@ def open_folder(source: str) -> Iterator[ModelFolder]:
 
 
 def _from_folder(folder: files.Path, scratch: files.Path, name: str) -> files.Path | None:
-    if not (folder / name).exists():
+    if not links.inside(folder, name).exists():
         return None
     if not files.is_remote(folder):
         return folder / name

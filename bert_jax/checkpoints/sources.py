@@ -7,7 +7,7 @@ from bert_jax.checkpoints.folders import open_folder
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.data import corpus
 from bert_jax.errors import InputError
-from bert_jax.storage import files
+from bert_jax.storage import files, links
 from bert_jax.tokenization import SentencePiece, Tokenizer, WordPiece
 
 
@@ -60,6 +60,8 @@ def _find_checkpoint(
         return None
     if step is not None and step not in steps:
         raise InputError(f"{path} has no step {step}, only {steps}.")
+    for known in steps:
+        links.inside(path, os.path.relpath(folder / str(known), path), "run")
     return folder / str(store.chosen_step(folder) if step is None else step), tuple(steps)
 
 

@@ -17,13 +17,14 @@ from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config import checked
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.model.bert import Params
-from bert_jax.storage import files
+from bert_jax.storage import files, links
 from bert_jax.tokenization import Tokenizer, tokenizer_from_json
 
 FORMAT_VERSION = 1
 CHECKPOINTS = "checkpoints"
 RUN_RECORD = "run.json"  # beside that folder in a workdir
 _COMMITTED = "commit_success.txt"  # Orbax writes it last
+_DESCRIPTION = {"step": int, "config": dict, "labels": list, "scores": dict}
 _NO_BEST = (-math.inf, 0)
 
 
@@ -50,9 +51,10 @@ def read_description(checkpoint: files.Path) -> dict[str, Any]:
     """All but the arrays and the tokenizer: the version, step, config, labels and scores."""
     if not (checkpoint / _COMMITTED).exists():
         raise InputError(f"{checkpoint} was not written or copied to the end: no {_COMMITTED}.")
+    links.inside(checkpoint)
     with _explaining_damage(checkpoint):
         description = _read_json_item(checkpoint / "run")
-    files.check_format_version(description, FORMAT_VERSION, checkpoint)
+    files.check_format(description, FORMAT_VERSION, checkpoint, _DESCRIPTION)
     return description
 
 
@@ -108,6 +110,8 @@ class CheckpointWriter:
         """The arrays of each item in `target`, with the shardings that it asks for."""
         items = {name: ocp.args.StandardRestore(shapes) for name, shapes in target.items()}
         with _explaining_damage(self._folder / str(step)):
+            for name in target:
+                _check_array_names(links.inside(self._folder / str(step), name))
             return dict(self._manager.restore(step, args=ocp.args.Composite(**items)))
 
     def is_best(self, scores: dict[str, Any]) -> bool:
@@ -193,7 +197,18 @@ def _read_json_item(item: files.Path) -> dict[str, Any]:
     return files.read_json(item / "metadata")  # Orbax's name for the file of a JSON item
 
 
+def _check_array_names(item: files.Path) -> None:
+    """Orbax would take a name for a path, if the arrays were not in its own database."""
+    metadata = files.read_json(path := item / "_METADATA")
+    if metadata["use_ocdbt"] is not True:
+        raise InputError(f"{path} does not have use_ocdbt, so bert_jax did not write it.")
+    for array in metadata["tree_metadata"].values():
+        for key in array["key_metadata"]:
+            links.plain_name(key["key"], path)
+
+
 def _read_arrays(item: files.Path) -> Params:
+    _check_array_names(item)
     # The handler alone, because a checkpointer would wait for the other hosts.
     handler = ocp.PyTreeCheckpointHandler()
     try:
@@ -228,7 +243,7 @@ def _last_good_step(damaged: files.Path) -> int | None:
         checkpoint = damaged.parent / str(step)
         if step < int(damaged.name):
             with contextlib.suppress(Exception):
-                _read_json_item(checkpoint / "run")
+                _read_json_item(links.inside(checkpoint) / "run")
                 _read_arrays(checkpoint / "params")
                 return step
     return None

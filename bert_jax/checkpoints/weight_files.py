@@ -11,7 +11,7 @@ from flax import serialization, traverse_util
 
 from bert_jax.checkpoints.folders import ModelFolder
 from bert_jax.errors import InputError
-from bert_jax.storage import files
+from bert_jax.storage import files, links
 
 Weights = dict[str, np.ndarray]
 
@@ -57,8 +57,10 @@ def _shards(folder: ModelFolder, name: str) -> list[files.Path]:
     if path := folder.file(name):
         return [path]
     index = folder.json(f"{name}.index.json") or {}
+    if not isinstance(shards := index.get("weight_map", {}), dict):
+        raise InputError(f"{folder.name}: {name}.index.json has no valid weight_map.")
     paths = []
-    for shard in dict.fromkeys(index.get("weight_map", {}).values()):
+    for shard in dict.fromkeys(map(str, shards.values())):
         if (path := folder.file(shard)) is None:
             raise InputError(f"{folder.name} lacks {shard}, which {name}.index.json names.")
         paths.append(path)
@@ -100,6 +102,8 @@ def _read_tensorflow(index: files.Path) -> Weights:
         raise InputError(f"{index} is a TensorFlow checkpoint: install the tf extra to read it.")
     import tensorflow as tf
 
+    for shard in index.parent.glob(f"{_TF_CHECKPOINT}.data-*"):
+        links.inside(index.parent, shard.name)
     reader = tf.train.load_checkpoint(os.fspath(index).removesuffix(".index"))
     weights = {}
     for stored in reader.get_variable_to_shape_map():

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Int, UInt
 
 from bert_jax.errors import InputError
-from bert_jax.storage import files
+from bert_jax.storage import files, links
 from bert_jax.tokenization import Tokenizer, tokenizer_from_json
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class Corpus:
 
         def array(name: str) -> np.ndarray:
             dtype = token_dtype(tokenizer.vocab_size) if name.endswith(".tokens") else OFFSET_DTYPE
-            return _map(folder / name, dtype, manifest["files"][name]["bytes"])
+            return _map(links.inside(folder, name), dtype, manifest["files"][name]["bytes"])
 
         train, heldout = (Split(*(array(f"{split}.{name}") for name in ARRAYS)) for split in SPLITS)
         return cls(tokenizer, train, heldout, array(TOKEN_COUNTS), fingerprint)
@@ -81,13 +81,14 @@ def read_manifest(folder: files.Path) -> dict[str, Any]:
         if (folder / UNFINISHED).exists():
             raise InputError(f"{folder} is unfinished. Run the same `bert-jax prepare` again.")
         raise InputError(f"{folder} is not a prepared corpus. Make one with `bert-jax prepare`.")
-    manifest = files.read_json(folder / MANIFEST)
-    files.check_format_version(manifest, FORMAT_VERSION, folder / MANIFEST)
+    manifest = files.read_json(path := links.inside(folder, MANIFEST))
+    files.check_format(manifest, FORMAT_VERSION, path, {"files": dict, "fingerprint": str})
     return manifest
 
 
 def read_tokenizer(folder: files.Path) -> Tokenizer:
-    return tokenizer_from_json(files.read_json(folder / TOKENIZER), folder / TOKENIZER)
+    path = links.inside(folder, TOKENIZER)
+    return tokenizer_from_json(files.read_json(path), path)
 
 
 def fingerprint_of(checksums: dict[str, Any], tokenizer: Tokenizer) -> str:

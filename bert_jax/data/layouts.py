@@ -1,7 +1,6 @@
 """The layouts that raw text comes in: telling them apart, and finding the documents in each."""
 
 import itertools
-import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from xml.sax.saxutils import unescape
 import sentencex
 
 from bert_jax.errors import InputError
+from bert_jax.storage import limits
 from bert_jax.storage.files import Path
 from bert_jax.storage.text import read_json_lines, read_lines
 
@@ -72,16 +72,16 @@ def read_passages(path: Path, layout: str, encoding: str, text_field: str) -> It
     if layout == "wikiextractor":
         yield from _articles(path, encoding)
         return
-    lines = (line.strip() for _, line in read_lines(path, encoding))
+    lines = ((number, line.strip()) for number, line in read_lines(path, encoding))
     if layout == "prose":
-        yield from _document(_unwrapped(lines))
+        yield from _document(_unwrapped(_within_limit(path, lines)))
     elif layout == "lines":
-        for line in filter(None, lines):
-            yield from _document([line])
+        for _, line in lines:
+            yield from _document([line]) if line else ()
     else:
-        for has_text, block in itertools.groupby(lines, bool):
+        for has_text, block in itertools.groupby(lines, lambda line: bool(line[1])):
             if has_text:
-                yield from _document(block, is_sentence=layout == "sentences")
+                yield from _document(_within_limit(path, block), is_sentence=layout == "sentences")
 
 
 def passages_of_document(text: str) -> Iterator[Passage]:
@@ -100,22 +100,34 @@ def _document(paragraphs: Iterable[str], is_sentence: bool = False) -> Iterator[
             yield Passage(text, is_sentence=is_sentence)
 
 
+def _within_limit(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[str]:
+    """The lines of one document."""
+    room = limits.MAX_DOCUMENT_CHARS
+    for number, line in lines:
+        if (room := room - len(line) - 1) < 0:
+            raise InputError(
+                f"{path}:{number}: this document is over {limits.MAX_DOCUMENT_CHARS:,} characters "
+                "long. Mark where documents end, or see --layout: with `lines`, each line is one."
+            )
+        yield line
+
+
 def _articles(path: Path, encoding: str) -> Iterator[Passage]:
     lines = ((number, line.strip()) for number, line in read_lines(path, encoding) if line.strip())
 
-    def body(opened_at: int) -> Iterator[str]:
-        for _, line in lines:
+    def body(opened_at: int) -> Iterator[tuple[int, str]]:
+        for number, line in lines:
             if line == "</doc>":
                 return
             if line.startswith("<doc "):
                 break
-            yield unescape(line)
+            yield number, unescape(line)
         raise InputError(f"{path}:{opened_at}: this <doc> is never closed. Is the file cut short?")
 
     for number, line in lines:
         if not line.startswith("<doc "):
             raise InputError(f"{path}:{number}: text outside any <doc>.")
-        yield from _document(body(number))
+        yield from _document(_within_limit(path, body(number)))
 
 
 def _text_of(record: dict[str, Any], field: str, where: str) -> str:
@@ -133,8 +145,8 @@ def _looks_like_json(line: str) -> bool:
     if re.match(r'\[?\s*\{\s*"[^"]*"\s*:', line):  # Even if broken: the reader names the fault.
         return True
     try:
-        return line.startswith("{") and isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
+        return line.startswith("{") and isinstance(limits.parse_json(line), dict)
+    except ValueError:
         return False
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +15,9 @@ from bert_jax.storage import files
 
 INFO_FILE = "dataset_info.json"
 _RECORDS_PER_READ = 256
+_FOREIGN_CLASS = re.compile(
+    r'"(?:pythonClassName|python_class_name|type)": "(?!tensorflow_datasets\.)([^".]*\.[^"]*)"'
+)
 
 
 def find_dataset(name: str) -> files.Path:
@@ -89,6 +93,11 @@ def _plain(value: Any, feature: Any) -> Any:
 def _builder(folder: files.Path) -> Any:
     import tensorflow_datasets as tfds  # Slow to import, and most corpora do without.
 
+    # TFDS imports whatever module a data set names for a feature.
+    for name in ("features.json", INFO_FILE):
+        described = json.dumps(files.read_json(folder / name)) if (folder / name).exists() else ""
+        if foreign := _FOREIGN_CLASS.search(described):
+            raise InputError(f"{folder / name} names {foreign[1]}, which is not a class of TFDS.")
     try:
         return tfds.builder_from_directory(os.fspath(folder))
     except Exception as error:

@@ -1,1 +1,1 @@
-"""Asking about runs without making them: compiling for a TPU slice."""
+"""What is done around runs: sweeps, reports, and compiling for a TPU slice."""

@@ -3,12 +3,16 @@
 import zlib
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from bert_jax.config import flatten
 from bert_jax.experiments.plan import Plan, distinguishing
-from bert_jax.storage import files
+from bert_jax.model import Architecture
+from bert_jax.storage import files, links
 
 FORMAT_VERSION = 1
 EXPERIMENTS = "experiments"
+_FIELDS = {"title": str, **dict.fromkeys(("notes", "columns", "variants", "trials"), list)}
 
 
 def write_manifest(plan: Plan, workdir: files.Path, name: str) -> None:
@@ -34,6 +38,7 @@ def write_manifest(plan: Plan, workdir: files.Path, name: str) -> None:
     }
     if experiment.init_from:  # The same question about another model is another table.
         name += f"_{zlib.crc32(experiment.init_from.encode()):08x}"
+    read_manifests(workdir)  # A newer one must not be replaced.
     files.make_dir(workdir / EXPERIMENTS)
     files.write_json(workdir / EXPERIMENTS / f"{name}.json", manifest)
 
@@ -42,8 +47,11 @@ def read_manifests(workdir: files.Path) -> list[dict[str, Any]]:
     manifests = []
     for path in files.list_dir(workdir / EXPERIMENTS):
         if path.suffix == ".json":
-            manifests.append(files.read_json(path))
-            files.check_format_version(manifests[-1], FORMAT_VERSION, path)
+            manifests.append(files.read_json(links.inside(workdir, EXPERIMENTS, path.name)))
+            files.check_format(manifests[-1], FORMAT_VERSION, path, _FIELDS)
+            for trial in manifests[-1]["trials"]:
+                for run in filter(None, (trial["run"], trial["pretraining"])):
+                    links.plain_name(run, path)
     return manifests
 
 
@@ -62,8 +70,16 @@ def _differing_keys(plan: Plan) -> dict[str, dict[str, Any]]:
         for key in dict.fromkeys(key for values in matter for key in values):
             if len({repr(values.get(key)) for values in matter}) > 1:
                 for name, config in configs.items():
-                    keys[name][f"{stage}.{key}"] = flatten(config)[key]
+                    keys[name][f"{stage}.{key}"] = _shown(config, key)
     for variant in plan.experiment.variants:
         if variant.twin is not None:
             keys[variant.name] |= {f"twin.{key}": value for key, value in variant.twin.items()}
     return keys
+
+
+def _shown(config: ConfigDict, key: str) -> Any:
+    """A model's keys as they are derived, where that is known before the run."""
+    section, _, name = key.partition(".")
+    if section == "model" and name != "vocab_size" and config.init_from is None:
+        return getattr(Architecture.from_config(config.model), name)
+    return flatten(config)[key]

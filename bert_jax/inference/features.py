@@ -14,7 +14,7 @@ from jaxtyping import Float
 from bert_jax.errors import InputError
 from bert_jax.inference import feature_files
 from bert_jax.inference.feature_files import LineFeatures
-from bert_jax.inference.inputs import TextInput
+from bert_jax.inference.inputs import TextInput, input_of, layer_numbers
 from bert_jax.inference.loaded import LoadedBert
 from bert_jax.storage import files
 from bert_jax.storage.text import read_lines
@@ -41,7 +41,7 @@ def write_features(
 ) -> dict[str, Any]:
     """Every line is one example, a blank one too, so that row numbers are line numbers."""
     path, target = files.as_path(source), files.as_path(output)
-    layers = bert.layer_numbers(options.layers)
+    layers = layer_numbers(bert.module.arch, options.layers)
     per = options.per or ("token" if target.suffix in feature_files.JSON_SUFFIXES else "sentence")
     write = feature_files.writer_for(target, per)
     if target == path or (target.exists() and not options.overwrite):
@@ -77,7 +77,8 @@ def _inputs(bert: LoadedBert, path: files.Path, options: FeatureOptions) -> Iter
     for number, line in read_lines(path, options.encoding):
         a, separator, b = line.rpartition(PAIR_SEPARATOR)
         text, pair = (a, b) if separator else (line, None)
-        yield bert.input_of(text, pair, options.truncate, f"{path}:{number}")
+        where = f"{path}:{number}"
+        yield input_of(bert.tokenizer, bert.module.arch, text, pair, options.truncate, where)
 
 
 def _groups(inputs: Iterator[TextInput], tokens: int) -> Iterator[list[TextInput]]:

@@ -1,9 +1,11 @@
-"""A user's text, or pair of texts, with what ties each token to it."""
+"""What a user asks a model about: texts, with what ties each token to them, and layers."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
 
 from bert_jax.data.inputs import Input, build_input
 from bert_jax.errors import InputError
+from bert_jax.model import Architecture
 from bert_jax.tokenization import Encoding, Tokenizer
 
 NO_TEXT = (0, 0)  # the offsets of [CLS] and [SEP]
@@ -13,6 +15,18 @@ class TextInput(NamedTuple):
     input: Input
     offsets: list[tuple[int, int]]  # in segment 1, into B
     word_starts: list[bool]
+
+
+def input_of(
+    tokenizer: Tokenizer, arch: Architecture, a: str, b: str | None, truncate: bool, where: str
+) -> TextInput:
+    """`where` names the text in errors."""
+    if not isinstance(a, str) or not isinstance(b, str | None):
+        raise InputError(f"{where} is not a string. Give the B of each pair in `pairs`.")
+    if b is not None and arch.num_segments < 2:
+        raise InputError(f"{where} is a pair, but the model has only one segment.")
+    pair = None if b is None else tokenizer.encode(b)
+    return text_input(tokenizer, tokenizer.encode(a), pair, arch.max_positions, truncate, where)
 
 
 def text_input(
@@ -30,3 +44,18 @@ def text_input(
             offsets += [*part.offsets[:kept], NO_TEXT]
             starts += [*part.word_starts[:kept], False]
     return TextInput(built, offsets, starts)
+
+
+def layer_numbers(
+    arch: Architecture, layers: Iterable[int] | int | Literal["all"] | None
+) -> list[int]:
+    last = arch.num_layers
+    if layers is None or (isinstance(layers, str) and layers == "all"):
+        return [] if layers is None else list(range(last + 1))
+    numbers: list[Any] = list(layers) if isinstance(layers, Iterable) else [layers]
+    if wrong := [number for number in numbers if number not in range(-last - 1, last + 1)]:
+        raise InputError(
+            f"There is no layer {wrong[0]!r}. They run from 0 (the embeddings) to {last}, "
+            "or back from -1."
+        )
+    return [int(number) for number in numbers]

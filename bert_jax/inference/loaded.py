@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.errors import InputError
-from bert_jax.inference.inputs import TextInput, text_input
+from bert_jax.inference.inputs import TextInput, input_of, layer_numbers, text_input
 from bert_jax.inference.predictor import predict_texts
 from bert_jax.model.heads import MaskedWordHead
 from bert_jax.training.forward import Wanted, head_logits, run_model
@@ -94,8 +94,12 @@ class LoadedBert:
           attentions: whether to return the attention weights.
           truncate: whether to cut overlong input, which is otherwise an error.
         """
-        read, chosen = self._inputs(texts, pairs, truncate), self.layer_numbers(layers)
-        inputs, arch, count = [text.input for text in read], self.module.arch, len(read)
+        read, arch = self._inputs(texts, pairs, truncate), self.module.arch
+        inputs, count, chosen = (
+            [text.input for text in read],
+            len(read),
+            layer_numbers(arch, layers),
+        )
         length = max((len(given.ids) for given in inputs), default=0)
 
         def zeros(*shape: int) -> np.ndarray:
@@ -180,36 +184,13 @@ class LoadedBert:
             return predict_texts(model, [texts], None if pairs is None else [pairs])[0]
         return predict_texts(model, list(texts), None if pairs is None else _as_list(pairs))
 
-    def layer_numbers(self, layers: Iterable[int] | int | Literal["all"] | None) -> list[int]:
-        """The checked list that a `layers` argument stands for."""
-        last = self.module.arch.num_layers
-        if layers is None or (isinstance(layers, str) and layers == "all"):
-            return [] if layers is None else list(range(last + 1))
-        numbers: list[Any] = list(layers) if isinstance(layers, Iterable) else [layers]
-        if wrong := [number for number in numbers if number not in range(-last - 1, last + 1)]:
-            raise InputError(
-                f"There is no layer {wrong[0]!r}. They run from 0 (the embeddings) to {last}, "
-                "or back from -1."
-            )
-        return [int(number) for number in numbers]
-
-    def input_of(self, text: str, pair: str | None, truncate: bool, where: str) -> TextInput:
-        """One input's ids and offsets. `where` names it in errors."""
-        if not isinstance(text, str) or not isinstance(pair, str | None):
-            raise InputError(f"{where} is not a string. Give the B of each pair in `pairs`.")
-        if pair is not None and self.module.arch.num_segments < 2:
-            raise InputError(f"{where} is a pair, but {self.source} has only one segment.")
-        b = None if pair is None else self.tokenizer.encode(pair)
-        limit = self.module.arch.max_positions
-        return text_input(self.tokenizer, self.tokenizer.encode(text), b, limit, truncate, where)
-
     def _inputs(self, texts: Texts, pairs: Texts | None, truncate: bool) -> list[TextInput]:
         firsts = _as_list(texts)
         seconds: Sequence[str | None] = [None] * len(firsts) if pairs is None else _as_list(pairs)
         if len(firsts) != len(seconds):
             raise InputError(f"There are {len(firsts)} texts but {len(seconds)} pairs.")
         inputs = [
-            self.input_of(text, pair, truncate, f"Text {index}")
+            input_of(self.tokenizer, self.module.arch, text, pair, truncate, f"Text {index}")
             for index, (text, pair) in enumerate(zip(firsts, seconds, strict=True))
         ]
         if cut := sum(text.input.tokens_cut > 0 for text in inputs):

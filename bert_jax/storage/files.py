@@ -12,6 +12,7 @@ import fsspec.config
 from etils import epath
 
 from bert_jax.errors import InputError
+from bert_jax.storage import limits
 
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
@@ -106,17 +107,20 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     """The JSON object in a file."""
     try:
-        value = json.loads(path.read_bytes())
+        if path.stat().length > limits.MAX_DOCUMENT_CHARS:
+            raise ValueError(f"it is over {limits.MAX_DOCUMENT_CHARS:,} bytes long")
+        value = limits.parse_json(path.read_bytes().decode("utf-8-sig"))
     except FileNotFoundError:
         raise InputError(f"{path} is missing.") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise InputError(f"{path} should hold a JSON object.")
     return value
 
 
-def check_format_version(stored: dict[str, Any], known: int, path: Path) -> None:
+def check_format(stored: dict[str, Any], known: int, path: Path, fields: dict[str, type]) -> None:
+    """That the version is one we know, and that the fields are there with their types."""
     version = stored.get("format_version")
     if not isinstance(version, int):
         raise InputError(f"{path} has no format_version, so bert_jax did not write it.")
@@ -125,3 +129,5 @@ def check_format_version(stored: dict[str, Any], known: int, path: Path) -> None
             f"{path} has format version {version}, and this bert_jax reads up to {known}. "
             "Upgrade bert_jax."
         )
+    if wrong := [name for name, kind in fields.items() if not isinstance(stored.get(name), kind)]:
+        raise InputError(f"{path} is damaged: it has no valid {wrong[0]}.")

@@ -5,17 +5,15 @@ import codecs
 import contextlib
 import gzip
 import io
-import json
 import lzma
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from bert_jax.errors import InputError
+from bert_jax.storage import limits
 from bert_jax.storage.files import Path
-
-MAX_LINE_CHARS = 64 * 2**20
 
 _DECOMPRESSORS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
@@ -39,33 +37,32 @@ codecs.register_error("bert_jax.mark", lambda error: ("\udcff", error.end))  # t
 
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
     """Streams (line number, line without its end). Only LF, CRLF and CR end a line."""
-    number = 0
-    try:
-        with _open_text(path, encoding) as file:
-            while line := file.readline(MAX_LINE_CHARS + 1):
-                number += 1
-                line = line.removesuffix("\n")
-                if len(line) > MAX_LINE_CHARS:
-                    raise InputError(
-                        f"{path}:{number}: the line is over {MAX_LINE_CHARS:,} characters long."
-                    )
-                if not line.isascii() and _SURROGATE.search(line):
-                    raise InputError(
-                        f"{path}:{number}: not valid {file.encoding.removesuffix('-sig')}. "
-                        "If the file is text, name its encoding, as in --encoding=cp1252, or "
-                        "--config.data.encoding for a task's data."
-                    )
-                if number == 1 and "\0" in line[:2] and line.count("\0") * 3 > len(line):
-                    raise InputError(
-                        f"{path}:1: looks like UTF-16 without a byte-order mark, or is not text. "
-                        "Name its encoding, as in --encoding=utf-16-le."
-                    )
-                # Joining files with `cat` leaves their marks at the start of inner lines.
-                yield number, line.removeprefix("\ufeff") if number > 1 else line
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist.") from None
-    except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
-        raise InputError(f"{path}:{number + 1}: cannot be read: {error}") from None
+    number, most = 0, limits.MAX_LINE_CHARS
+    with _explaining_faults(lambda: f"{path}:{number + 1}"), _open_text(path, encoding) as file:
+        while line := file.readline(most + 1):
+            number += 1
+            line = line.removesuffix("\n")
+            if len(line) > most:
+                raise InputError(f"{path}:{number}: the line is over {most:,} characters long.")
+            if number == 1 or not line.isascii():
+                _check_decoding(line, path, number, file.encoding)
+            # Joining files with `cat` leaves their marks at the start of inner lines.
+            yield number, line.removeprefix("\ufeff") if number > 1 else line
+
+
+def read_whole(path: Path, encoding: str = "utf-8") -> str:
+    """All of a file, with LF for every line end."""
+    parts, room = [], limits.MAX_DOCUMENT_CHARS
+    with _explaining_faults(lambda: str(path)), _open_text(path, encoding) as file:
+        while part := file.read(2**20):
+            parts.append(part)
+            if (room := room - len(part)) < 0:
+                raise InputError(
+                    f"{path} is over {limits.MAX_DOCUMENT_CHARS:,} characters long, too long to "
+                    "read whole. Records that are stored as JSON Lines have no such limit."
+                )
+        _check_decoding(text := "".join(parts), path, 1, file.encoding)
+    return text
 
 
 def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, dict[str, Any]]]:
@@ -74,9 +71,7 @@ def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, 
         if not line.strip():
             continue
         try:
-            record = json.loads(line, strict=False)
-        except RecursionError:
-            raise InputError(f"{path}:{number}: the JSON is nested too deeply.") from None
+            record = limits.parse_json(line)
         except ValueError as error:
             reason = getattr(error, "msg", error)
             raise InputError(
@@ -89,11 +84,9 @@ def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, 
 
 def read_json_document(path: Path, encoding: str = "utf-8") -> Any:
     """A user's file that is one JSON value."""
-    text = "\n".join(line for _, line in read_lines(path, encoding))
+    text = read_whole(path, encoding)
     try:
-        return json.loads(text, strict=False)
-    except RecursionError:
-        raise InputError(f"{path}: the JSON is nested too deeply.") from None
+        return limits.parse_json(text)
     except ValueError as error:
         line, reason = getattr(error, "lineno", 1), getattr(error, "msg", error)
         raise InputError(f"{path}:{line}: not valid JSON ({reason}).") from None
@@ -104,10 +97,35 @@ def without_surrogates(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
+def _check_decoding(text: str, path: Path, first_line: int, encoding: str) -> None:
+    if not text.isascii() and (mark := _SURROGATE.search(text)):
+        line = first_line + text.count("\n", 0, mark.start())
+        raise InputError(
+            f"{path}:{line}: not valid {encoding.removesuffix('-sig')}. If the file is text, name "
+            "its encoding, as in --encoding=cp1252, or --config.data.encoding for a task's data."
+        )
+    if first_line == 1 and "\0" in text[:2] and text.count("\0") * 3 > len(text):
+        raise InputError(
+            f"{path}:1: looks like UTF-16 without a byte-order mark, or is not text. "
+            "Name its encoding, as in --encoding=utf-16-le."
+        )
+
+
+@contextlib.contextmanager
+def _explaining_faults(place: Callable[[], str]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
+        raise InputError(f"{place()}: cannot be read: {error}") from None
+
+
 @contextlib.contextmanager
 def _open_text(path: Path, encoding: str) -> Iterator[io.TextIOWrapper]:
     with contextlib.ExitStack() as stack:
-        stream: Any = stack.enter_context(path.open("rb"))
+        try:
+            stream: Any = stack.enter_context(path.open("rb"))
+        except FileNotFoundError:
+            raise InputError(f"{path} does not exist.") from None
         magic = _peek(stream)
         for pattern, decompress in _DECOMPRESSORS.items():
             if re.match(pattern, magic):

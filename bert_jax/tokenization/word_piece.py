@@ -10,7 +10,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path
-from bert_jax.storage.text import read_lines, without_surrogates
+from bert_jax.storage.text import read_whole, without_surrogates
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS, UNK, Encoding, Tokenizer
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class WordPiece(Tokenizer):
         split_chinese: bool = True,
     ) -> Self:
         """Reads a `vocab.txt`. Casing that is not given is read from the tokens."""
-        vocab = [line.strip(" \t") for _, line in read_lines(path)]
+        vocab = [line.strip(" \t") for line in read_whole(path).split("\n")]
         while vocab and not vocab[-1]:
             vocab.pop()
         if repeated := [token for token, n in collections.Counter(vocab).items() if n > 1]:

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 CONFIG = "config.json"
 RECORD = store.RUN_RECORD
+_RECORD_FIELDS = {"fingerprints": dict, "accepted_changes": list}
 
 # No flag can make the stored weights and optimizer state fit another value of these.
 _NEVER_CHANGE = ("task", "objective.nsp", "readout.", *(f"model.{n}" for n in FIXED_BY_WEIGHTS))
@@ -64,7 +65,7 @@ class Workdir:
         if not (self.path / RECORD).exists():
             return {"format_version": FORMAT_VERSION, "fingerprints": {}, "accepted_changes": []}
         record = files.read_json(self.path / RECORD)
-        files.check_format_version(record, FORMAT_VERSION, self.path / RECORD)
+        files.check_format(record, FORMAT_VERSION, self.path / RECORD, _RECORD_FIELDS)
         return record
 
     @contextlib.contextmanager

@@ -6,6 +6,7 @@ import pytest
 from bert_jax.data import layouts
 from bert_jax.data.blocks import blocks_of, tokenize_block
 from bert_jax.errors import InputError
+from bert_jax.storage import limits
 from bert_jax.storage.files import Path
 from tests.support.texts import WORDS, documents, sentence_lines, wordpiece
 
@@ -90,3 +91,14 @@ def test_a_huge_line_is_cut_between_sentences(tmp_path):
     _, [pieces] = read(tmp_path, "owl " * 20_000)
     assert sum(len(piece.split()) for piece in pieces) == 20_000
     assert max(len(piece.split()) for piece in pieces) == 512
+
+
+@pytest.mark.parametrize("form", ["google", "book", "paragraphs", "doc"])
+def test_the_limit_is_on_each_document_and_not_on_the_file(tmp_path, monkeypatch, form):
+    content, _, expected = FORMS[form]
+    longest = max(len(" ".join(document)) for document in expected)
+    monkeypatch.setattr(limits, "MAX_DOCUMENT_CHARS", longest + 50)
+    assert read(tmp_path, content)[1] == expected
+    monkeypatch.setattr(limits, "MAX_DOCUMENT_CHARS", longest - 50)
+    with pytest.raises(InputError, match=r"in:\d+: this document is over"):
+        read(tmp_path, content)

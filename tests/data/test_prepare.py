@@ -1,6 +1,7 @@
 import itertools
 import json
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from bert_jax.data import prepare as prepare_module
 from bert_jax.data.corpus import Corpus
 from bert_jax.data.prepare import prepare
 from bert_jax.errors import InputError
-from tests.support.runs import in_process, snapshot
+from tests.support.runs import alone, in_process, snapshot
 from tests.support.texts import WORDS, documents, sentence_lines, wordpiece
 
 TOKENIZER = wordpiece(*WORDS, ".")
@@ -107,6 +108,26 @@ def test_skips_and_unknown_tokens_are_counted(tmp_path, capsys):
         2,
     ]
     assert (result["documents"], result["sentences"], result["unknown_rate"]) == (1, 2, 1 / 6)
+
+
+def test_an_ascii_locale_changes_nothing(tmp_path):
+    tokenizer = wordpiece("schön", "京", "都", ".", lowercase=False)
+    (tmp_path / "vocab.txt").write_text("\n".join(tokenizer.vocab), encoding="utf-8")
+    (tmp_path / "süß.txt").write_text("schön 京都.", encoding="utf-8")
+    flags = [f"--input={tmp_path}/s*", f"--tokenizer={tmp_path}/vocab.txt", "--nolowercase"]
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    ended = alone(["prepare", *flags, f"--output={tmp_path}/out"], **ascii_only)
+    assert ended.returncode == 0, ended.stderr
+    assert Corpus.open(tmp_path / "out").train.tokens.tolist() == [5, 6, 7, 8]
+
+
+def test_a_line_of_20_mb_is_read_in_bounded_memory_and_loses_no_word(tmp_path):
+    (tmp_path / "in").write_text("The lighthouse keeper watches the lighthouse. " * 450_000)
+    tracemalloc.start()
+    result = prepare([str(tmp_path / "in")], tmp_path / "out", TOKENIZER)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (result["sentences"], result["tokens"]) == (450_000, 7 * 450_000) and peak < 200e6
 
 
 def test_a_vocabulary_past_65536(tmp_path):

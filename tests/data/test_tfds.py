@@ -1,5 +1,8 @@
 """On folders that TFDS itself builds."""
 
+import pathlib
+import re
+
 import pytest
 import tensorflow_datasets as tfds
 
@@ -68,3 +71,14 @@ def test_faults_say_what_to_do(build, tmp_path):
     build("stories", "short", "story", " ".join)
     with pytest.raises(InputError, match="several configs"):
         prepare(["tfds:stories"], tmp_path / "out", TOKENIZER)
+
+
+def test_a_set_cannot_have_a_module_imported(build, tmp_path, monkeypatch):
+    folder = pathlib.Path(build("stories", "long", "text", " ".join))
+    monkeypatch.syspath_prepend(folder)
+    (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    described = (folder / "features.json").read_text()
+    (folder / "features.json").write_text(re.sub(r"[\w.]+\.Text\b", "custom.Text", described))
+    with pytest.raises(InputError, match=r"custom\.Text, which is not a class of TFDS"):
+        prepare([str(folder)], tmp_path / "out", TOKENIZER)
+    assert not (tmp_path / "ran").exists()

@@ -1,6 +1,5 @@
 """Tagged sentences: CoNLL's columns, with a word on each line, or the records of a TFDS set."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -58,7 +57,8 @@ def _blocks(source: Source) -> Iterator[tuple[int, int | None, list[list[str]]]]
     for number, raw in read_lines(source.path, source.encoding):
         # Only ASCII spaces separate: a word may be, or hold, any other kind.
         line = raw.strip(" \t")
-        cells = re.split(" *\t[ \t]*" if "\t" in line else " +", line)
+        parts = (part.strip(" ") for part in line.split("\t" if "\t" in line else " "))
+        cells = list(filter(None, parts))
         if not line or cells[0] == DOCUMENT_START:
             if rows:
                 yield first, document, rows

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
-from bert_jax.storage.text import MAX_LINE_CHARS, read_json_document, read_json_lines, read_lines
+from bert_jax.storage.limits import MAX_LINE_CHARS
+from bert_jax.storage.text import read_json_document, read_json_lines, read_lines
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,23 @@
+"""The most that any input may hold, after decompression. docs/data.md states them."""
+
+import json
+from typing import Any
+
+MAX_LINE_CHARS = 2**26
+MAX_DOCUMENT_CHARS = 2**28  # of one document in a corpus, and of a file that is read whole
+MAX_JSON_DEPTH = 100
+
+
+def parse_json(text: str) -> Any:
+    """Raises ValueError past the limit, wherever this Python's own may lie."""
+    too_deep = ValueError(f"it is nested more than {MAX_JSON_DEPTH} deep")
+    try:
+        value = json.loads(text, strict=False)
+    except RecursionError:
+        raise too_deep from None
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        if not (holders := [item for item in level if isinstance(item, dict | list)]):
+            return value
+        level = [x for item in holders for x in (item.values() if isinstance(item, dict) else item)]
+    raise too_deep

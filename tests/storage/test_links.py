@@ -1,0 +1,94 @@
+"""A model or a corpus from a stranger cannot lead its reader out of its folder."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import bert_jax
+from bert_jax.checkpoints.export import export
+from bert_jax.checkpoints.sources import open_model
+from bert_jax.data.corpus import Corpus
+from bert_jax.errors import InputError
+from tests.support.runs import weights
+
+
+@pytest.fixture
+def folders(unbroken, corpus, tmp_path):
+    export(open_model(unbroken), tmp_path / "export")
+    shutil.copytree(unbroken, tmp_path / "run")
+    shutil.copytree(corpus, tmp_path / "corpus")
+    return tmp_path
+
+
+def leave_a_link(path, target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    path.rename(target)
+    path.symlink_to(os.path.relpath(target, path.parent))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("export/vocab.txt", "export/model.safetensors", "export/config.json"),
+        *("run/checkpoints", "run/checkpoints/20", "run/checkpoints/20/params/manifest.ocdbt"),
+        *("run/checkpoints/20/tokenizer", "corpus/train.tokens", "corpus/corpus_tokenizer.json"),
+    ],
+)
+def test_a_link_that_leads_out_is_refused(folders, name):
+    leave_a_link(folders / name, folders / "elsewhere/file")
+    source = folders / name.partition("/")[0]
+    with pytest.raises(InputError, match=r"is a link to .*elsewhere/file.*, outside"):
+        (Corpus.open if name.startswith("corpus") else bert_jax.load)(source)
+
+
+def test_a_link_by_which_the_source_is_named_or_that_stays_inside_is_followed(folders, unbroken):
+    leave_a_link(folders / "export/model.safetensors", folders / "export/versions/2")
+    (folders / "latest").symlink_to("export")
+    (folders / "early").symlink_to("run/checkpoints/8")
+    np.testing.assert_array_equal(weights(folders / "latest"), weights(unbroken))
+    assert bert_jax.load(folders / "early").step == 8
+
+
+def test_the_hub_caches_own_links_are_followed_and_no_others(folders, unbroken):
+    model = folders / "hub/models--some--bert"
+    snapshot = shutil.copytree(folders / "export", model / "snapshots/0abc")
+    for path in list(snapshot.iterdir()):
+        leave_a_link(path, model / "blobs" / path.name)
+    np.testing.assert_array_equal(weights(snapshot), weights(unbroken))
+    leave_a_link(model / "blobs/vocab.txt", folders / "hub/token")
+    with pytest.raises(InputError, match="hub/token, outside"):
+        bert_jax.load(snapshot)
+
+
+def test_a_pipe_is_not_waited_for(folders):
+    (folders / "export/vocab.txt").unlink()
+    os.mkfifo(folders / "export/vocab.txt")
+    with pytest.raises(InputError, match="not a regular file"):
+        bert_jax.load(folders / "export")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"key": "mlm"', '"key": "../mlm"', "not a plain file name"),
+        ('"use_ocdbt": true', '"use_ocdbt": false', "use_ocdbt"),
+    ],
+)
+def test_an_arrays_name_is_never_a_path(folders, old, new, message):
+    metadata = folders / "run/checkpoints/20/params/_METADATA"
+    metadata.write_text(metadata.read_text().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        bert_jax.load(folders / "run")
+
+
+def test_code_that_a_folder_asks_for_is_not_run(folders, unbroken):
+    folder, mark = folders / "export", folders / "ran"
+    (folder / "custom.py").write_text(f"open({str(mark)!r}, 'w')")
+    for name, role in (("config.json", "AutoModel"), ("tokenizer_config.json", "AutoTokenizer")):
+        stored = json.loads((folder / name).read_text())
+        (folder / name).write_text(json.dumps(stored | {"auto_map": {role: "custom.Class"}}))
+    np.testing.assert_array_equal(weights(folder), weights(unbroken))
+    assert not mark.exists()
