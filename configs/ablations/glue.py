@@ -26,7 +26,7 @@ def get_config(scale: str = "paper") -> Experiment:
     table = Experiment("GLUE", columns, [Variant("BERT", paper=paper)], seeds=5, mean=True)
     table.init_from = "google-bert/bert-base-uncased"
     table = scales.at_scale(scale, table)
-    table.grid = {"train.learning_rate": (3e-3, 1e-3)} if scale == "mini" else scales.LEARNING_RATES
+    table.grid = {"train.learning_rate": (1e-3, 5e-4)} if scale == "mini" else scales.LEARNING_RATES
     table.notes = [
         *table.notes,
         "These scores are on dev. The paper's are on the hidden test sets.",

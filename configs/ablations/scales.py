@@ -29,19 +29,20 @@ def at_scale(scale: str, experiment: Experiment, mini_layers: int = 2) -> Experi
     recipe.model.intermediate_size = None
     recipe.curriculum.seq_lengths, recipe.curriculum.fractions = (16, 64), (0.75, 0.25)
     recipe.curriculum.batch_sizes = (None, 8)
-    recipe.train.steps, recipe.train.batch_size, recipe.train.learning_rate = 400, 32, 3e-3
+    # At a higher rate, so short a run leaves a model that fine-tunes to one class.
+    recipe.train.steps, recipe.train.batch_size, recipe.train.learning_rate = 400, 32, 1e-3
     recipe.train.log_every, recipe.train.keep_every, recipe.eval.every = 20, 100, 100
     recipe.eval.batches = 8
     finetune = {
         "curriculum.seq_lengths": (64,),
         "data.window_step": 48,
-        "data.train_limit": 2_000,
+        "data.train_limit": 4_800,
         "data.dev_limit": 400,
         "readout.bilstm_size": 32,
         "train.batch_size": 16,
-        "train.learning_rate": 2e-3,
-        "train.steps": 100,
-        "eval.every": 100,
+        "train.learning_rate": 1e-3,
+        "train.steps": 300,
+        "eval.every": 150,
     }
     return dataclasses.replace(
         experiment,
