@@ -2,7 +2,7 @@
 
 It shares no code with bert_jax, and has the same recipe. It needs the `peers` extra.
 
-python benchmarks/squad_peer.py MODEL TRAIN.json DEV.json predictions.json --rate=3e-4 --epochs=1
+python benchmarks/peers/torch_squad.py MODEL TRAIN.json DEV.json OUT.json --rate=3e-4 --epochs=1
 """
 
 import argparse

@@ -236,7 +236,7 @@ def test_a_real_run_is_carried_through_a_preemption(cloud, corpus, unbroken, tmp
 
 
 def test_every_script_passes_shellcheck():
-    scripts = [*CHECKOUT.glob("launch/*.sh"), CHECKOUT / "tests/run.sh", CHECKOUT / ".ci/run"]
+    scripts = [*CHECKOUT.glob("[!.]*/*.sh"), CHECKOUT / ".ci/run"]
     ended = run(
         [pathlib.Path(sys.executable).with_name("shellcheck"), "-x", "-P", CHECKOUT, *scripts]
     )

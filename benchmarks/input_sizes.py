@@ -1,0 +1,97 @@
+"""Time and peak memory of each reader on an awkward file, and on one of ten times the size.
+
+The time to start, which a file of one unit takes too, is left out.
+
+python -m benchmarks.input_sizes [NAME...]
+"""
+
+import json
+import pathlib
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks.timing import EXIT, SCRATCH, time_program
+from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS
+
+SENTENCE = "The owl hunts near the river. "
+VOCABULARY = [*SPECIAL_TOKENS, "the", "owl", "hunts", "near", "river", "."]
+# All that `finetune` does with a file before it compiles.
+READ_AS_TASK = """
+import sys
+from bert_jax.checkpoints.sources import open_tokenizer
+from bert_jax.config_files import load_config
+from bert_jax.tasks.finetuning import Finetuning
+task, file, vocab = sys.argv[1:]
+config = load_config(f"finetune:{task}", {"data.train": file, "data.dev": file})
+print("Step 1", flush=True)
+Finetuning(config, open_tokenizer(vocab), row_multiple=1)
+print("Step 2", flush=True)
+"""
+
+
+class Case(NamedTuple):
+    task: str | None  # None: a corpus
+    text: Callable[[int], str]  # of about so many sentences
+    sentences: int
+
+
+def one_passage(sentences: int) -> str:
+    question = {"id": 1, "question": "The owl", "answers": [{"text": "owl", "answer_start": 4}]}
+    paragraph = {"context": SENTENCE * sentences, "qas": [question]}
+    return json.dumps({"data": [{"paragraphs": [paragraph]}]})
+
+
+def rows(sentences: int) -> str:
+    return "text,label\n" + f"{SENTENCE},a\n{SENTENCE},b\n" * (sentences // 2 + 1)
+
+
+def one_cell(sentences: int) -> str:
+    return rows(2) + '"' + f"{SENTENCE}\n" * sentences + '",a\n'
+
+
+CASES = {
+    "documents": Case(None, lambda n: f"{SENTENCE}\n{SENTENCE}\n\n" * (n // 2 + 1), 100_000),
+    "one_line": Case(None, lambda n: SENTENCE * n, 100_000),
+    "one_word": Case(None, lambda n: "owl" * 10 * n, 100_000),
+    "only_stops": Case(None, lambda n: '."(' * 10 * n, 20_000),
+    "one_json_line": Case(None, lambda n: json.dumps({"text": f"{SENTENCE}\n" * n}), 100_000),
+    "rows": Case("classify", rows, 10_000),
+    "one_cell": Case("classify", one_cell, 10_000),
+    "one_passage": Case("squad1", one_passage, 5_000),
+    "one_tagged_sentence": Case("ner", lambda n: "the O\nowl B-WHO\nhunts O\n" * 2 * n, 5_000),
+    "spaces_in_a_tagged_word": Case("ner", lambda n: f"the{' ' * 30 * n}owl\tB-WHO\n", 50_000),
+}
+
+
+def measure(case: Case, sentences: int) -> tuple[float, int]:
+    with tempfile.TemporaryDirectory() as folder:
+        file, vocab = pathlib.Path(folder, "input"), pathlib.Path(folder, "vocab.txt")
+        file.write_text(case.text(sentences))
+        vocab.write_text("\n".join(VOCABULARY))
+        if case.task:
+            timing = time_program(
+                [sys.executable, "-c", READ_AS_TASK, case.task, str(file), str(vocab)]
+            )
+            return timing.seconds_to[2] - timing.seconds_to[1], timing.peak_bytes
+        flags = [f"--input={file}", f"--tokenizer={vocab}", f"--output={SCRATCH}"]
+        timing = time_program([sys.executable, "-m", "bert_jax", "prepare", *flags])
+        return timing.seconds_to[EXIT], timing.peak_bytes
+
+
+def main() -> None:
+    print("| input | MB | seconds | peak MB |\n|---|---|---|---|")
+    for name in sys.argv[1:] or CASES:
+        case = CASES[name]
+        (start, _), *sizes = (measure(case, n) for n in (1, case.sentences, 10 * case.sentences))
+        megabytes = len(case.text(case.sentences)) / 1e6
+        seconds = " / ".join(f"{taken - start:.2f}" for taken, _ in sizes)
+        peaks = " / ".join(f"{peak / 1e6:.0f}" for _, peak in sizes)
+        print(
+            f"| {name} | {megabytes:.1f} / {10 * megabytes:.0f} | {seconds} | {peaks} |", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

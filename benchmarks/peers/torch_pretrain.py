@@ -1,0 +1,57 @@
+"""Pre-training steps with transformers and PyTorch: dropout, clipping and fused AdamW.
+
+With --tuned, the MLM head runs at the chosen positions only, under torch.compile.
+"""
+
+import argparse
+
+import torch
+import transformers
+from torch.nn.functional import cross_entropy
+
+LENGTH, TARGETS = 128, 19
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("layers", "hidden", "batch", "vocab"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--tuned", action="store_true")
+    given = parser.parse_args()
+    config = transformers.BertConfig(
+        vocab_size=given.vocab,
+        num_hidden_layers=given.layers,
+        hidden_size=given.hidden,
+        num_attention_heads=given.hidden // 64,
+        intermediate_size=4 * given.hidden,
+    )
+    model = transformers.BertForPreTraining(config).train()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, eps=1e-6, fused=True)
+    # Shapes are fixed, so the time does not depend on the text.
+    ids = torch.randint(given.vocab, (given.batch, LENGTH))
+    inputs = {"input_ids": ids, "token_type_ids": ids % 2, "attention_mask": torch.ones_like(ids)}
+    inputs["attention_mask"][0, -5:] = 0
+    chosen = torch.rand(ids.shape).argsort()[:, :TARGETS]
+    targets, follows = ids.gather(1, chosen), ids[:, 0] % 2
+    labels = torch.full_like(ids, -100).scatter(1, chosen, targets)
+
+    def stock_loss() -> torch.Tensor:
+        return model(**inputs, labels=labels, next_sentence_label=follows).loss
+
+    def tuned_loss() -> torch.Tensor:
+        out = model.bert(**inputs)
+        picked = out.last_hidden_state.take_along_dim(chosen[..., None], 1)
+        words, pairs = model.cls(picked, out.pooler_output)
+        return cross_entropy(words.flatten(0, 1), targets.flatten()) + cross_entropy(pairs, follows)
+
+    loss = torch.compile(tuned_loss) if given.tuned else stock_loss
+    for step in range(1, 1_000):
+        loss().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        print("Step", step, flush=True)
+
+
+if __name__ == "__main__":
+    main()
