@@ -5,7 +5,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import IO, Any, TypeAlias
 
 import fsspec.config
@@ -119,7 +119,9 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def check_format(stored: dict[str, Any], known: int, path: Path, fields: dict[str, type]) -> None:
+def check_format(
+    stored: dict[str, Any], known: int, path: Path, fields: Mapping[str, type]
+) -> None:
     """That the version is one we know, and that the fields are there with their types."""
     version = stored.get("format_version")
     if not isinstance(version, int):
