@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Runs the tests, in an environment of their own.
 #
-#   tests/run.sh [--full] [ARGUMENTS OF pytest]
+#   tests/run.sh [--full [--long]] [ARGUMENTS OF pytest]
 #
 # --full adds ruff, mypy, and the tests that need PyTorch, TensorFlow, models from Hugging Face, the
-# TPU compiler, a storage emulator or the data in BERT_JAX_DATA.
+# TPU compiler, a storage emulator or the data in BERT_JAX_DATA. --long adds the few of them that
+# take minutes each.
 set -euo pipefail
 # shellcheck source=launch/environment.sh
 source "$(dirname "$0")/../launch/environment.sh"
@@ -19,4 +20,4 @@ if [[ ${1:-} == --full ]]; then
 else
   use_environment "$CHECKOUT/.venv-test" test
 fi
-exec "$PYTHON" -m pytest --numprocesses=2 --dist=loadfile "$@"
+exec "$PYTHON" -m pytest --numprocesses=2 --dist=loadfile --durations=10 "$@"

@@ -27,6 +27,7 @@ def test_the_notebook_opens_a_run_from_8_devices_on_one(corpus, tmp_path, monkey
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_only_two_unmasked_layers_learn_to_copy(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
     check = """one, two, masked = (curve[-1] for curve in curves.values())

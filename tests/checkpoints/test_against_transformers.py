@@ -119,6 +119,7 @@ def test_base_knows_paris(capsys):
     assert result["predictions"][0][0]["token"] == "paris"
 
 
+@pytest.mark.long
 def test_googles_weights_score_well_on_our_examples(data, tmp_path):
     """They would not if our pairs, masks, segments or labels differed from Google's."""
     prepare(

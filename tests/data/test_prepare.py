@@ -147,6 +147,7 @@ def test_a_damaged_or_newer_corpus_is_refused(corpus, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_real_files(data, tmp_path, capsys):
     names = ",".join(str(data / name) for name in ("wikipedia", "books"))
     flags = ["--train_tokenizer=wordpiece", "--vocab_size=8192", "--vocab_sample_mb=2"]

@@ -101,6 +101,7 @@ def test_mistakes_are_found_in_the_plan(name, overrides, message):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_each_distinct_model_and_objective_traces_a_step(bert, tmp_path):
     distinct = {}
     for name in RUNS:
