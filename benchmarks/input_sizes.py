@@ -24,7 +24,8 @@ from bert_jax.checkpoints.sources import open_tokenizer
 from bert_jax.config_files import load_config
 from bert_jax.tasks.finetuning import Finetuning
 task, file, vocab = sys.argv[1:]
-config = load_config(f"finetune:{task}", {"data.train": file, "data.dev": file})
+keys = {"data.train": file, "data.dev": file, "model.num_segments": "2"}
+config = load_config(f"finetune:{task}", keys)
 print("Step 1", flush=True)
 Finetuning(config, open_tokenizer(vocab), row_multiple=1)
 print("Step 2", flush=True)

@@ -1,7 +1,7 @@
 """Kills training, `prepare` and `export` at random moments, and fills their disk.
 
 After every fault, the same command again must leave the files of the unbroken one, bit for bit.
-It takes about ten minutes, and filling a disk needs Linux's `unshare`.
+Filling a disk needs Linux's `unshare`.
 
 python -m tests.faults [--kills=50] [--seed=0]
 """
