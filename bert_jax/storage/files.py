@@ -109,7 +109,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         if path.stat().length > limits.MAX_DOCUMENT_CHARS:
             raise ValueError(f"it is over {limits.MAX_DOCUMENT_CHARS:,} bytes long")
-        value = limits.parse_json(path.read_bytes().decode("utf-8-sig"))
+        value = limits.parse_json(path.read_bytes(), strict=True)
     except FileNotFoundError:
         raise InputError(f"{path} is missing.") from None
     except ValueError as error:

@@ -8,11 +8,11 @@ MAX_DOCUMENT_CHARS = 2**28  # of one document in a corpus, and of a file that is
 MAX_JSON_DEPTH = 100
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str | bytes, strict: bool = False) -> Any:
     """Raises ValueError past the limit, wherever this Python's own may lie."""
     too_deep = ValueError(f"it is nested more than {MAX_JSON_DEPTH} deep")
     try:
-        value = json.loads(text, strict=False)
+        value = json.loads(text, strict=strict)
     except RecursionError:
         raise too_deep from None
     level = [value]

@@ -62,7 +62,7 @@ def read_whole(path: Path, encoding: str = "utf-8") -> str:
                     "read whole. Records that are stored as JSON Lines have no such limit."
                 )
         _check_decoding(text := "".join(parts), path, 1, file.encoding)
-    return text
+    return text.replace("\n\ufeff", "\n")  # As in read_lines: the marks of joined files.
 
 
 def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, dict[str, Any]]]:

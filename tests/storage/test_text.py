@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from bert_jax.errors import InputError
 from bert_jax.storage import limits, text
-from bert_jax.storage.files import Path
+from bert_jax.storage.files import Path, read_json
 
 CLEAN = "naïve 京都\n\nform\x0cfeed\u2028stays\n"
 LINES = [(1, "naïve 京都"), (2, ""), (3, "form\x0cfeed\u2028stays")]
@@ -35,6 +35,20 @@ def test_every_way_of_saving_reads_alike(tmp_path, compress, encoding):
 def test_any_lines_come_back(tmp_path_factory, lines, end, encoding):
     content = "".join(line + end for line in lines).encode(encoding)
     assert read(tmp_path_factory.getbasetemp(), content) == list(enumerate(lines, 1))
+
+
+def test_the_marks_of_joined_files_are_no_part_of_the_text(tmp_path):
+    joined = "fig\n".encode("utf-8-sig") + "plum\n".encode("utf-8-sig")
+    assert read(tmp_path, joined) == [(1, "fig"), (2, "plum")]
+    assert text.read_whole(Path(tmp_path / "in")) == "fig\nplum\n"
+
+
+def test_a_models_json_may_be_utf_16_but_must_be_valid(tmp_path):
+    (path := Path(tmp_path / "in")).write_bytes('{"a": "b"}'.encode("utf-16"))
+    assert read_json(path) == {"a": "b"}
+    path.write_bytes(b'{"a": "\0"}')
+    with pytest.raises(InputError, match="not valid JSON"):
+        read_json(path)
 
 
 def test_a_bad_byte_is_placed_and_a_flag_mends_it(tmp_path):
