@@ -85,9 +85,9 @@ def _vocab_of(pipeline: dict[str, Any], folder: ModelFolder) -> list[str]:
     ):
         raise InputError(f"{folder.name}: {_PIPELINE} is not BERT's WordPiece tokenizer.")
     by_id = {index: token for token, index in model["vocab"].items()}
-    # A token that was listed twice leaves a gap.
     if not by_id or not set(by_id) <= set(range(2 * len(by_id))):
         raise InputError(f"{folder.name}: the ids in {_PIPELINE} do not count up from 0.")
+    # A token that was listed twice leaves a gap.
     return [by_id.get(index, f"[unused{10**6 + index}]") for index in range(max(by_id) + 1)]
 
 

@@ -77,7 +77,8 @@ def read_passages(path: Path, layout: str, encoding: str, text_field: str) -> It
         yield from _document(_unwrapped(_within_limit(path, lines)))
     elif layout == "lines":
         for _, line in lines:
-            yield from _document([line]) if line else ()
+            if line:
+                yield from _document([line])
     else:
         for has_text, block in itertools.groupby(lines, lambda line: bool(line[1])):
             if has_text:

@@ -95,11 +95,8 @@ class LoadedBert:
           truncate: whether to cut overlong input, which is otherwise an error.
         """
         read, arch = self._inputs(texts, pairs, truncate), self.module.arch
-        inputs, count, chosen = (
-            [text.input for text in read],
-            len(read),
-            layer_numbers(arch, layers),
-        )
+        inputs, count = [text.input for text in read], len(read)
+        chosen = layer_numbers(arch, layers)
         length = max((len(given.ids) for given in inputs), default=0)
 
         def zeros(*shape: int) -> np.ndarray:
