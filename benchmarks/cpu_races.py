@@ -1,15 +1,20 @@
 """The work that is timed on a CPU. Ours is the command or call that a user would make."""
 
 import pathlib
+import statistics
 import sys
 from typing import NamedTuple
 
-from bert_jax.configs.pretrain import SIZES
+from bert_jax.configs import pretrain as recipes
 
 from benchmarks.timing import EXIT, SCRATCH, START
+from bert_jax.checkpoints.sources import open_tokenizer
+from bert_jax.config import checked
+from bert_jax.curriculum import phases_of
+from bert_jax.model import Architecture
+from bert_jax.tasks.pretraining import PretrainingObjective
 
 BASE = "google-bert/bert-base-uncased"
-VOCAB_SIZE = 30_522
 OURS = [sys.executable, "-m", "bert_jax"]
 
 
@@ -24,6 +29,7 @@ class Race(NamedTuple):
     unit: str
     amount: float  # of units, between the two steps
     runners: list[Runner]  # Ours is the first.
+    flops: float = 0  # of the products that the work cannot do without
 
 
 class Setting(NamedTuple):
@@ -49,34 +55,39 @@ def training_command(verb: str, config: str, keys: dict[str, object]) -> list[st
 def pretrain(setting: Setting, size: str, batch: int, steps: int) -> Race:
     keys = {"data.path": setting.corpus, "train.batch_size": batch, "eval.batches": 0}
     keys |= {"curriculum.seq_lengths": 128, "curriculum.fractions": 1}
-    shape = zip(
-        ("layers", "hidden", "batch", "vocab"), (*SIZES[size], batch, VOCAB_SIZE), strict=True
-    )
-    peer = setting.peer("torch_pretrain", *(f"--{name}={value}" for name, value in shape))
+    config = checked(recipes.get_config(size), keys)
+    arch = Architecture.from_config(config.model)
+    shape = {"layers": arch.num_layers, "hidden": arch.hidden_size, "vocab": arch.vocab_size}
+    flags = [f"--batch={batch}", *(f"--{name}={value}" for name, value in shape.items())]
     commands = {
         "bert_jax": training_command("pretrain", size, keys),
-        "transformers": peer,
-        "transformers, tuned": [*peer, "--tuned"],
+        "transformers": setting.peer("torch_pretrain", *flags),
+        "transformers, tuned": setting.peer("torch_pretrain", *flags, "--tuned"),
     }
-    return Race("rows", batch * steps, [Runner(*item, 2, 2 + steps) for item in commands.items()])
+    runners = [Runner(*item, 1, 1 + steps) for item in commands.items()]
+    flops = PretrainingObjective(config, arch).flops_per_step(phases_of(config)[0])
+    return Race("rows", batch * steps, runners, flops * steps)
 
 
-def finetune(setting: Setting, model: str = BASE, steps: int = 8) -> Race:
-    folder = setting.data / "glue/MRPC"
+def finetune(setting: Setting, steps: int = 4, batch: int = 32) -> Race:
+    folder, tokenizer = setting.data / "glue/MRPC", open_tokenizer(BASE)
     commands = {
-        "bert_jax": training_command("finetune", "mrpc", {"init_from": model, "data.path": folder}),
-        "transformers": setting.peer("torch_finetune", model, folder / "train.tsv"),
+        "bert_jax": training_command("finetune", "mrpc", {"init_from": BASE, "data.path": folder}),
+        "transformers": setting.peer("torch_finetune", BASE, folder / "train.tsv"),
     }
-    return Race("examples", 32 * steps, [Runner(*item, 1, 1 + steps) for item in commands.items()])
+    runners = [Runner(*item, 1, 1 + steps) for item in commands.items()]
+    arch = Architecture.from_config(recipes.get_config("base").model)
+    pairs = tokenizer.encode_ids([" ".join(pair) for pair in _mrpc_pairs(setting)])
+    flops_each = 3 * statistics.mean(arch.encoder_flops(len(ids) + 3) for ids in pairs)
+    return Race("examples", batch * steps, runners, batch * steps * flops_each)
 
 
-def encode(setting: Setting, model: str = BASE, count: int = 512) -> Race:
-    rows = (setting.data / "glue/MRPC/train.tsv").read_text("utf-8").splitlines()[1 : count + 1]
+def encode(setting: Setting, count: int = 256) -> Race:
     path = setting.corpus.with_name("sentences.txt")
-    path.write_text("\n".join(row.split("\t")[3] for row in rows), "utf-8")
+    path.write_text("\n".join(first for first, _ in _mrpc_pairs(setting)[:count]), "utf-8")
     commands = {
-        "bert_jax": [sys.executable, "-m", "benchmarks.ours.encode", model, str(path)],
-        "transformers": setting.peer("torch_encode", model, path),
+        "bert_jax": [sys.executable, "-m", "benchmarks.ours.encode", BASE, str(path)],
+        "transformers": setting.peer("torch_encode", BASE, path),
     }
     return Race("sentences", count, [Runner(*item, 1, 2) for item in commands.items()])
 
@@ -85,3 +96,8 @@ def prepare(setting: Setting, tokens: int) -> Race:
     ours = Runner("bert_jax", prepare_command(setting.data, SCRATCH), START, EXIT)
     peer = setting.peer("bare_tokenizers", BASE, setting.data / "wikipedia")
     return Race("tokens", tokens, [ours, Runner("tokenizers alone", peer, 1, 2)])
+
+
+def _mrpc_pairs(setting: Setting) -> list[list[str]]:
+    rows = (setting.data / "glue/MRPC/train.tsv").read_text("utf-8").splitlines()[1:]
+    return [row.split("\t")[3:] for row in rows]

@@ -1,15 +1,30 @@
 #!/usr/bin/env bash
-# Times bert_jax against transformers on PyTorch, each in an environment of its own.
+# Runs a benchmark, with each peer in an environment of its own. docs/performance.md has the results.
 #
-#   benchmarks/run.sh --data=FOLDER [--only NAME...] [--repeats=3]
+#   benchmarks/run.sh cpu --data=FOLDER      against transformers on PyTorch
+#   benchmarks/run.sh loader --data=FOLDER   how fast batches are built, and how full they are
+#   benchmarks/run.sh tpu                    the compiler's estimate, against transformers on Flax
+#   benchmarks/run.sh scaling                the same estimate on slices of each size
 #
-# Run nothing else meanwhile.
+# Each takes --help. Run nothing else beside the first two.
 set -euo pipefail
 # shellcheck source=launch/environment.sh
 source "$(dirname "$0")/../launch/environment.sh"
 export JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 PYTHONPATH=$CHECKOUT
 
-use_environment "$CHECKOUT/.venv-peers" peers
-peer_python=$PYTHON
-use_environment "$CHECKOUT/.venv-benchmarks" ""
-exec "$PYTHON" -m benchmarks.compare --peer_python="$peer_python" "$@"
+case ${1:-} in
+  cpu)
+    use_environment "$CHECKOUT/.venv-peers" peers
+    set -- "$@" --peer_python="$PYTHON"
+    ;;
+  tpu)
+    # The last transformers with Flax needs an older huggingface_hub than ours, but the same JAX.
+    grep -hE '^(jax|jaxlib|flax|optax|libtpu)==' "$CHECKOUT"/requirements*.txt |
+      install_into "$CHECKOUT/.venv-flax-peer" --requirement - 'transformers==4.57.*'
+    set -- "$@" --peer_python="$CHECKOUT/.venv-flax-peer/bin/python"
+    ;;
+  loader | scaling) ;;
+  *) print_help && exit 2 ;;
+esac
+use_environment "$CHECKOUT/.venv-benchmarks" tpu
+exec "$PYTHON" -m "benchmarks.$1" "${@:2}"

@@ -28,19 +28,25 @@ use_environment() {
 }
 
 install_environment() (
-  local folder=$1 extras=$2 uv
+  local folder=$1 extras=$2
   # Never 2, which would mark the run as misconfigured: the network may be back for the next try.
   trap '(($? == 0)) || exit 1' EXIT
+  cd "$CHECKOUT" || exit
+  install_into "$folder" --constraint requirements.txt --constraint requirements-extras.txt \
+    --editable ".${extras:+[$extras]}"
+)
+
+# install_into FOLDER ARGUMENTS OF uv pip install
+install_into() {
+  local folder=$1 uv
   uv=$(find_uv)
   # uv does not read pip's settings.
   [[ -z ${PIP_INDEX_URL:-} ]] || export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$PIP_INDEX_URL}
   [[ -z ${PIP_FIND_LINKS:-} ]] || export UV_FIND_LINKS=${UV_FIND_LINKS:-${PIP_FIND_LINKS// /,}}
   # It fetches that Python if the machine lacks it, as the stock TPU images do.
   [[ -x $folder/bin/python ]] || "$uv" venv --quiet --seed --allow-existing --python "$PYTHON_VERSION" "$folder"
-  cd "$CHECKOUT" || exit
-  "$uv" pip install --quiet --compile-bytecode --python "$folder/bin/python" \
-    --constraint requirements.txt --constraint requirements-extras.txt --editable ".${extras:+[$extras]}"
-)
+  "$uv" pip install --quiet --compile-bytecode --python "$folder/bin/python" "${@:2}"
+}
 
 find_uv() {
   local home=${XDG_CACHE_HOME:-$HOME/.cache}/bert_jax/uv-$UV_VERSION

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 Tensor = Float[Array, "..."]
+_STAY_SPLIT = {"n": "heads", "f": "feed_forward"}
 
 
 class Dense(nn.Module):
@@ -26,8 +27,10 @@ class Dense(nn.Module):
         summed = len(set(kernel_axes) - set(output_axes))
         kernel = self.param("kernel", nn.initializers.truncated_normal(self.init_scale), self.shape)
         bias = self.param("bias", nn.initializers.zeros, self.shape[summed:])
-        y = project(self.equation, x.astype(self.dtype), kernel.astype(self.dtype))
-        return y + bias.astype(self.dtype)
+        # Gathered whole along h, once narrowed. Else a TPU cuts the product into a slower loop.
+        axes = tuple(_STAY_SPLIT.get(letter) for letter in kernel_axes)
+        kernel = nn.with_logical_constraint(kernel.astype(self.dtype), axes)
+        return project(self.equation, x.astype(self.dtype), kernel) + bias.astype(self.dtype)
 
 
 def project(equation: str, x: Tensor, kernel: Tensor) -> Tensor:

@@ -91,10 +91,17 @@ class Attention(Block):
         )
         scores = jnp.einsum("bsnd,btnd->bnst", query, key, preferred_element_type=jnp.float32)
         # A finite floor keeps a row that sees nothing finite too.
-        weights = nn.softmax(jnp.where(visible[:, None], scores / math.sqrt(d), -1e30))
-        kept = Dropout(self.arch.attention_dropout, name="dropout")(weights, dropout_keys)
-        mixed = _constrain_heads(jnp.einsum("bnst,btnd->bsnd", kept.astype(self.dtype), value))
-        return self.dense("output", "bsnd,ndh->bsh", n, d, h)(mixed), weights
+        scores = jnp.where(visible[:, None], scores / math.sqrt(d), -1e30)
+        # The softmax divides after the values are mixed. That spares each direction a pass over
+        # the s by t array, which is most of a layer's time at length 512.
+        odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+        total = odds.sum(axis=-1, keepdims=True)
+        kept = Dropout(self.arch.attention_dropout, name="dropout")(odds, dropout_keys)
+        mixed = jnp.einsum(
+            "bnst,btnd->bsnd", kept.astype(self.dtype), value, preferred_element_type=jnp.float32
+        )
+        mixed = _constrain_heads(mixed / total.swapaxes(1, 2))
+        return self.dense("output", "bsnd,ndh->bsh", n, d, h)(mixed), odds / total
 
 
 class FeedForward(Block):

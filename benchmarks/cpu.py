@@ -1,0 +1,91 @@
+"""Runs bert_jax and its peers in turn on this machine's CPU, and prints medians and ratios."""
+
+import argparse
+import json
+import os
+import pathlib
+import re
+import statistics
+import sys
+import tempfile
+import timeit
+from collections.abc import Iterator
+
+import numpy as np
+
+from benchmarks import cpu_races
+from benchmarks.cpu_races import Race, Setting
+from benchmarks.table import print_table
+from benchmarks.timing import Timing, time_program
+
+NAMES = ("pretrain_base", "pretrain_mini", "finetune", "encode", "prepare")
+
+
+def matrix_rate(size: int = 3072) -> float:
+    """FLOP/s of a large float32 product in NumPy, which stands for the hardware's limit."""
+    matrix = np.random.default_rng(0).random((size, size), np.float32)
+    return 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
+
+
+def table_rows(name: str, race: Race, repeats: int, limit: float) -> Iterator[dict[str, object]]:
+    timings: dict[str, list[Timing]] = {runner.name: [] for runner in race.runners}
+    # In turn, so that a slow spell of the machine falls on all alike.
+    for runner in race.runners * repeats:
+        timings[runner.name].append(time_program(runner.command, runner.last))
+    ours = None
+    for runner in race.runners:
+        own = timings[runner.name]
+        seconds = [run.seconds_to[runner.last] - run.seconds_to[runner.first] for run in own]
+        median = statistics.median(seconds)
+        ours = ours or median
+        yield {
+            "work": name,
+            "program": runner.name,
+            "median": f"{race.amount / median:,.2f} {race.unit}/s",
+            "range": f"{race.amount / max(seconds):,.2f} to {race.amount / min(seconds):,.2f}",
+            "ours is faster by": f"{median / ours:.2f}",
+            "of the limit": f"{race.flops / median / limit:.0%}" if race.flops else "",
+            "peak GB": f"{max(run.peak_bytes for run in own) / 1e9:.1f}",
+            "compiling, s": _cold_and_cached([_compile_seconds(run) for run in own]),
+            "to step 1, s": _cold_and_cached([run.seconds_to.get(1) for run in own]),
+        }
+
+
+def _compile_seconds(timing: Timing) -> float | None:
+    return sum(map(int, re.findall(r"That took (\d+) s", "\n".join(timing.printed)))) or None
+
+
+def _cold_and_cached(seconds: list[float | None]) -> str:
+    """The first run fills the cache of compiled code, and the last reads it."""
+    return "" if None in seconds else f"{seconds[0]:.0f} / {seconds[-1]:.0f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=pathlib.Path, required=True, help="see docs/development.md")
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peer_python", default=sys.executable)
+    given = parser.parse_args()
+    print(f"The matrix rate is {(limit := matrix_rate()) / 1e9:.0f} GFLOP/s.")
+    with tempfile.TemporaryDirectory() as scratch:
+        for cache in ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+            os.environ[cache] = f"{scratch}/{cache}"
+        setting = Setting(given.data, pathlib.Path(scratch, "corpus"), given.peer_python)
+        prepared = time_program(cpu_races.prepare_command(setting.data, setting.corpus))
+        races = {
+            "pretrain_base": cpu_races.pretrain(setting, "base", batch=8, steps=3),
+            "pretrain_mini": cpu_races.pretrain(setting, "mini", batch=32, steps=4),
+            "finetune": cpu_races.finetune(setting),
+            "encode": cpu_races.encode(setting),
+            "prepare": cpu_races.prepare(setting, json.loads(prepared.printed[-1])["tokens"]),
+        }
+        print_table(
+            row
+            for name in given.only
+            for row in table_rows(name, races[name], given.repeats, limit)
+        )
+
+
+if __name__ == "__main__":
+    main()
