@@ -212,7 +212,10 @@ KEYS: dict[str, Key] = {
     "curriculum.decays": Key(
         None, each_phase(DECAY), "Its own `train.decay`; starts a new schedule."),
 
-    "mesh.fsdp": Key(1, COUNT, "Devices that split the weights and the batch.", free=True),
+    "mesh.fsdp": Key(
+        None, COUNT,
+        "Devices that split the weights and the batch. None: 8 where that is faster, else 1.",
+        free=True),
     "mesh.tensor": Key(1, COUNT, "Devices that split the heads and the feed-forward.", free=True),
 }
 # fmt: on

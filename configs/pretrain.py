@@ -4,6 +4,7 @@
 
 tiny ... large  The paper's recipe at each size: 1,000,000 steps of 256, the last tenth at 512.
                 A finished base model gets 97 to 98% of NSP right, according to the paper.
+packed          Base with several short examples to a row, so that a step holds more text.
 large_lamb      NVIDIA's large-batch recipe, for 256 chips.
 continued       More training for the model in --config.init_from, whatever its size.
 demo            Minutes on a laptop. docs/pretraining.md has its scores.
@@ -25,7 +26,7 @@ SIZES = {
 
 
 def get_config(variant: str = "base") -> ConfigDict:
-    recipes = {"large_lamb": large_lamb, "continued": continued, "demo": demo}
+    recipes = {"packed": packed, "large_lamb": large_lamb, "continued": continued, "demo": demo}
     if variant in recipes:
         return recipes[variant]()
     if variant not in SIZES:
@@ -36,6 +37,12 @@ def get_config(variant: str = "base") -> ConfigDict:
 def paper(size: str) -> ConfigDict:
     config = defaults()
     config.model.num_layers, config.model.hidden_size = SIZES[size]
+    return config
+
+
+def packed() -> ConfigDict:
+    config = paper("base")
+    config.data.pack = True
     return config
 
 

@@ -10,6 +10,7 @@ import jax
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.sources import open_model, open_tokenizer
+from bert_jax.config import checked
 from bert_jax.curriculum import Phase, key_of, phases_of
 from bert_jax.errors import InputError
 from bert_jax.experiments.hlo_cost import cost_of
@@ -29,7 +30,9 @@ _ESTIMATE = (
 
 
 def steps_for_slice(config: ConfigDict, tpu: Slice) -> Steps:
-    arch, mesh = _architecture(config), sharding.build_mesh(config, tpu.devices())
+    arch = _architecture(config)
+    config = checked(config, {"model.hidden_size": arch.hidden_size})
+    mesh = sharding.build_mesh(config, tpu.devices())
     sharding.check_model_splits(mesh, arch)
     sharding.check_batches_split(config, mesh, phases_of(config))
     return Steps(PretrainingObjective(config, arch), config, mesh)
@@ -135,13 +138,13 @@ def _bytes_in_refusal(message: str, chip: Chip) -> int | None:
 
 
 def _advice(steps: Steps, phase: Phase, chip: Chip) -> str:
-    config = steps.config
+    config, fsdp = steps.config, steps.mesh.shape["fsdp"]
     leaves = jax.tree.leaves(steps.state_shapes)
     state = sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
     can_split_state = steps.mesh.shape["data"] > 1
     rows = phase.batch_size // (sharding.batch_shards(steps.mesh) * phase.accumulation)
     if state * chip.devices > chip.hbm_bytes / 2 and can_split_state:
-        return f"The training state takes most of it: raise mesh.fsdp from {config.mesh.fsdp}."
+        return f"The training state takes most of it: raise mesh.fsdp from {fsdp}."
     options = []
     if rows > 1:
         factor = next(factor for factor in range(2, rows + 1) if rows % factor == 0)

@@ -8,7 +8,7 @@ import jax
 
 from bert_jax.checkpoints.correspondence import TASK_SETTINGS
 from bert_jax.checkpoints.sources import open_model
-from bert_jax.config import checked, defaults
+from bert_jax.config import checked
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.inference.predictor import Predictor
@@ -72,7 +72,7 @@ def write_predictions(
 
 
 def _predictor(data: TaskData, models: Sequence[str]) -> Predictor:
-    mesh = sharding.build_mesh(defaults(), jax.devices())
+    mesh = sharding.build_mesh(checked({"mesh.fsdp": 1}), jax.devices())
     return Predictor(data.task, [open_model(model) for model in models], data.overrides, mesh)
 
 

@@ -45,9 +45,10 @@ WEIGHT_AXES: dict[tuple[str, str], tuple[str | None, ...]] = {
 
 def build_mesh(config: ConfigDict, devices: Sequence[Any]) -> Mesh:
     """Follows a slice's topology. Only the data axis crosses from one slice to another."""
-    fsdp, tensor = config.mesh.fsdp, config.mesh.tensor
     slices = len({getattr(d, "slice_index", 0) for d in devices if d.platform == "tpu"}) or 1
     per_slice = len(devices) // slices
+    fsdp = config.mesh.fsdp or _default_fsdp(config, devices[0].platform, per_slice)
+    tensor = config.mesh.tensor
     if per_slice % (fsdp * tensor):
         raise InputError(
             f"mesh.fsdp ({fsdp}) times mesh.tensor ({tensor}) must divide "
@@ -61,6 +62,15 @@ def build_mesh(config: ConfigDict, devices: Sequence[Any]) -> Mesh:
     else:
         grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
     return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))
+
+
+def _default_fsdp(config: ConfigDict, platform: str, per_slice: int) -> int:
+    """On a large slice, every chip repeating the optimizer's update costs more than gathering the
+    weights does, unless each micro-batch gathers them. docs/performance.md has the estimates."""
+    micro_batches = {config.train.accumulation, *(config.curriculum.accumulations or ())}
+    if platform != "tpu" or per_slice < 16 or config.mesh.tensor > 1 or micro_batches - {1, None}:
+        return 1
+    return math.gcd(8, per_slice, config.model.hidden_size or 8)
 
 
 def local_mesh() -> Mesh:

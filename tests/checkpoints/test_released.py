@@ -42,6 +42,19 @@ def edit_config(folder, **changes):
     )
 
 
+def replace(folder, old, new, value):
+    (folder / old).unlink()
+    (folder / new).write_text(json.dumps(value))
+
+
+def pipeline(vocab):
+    return {
+        "normalizer": {"type": "BertNormalizer"},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "model": {"continuing_subword_prefix": "##", "vocab": vocab},
+    }
+
+
 def without(*prefixes):
     return lambda tensors: {k: v for k, v in tensors.items() if not k.startswith(prefixes)}
 
@@ -142,6 +155,17 @@ def test_casing_is_stored_or_else_read_from_the_vocabulary(folder, caplog):
             "token table has",
         ),
         (lambda f: (f / "vocab.txt").unlink(), "no tokenizer"),
+        (lambda f: edit_config(f, num_hidden_layers=10**9), "from 1 to 1,000"),
+        (
+            lambda f: replace(
+                f, "model.safetensors", "model.safetensors.index.json", {"weight_map": ["x"]}
+            ),
+            "no valid weight_map",
+        ),
+        (
+            lambda f: replace(f, "vocab.txt", "tokenizer.json", pipeline({"owl": 10**12})),
+            "do not count up from 0",
+        ),
     ],
 )
 def test_what_differs_is_named(folder, damage, message):

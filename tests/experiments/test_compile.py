@@ -49,7 +49,7 @@ def compiled(*flags):
 
 
 @pytest.mark.parametrize(
-    "mesh", [{}, {"mesh.fsdp": "2", "mesh.tensor": "2"}], ids=["data", "mixed"]
+    "mesh", [{}, {"mesh.fsdp": "2", "mesh.tensor": "2"}], ids=["default", "mixed"]
 )
 def test_no_chip_holds_the_whole_batch_or_its_logits(mesh):
     rows = 16 * 13  # No other axis has a factor of 13.

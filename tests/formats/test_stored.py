@@ -77,3 +77,9 @@ def test_a_newer_version_is_refused_by_name_and_left_as_it_is(folder, capsys, pa
     path.write_text(newer := json.dumps({"format_version": 99}))
     code, message = in_process(capsys, *command)
     assert code == 2 and "has format version 99" in message and path.read_text() == newer
+
+
+def test_a_record_without_its_fields_is_called_damaged(folder, capsys):
+    (folder / "corpus/corpus.json").write_text(json.dumps({"format_version": 1}))
+    code, message = in_process(capsys, *SWEEP)
+    assert code == 2 and "corpus.json is damaged" in message

@@ -51,20 +51,40 @@ def test_with_fsdp_8_a_device_holds_an_eighth_of_the_state():
     assert 1 / 8 <= float(ended.stdout) < 1.1 / 8
 
 
-def test_only_the_data_axis_crosses_slices(monkeypatch):
-    devices = [
+def v5e_chips(count, slices=1):
+    return [
         SimpleNamespace(
-            id=8 * s + i,
+            id=count * s + i,
             slice_index=s,
             platform="tpu",
             device_kind="TPU v5 lite",
             process_index=s,
-            coords=(i % 2, i // 2, 0),
+            coords=(i % (count // 4), i // (count // 4), 0),
             core_on_chip=0,
         )
-        for i in range(8)
-        for s in range(2)
+        for i in range(count)
+        for s in range(slices)
     ]
+
+
+@pytest.mark.parametrize(
+    ("chips", "changes", "shape"),
+    [
+        (v5e_chips(16), {}, (2, 8, 1)),
+        (v5e_chips(8, slices=2), {}, (16, 1, 1)),
+        (v5e_chips(16), {"mesh.fsdp": 1}, (16, 1, 1)),
+        (v5e_chips(16), {"mesh.tensor": 4}, (4, 1, 4)),
+        (v5e_chips(16), {"model.hidden_size": 36}, (4, 4, 1)),
+        (v5e_chips(16), {"curriculum.accumulations": (None, 2)}, (16, 1, 1)),
+    ],
+)
+def test_the_weights_are_split_by_default_only_where_it_pays(monkeypatch, chips, changes, shape):
+    monkeypatch.setattr(sharding, "Mesh", lambda grid, *_, **__: grid)
+    assert sharding.build_mesh(micro_config(changes=changes), chips).shape == shape
+
+
+def test_only_the_data_axis_crosses_slices(monkeypatch):
+    devices = v5e_chips(8, slices=2)
     monkeypatch.setattr(sharding, "Mesh", lambda grid, *_, **__: grid)
     grid = sharding.build_mesh(micro_config(changes={"mesh.fsdp": 2, "mesh.tensor": 2}), devices)
     assert [{device.slice_index for device in replica.flat} for replica in grid] == [
