@@ -8,10 +8,7 @@ import re
 import statistics
 import sys
 import tempfile
-import timeit
 from collections.abc import Iterator
-
-import numpy as np
 
 from benchmarks import cpu_races
 from benchmarks.cpu_races import Race, Setting
@@ -21,10 +18,11 @@ from benchmarks.timing import Timing, time_program
 NAMES = ("pretrain_base", "pretrain_mini", "finetune", "encode", "prepare")
 
 
-def matrix_rate(size: int = 3072) -> float:
-    """FLOP/s of a large float32 product in NumPy, which stands for the hardware's limit."""
-    matrix = np.random.default_rng(0).random((size, size), np.float32)
-    return 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
+def hardware_limit(setting: Setting) -> float:
+    """The FLOP/s of the library that is best at one large product."""
+    rates = json.loads(time_program(setting.peer("matrix_rates")).printed[-1])
+    print("GFLOP/s:", ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in rates.items()))
+    return max(rates.values())
 
 
 def table_rows(name: str, race: Race, repeats: int, limit: float) -> Iterator[dict[str, object]]:
@@ -67,11 +65,11 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peer_python", default=sys.executable)
     given = parser.parse_args()
-    print(f"The matrix rate is {(limit := matrix_rate()) / 1e9:.0f} GFLOP/s.")
     with tempfile.TemporaryDirectory() as scratch:
         for cache in ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
             os.environ[cache] = f"{scratch}/{cache}"
         setting = Setting(given.data, pathlib.Path(scratch, "corpus"), given.peer_python)
+        limit = hardware_limit(setting)
         prepared = time_program(cpu_races.prepare_command(setting.data, setting.corpus))
         races = {
             "pretrain_base": cpu_races.pretrain(setting, "base", batch=8, steps=3),

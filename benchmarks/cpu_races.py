@@ -16,6 +16,8 @@ from bert_jax.tasks.pretraining import PretrainingObjective
 
 BASE = "google-bert/bert-base-uncased"
 OURS = [sys.executable, "-m", "bert_jax"]
+# What our commands ask of glibc too.
+KEEPING_FREED_MEMORY = ["env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**40}"]
 
 
 class Runner(NamedTuple):
@@ -59,10 +61,12 @@ def pretrain(setting: Setting, size: str, batch: int, steps: int) -> Race:
     arch = Architecture.from_config(config.model)
     shape = {"layers": arch.num_layers, "hidden": arch.hidden_size, "vocab": arch.vocab_size}
     flags = [f"--batch={batch}", *(f"--{name}={value}" for name, value in shape.items())]
+    tuned = [*KEEPING_FREED_MEMORY, *setting.peer("torch_pretrain", *flags, "--tuned")]
     commands = {
         "bert_jax": training_command("pretrain", size, keys),
         "transformers": setting.peer("torch_pretrain", *flags),
-        "transformers, tuned": setting.peer("torch_pretrain", *flags, "--tuned"),
+        "transformers, tuned": tuned,
+        "transformers, tuned, oneDNN": [*tuned, "--onednn"],
     }
     runners = [Runner(*item, 1, 1 + steps) for item in commands.items()]
     flops = PretrainingObjective(config, arch).flops_per_step(phases_of(config)[0])

@@ -1,15 +1,23 @@
 """Pre-training steps with transformers and PyTorch: dropout, clipping and fused AdamW.
 
 With --tuned, the MLM head runs at the chosen positions only, under torch.compile.
+--onednn takes the dense layers from MKL, which is slow on AMD's processors.
 """
 
 import argparse
 
 import torch
 import transformers
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import conv2d, cross_entropy
 
 LENGTH, TARGETS = 128, 19
+
+
+def linear_in_onednn(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
+    """PyTorch trains with oneDNN only in convolutions, so this is one of 1 by 1."""
+    image = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
+    out = conv2d(image, layer.weight[:, :, None, None], layer.bias)
+    return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 def main() -> None:
@@ -17,7 +25,10 @@ def main() -> None:
     for name in ("layers", "hidden", "batch", "vocab"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--tuned", action="store_true")
+    parser.add_argument("--onednn", action="store_true")
     given = parser.parse_args()
+    if given.onednn:
+        torch.nn.Linear.forward = linear_in_onednn
     config = transformers.BertConfig(
         vocab_size=given.vocab,
         num_hidden_layers=given.layers,

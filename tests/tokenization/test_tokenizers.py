@@ -53,7 +53,7 @@ def test_special_tokens_in_text_stay_text(trained):
     assert filled.offsets[first + 2] == (12, 18)
 
 
-@given(st.text(st.characters()))
+@given(st.text(st.characters() | st.sampled_from("  the\u0301\u03a3")))
 def test_any_text_has_ordered_offsets_and_one_set_of_ids(trained, text):
     encoding = trained.encode(text)
     assert trained.encode_ids([text]) == [encoding.ids]
