@@ -44,7 +44,7 @@ class SavedModel:
     def module(self) -> Bert:
         heads = tuple(head for head in HEADS if head in self.params)
         arch = Architecture.from_config(self.config.model)
-        readout = Readout.from_config(self.config.readout, arch.num_layers)
+        readout = Readout.from_config(self.config.readout, arch)
         return Bert(arch, heads=heads, num_labels=len(self.labels), readout=readout)
 
     def fingerprint(self) -> str:

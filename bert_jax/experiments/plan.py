@@ -126,7 +126,7 @@ class Plan:
         if parents and (source := self.runs[parents["init_from"].run].config).init_from is None:
             arch = Architecture.from_config(source.model)
             check_lengths(config, arch.max_positions)
-            Readout.from_config(config.readout, arch.num_layers)
+            Readout.from_config(config.readout, arch)
         return self._add(config.task, config, parents)
 
     def _add(self, kind: str, config: ConfigDict, parents: Mapping[str, Parent]) -> str:

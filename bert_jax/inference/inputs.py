@@ -53,9 +53,5 @@ def layer_numbers(
     if layers is None or (isinstance(layers, str) and layers == "all"):
         return [] if layers is None else list(range(last + 1))
     numbers: list[Any] = list(layers) if isinstance(layers, Iterable) else [layers]
-    if wrong := [number for number in numbers if number not in range(-last - 1, last + 1)]:
-        raise InputError(
-            f"There is no layer {wrong[0]!r}. They run from 0 (the embeddings) to {last}, "
-            "or back from -1."
-        )
+    arch.check_layers(numbers, "layers")
     return [int(number) for number in numbers]

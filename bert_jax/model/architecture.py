@@ -1,6 +1,7 @@
 """The `model` section of a config, complete and hashable, as the modules take it."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Self
 
 from ml_collections import ConfigDict
@@ -71,6 +72,14 @@ class Architecture:
     @property
     def head_size(self) -> int:
         return self.hidden_size // self.num_heads
+
+    def check_layers(self, numbers: Iterable[object], given_in: str) -> None:
+        count = self.num_layers + 1
+        if wrong := [number for number in numbers if number not in range(-count, count)]:
+            raise InputError(
+                f"{given_in}: there is no layer {wrong[0]!r}. They run from 0 (the embeddings) to "
+                f"{self.num_layers}, or back from -1."
+            )
 
     def encoder_flops(self, length: int) -> int:
         """Of the matrix products in a forward pass over one sequence."""

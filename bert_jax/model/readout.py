@@ -7,7 +7,7 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
-from bert_jax.errors import InputError
+from bert_jax.model.architecture import Architecture
 from bert_jax.model.bilstm import BiLSTM
 from bert_jax.model.dropout import Dropout, RowKeys
 from bert_jax.model.layers import Block, constrain_hidden
@@ -26,13 +26,9 @@ class Readout:
     twin: bool = False
 
     @classmethod
-    def from_config(cls, readout: ConfigDict, num_layers: int) -> Self:
-        count = num_layers + 1
-        if wrong := [number for number in readout.layers if number not in range(-count, count)]:
-            raise InputError(
-                f"readout.layers has {wrong[0]}, but the layers run from 0 (the embeddings) to "
-                f"{num_layers}, or back from -1."
-            )
+    def from_config(cls, readout: ConfigDict, arch: Architecture) -> Self:
+        arch.check_layers(readout.layers, "readout.layers")
+        count = arch.num_layers + 1
         return cls(
             layers=tuple(number % count - count for number in readout.layers),
             weighted_sum=readout.weighted_sum,

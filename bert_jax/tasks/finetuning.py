@@ -37,7 +37,7 @@ class FinetuningObjective:
             arch,
             heads=("pooler", kind.head) if kind.head in READ_THE_POOLER else (kind.head,),
             num_labels=len(setup.labels),
-            readout=Readout.from_config(config.readout, arch.num_layers),
+            readout=Readout.from_config(config.readout, arch),
         )
         self.frozen: tuple[str, ...] = ENCODER_PARTS if config.readout.frozen else ()
 

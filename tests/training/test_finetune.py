@@ -191,7 +191,7 @@ def test_frozen_features_are_computed_once_and_leave_the_encoder_alone(
     [
         ({"init_from": None}, "Set --config.init_from"),
         ({"curriculum.seq_lengths": (128,)}, "model.max_positions is 64"),
-        ({"readout.layers": (-4,)}, "readout.layers has -4"),
+        ({"readout.layers": (-4,)}, "readout.layers: there is no layer -4"),
         ({"masking.rate": 0.3}, "no effect in fine-tuning"),
         ({"model.num_layers": 3}, "is another model"),
         ({"data.dev": "dev.csv"}, r"dev\.csv:2: the label 'SEA'"),
