@@ -45,4 +45,6 @@ def frozen(config: ConfigDict) -> ConfigDict:
     config.readout.layers = (-4, -3, -2, -1)
     config.model.dropout = 0.3  # The encoder, being frozen, has none.
     config.train.learning_rate = 1e-3
+    if config.task == "ner":  # CoNLL has only 1,089 windows, and a new BiLSTM needs many steps.
+        config.train.batch_size, config.train.epochs = 2, 6
     return config
