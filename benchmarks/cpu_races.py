@@ -66,7 +66,6 @@ def pretrain(setting: Setting, size: str, batch: int, steps: int) -> Race:
         "bert_jax": training_command("pretrain", size, keys),
         "transformers": setting.peer("torch_pretrain", *flags),
         "transformers, tuned": tuned,
-        "transformers, tuned, oneDNN": [*tuned, "--onednn"],
     }
     runners = [Runner(*item, 1, 1 + steps) for item in commands.items()]
     flops = PretrainingObjective(config, arch).flops_per_step(phases_of(config)[0])

@@ -3,7 +3,7 @@
 The corpus is made up: 4.4 billion tokens in 6 million documents. Its tokens are a sparse file, so
 the rate leaves out reading them from a disk.
 
-python benchmarks/full_size_corpus.py
+python -m benchmarks.full_size_corpus
 """
 
 import json

@@ -1,7 +1,7 @@
 """Pre-training steps with transformers and PyTorch: dropout, clipping and fused AdamW.
 
-With --tuned, the MLM head runs at the chosen positions only, under torch.compile.
---onednn takes the dense layers from MKL, which is slow on AMD's processors.
+With --tuned, the MLM head runs at the chosen positions only, under torch.compile, and the dense
+layers run in oneDNN, because PyTorch's usual MKL is slow on AMD's processors.
 """
 
 import argparse
@@ -25,9 +25,8 @@ def main() -> None:
     for name in ("layers", "hidden", "batch", "vocab"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--tuned", action="store_true")
-    parser.add_argument("--onednn", action="store_true")
     given = parser.parse_args()
-    if given.onednn:
+    if given.tuned:
         torch.nn.Linear.forward = linear_in_onednn
     config = transformers.BertConfig(
         vocab_size=given.vocab,
