@@ -13,8 +13,10 @@ from bert_jax.checkpoints.sources import open_model
 from bert_jax.errors import InputError
 from bert_jax.tasks.classification import Classification
 from bert_jax.training.finetune import finetune
+from tests.support.models import saved_model
 from tests.support.runs import alone, column, flat, in_process, on_pod, rows, weights
 from tests.support.tasks import classify_file, flags_for, task_config, task_file, write_table
+from tests.support.texts import wordpiece
 
 SHORT = {"train.steps": 9, "eval.every": None, "train.log_every": 1}
 
@@ -128,6 +130,14 @@ def test_the_best_epoch_is_kept_and_is_the_model_also_after_resuming(
     model = bert_jax.load(tmp_path / "run")
     assert (model.step, model.steps) == (6, [6, 12])
     assert [row["step"] for row in rows(tmp_path / "run") if "dev_accuracy" in row] == [3, 6, 9, 12]
+
+
+def test_a_cased_model_stays_cased(tmp_path):
+    export(saved_model(wordpiece("owl", "Owl", lowercase=False), num_layers=1), tmp_path / "cased")
+    file = write_table(tmp_path / "in.csv", ("text", "label"), [("Owl", "name"), ("owl", "bird")])
+    config = task_config("classify", tmp_path / "cased", file, {"train.steps": 60})
+    assert finetune(config, tmp_path / "run")["accuracy"] == 100
+    assert bert_jax.load(tmp_path / "run").predict("Owl").label == "name"
 
 
 def test_a_killed_run_and_one_on_two_hosts_end_as_the_plain_one(unbroken, tmp_path):
