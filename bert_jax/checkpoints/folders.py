@@ -50,17 +50,24 @@ def _from_folder(folder: files.Path, scratch: files.Path, name: str) -> files.Pa
 
 
 def _from_hub(repository: str, name: str) -> files.Path | None:
-    import huggingface_hub
+    import huggingface_hub as hub
     from huggingface_hub import errors
 
     try:
-        return files.Path(huggingface_hub.hf_hub_download(repository, name))
+        return files.Path(hub.hf_hub_download(repository, name))
     except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
-        if isinstance(error, errors.EntryNotFoundError) and name != "config.json":
+        failure = error
+    # The library also says "entry not found" when it could not ask. To believe that would drop
+    # a file such as the tokenizer's settings in silence.
+    cause = failure.__cause__ or failure
+    status = getattr(getattr(cause, "response", None), "status_code", 0)
+    is_outage = status in (408, 429) or status >= 500  # Another try may get past it.
+    reason = str(cause).strip().partition("\n")[0]
+    if isinstance(failure, errors.EntryNotFoundError) and name != "config.json":
+        is_known_absent = hub.try_to_load_from_cache(repository, name) is hub._CACHED_NO_EXIST
+        if (status and not is_outage) or is_known_absent or hub.is_offline_mode():
             return None
-        status = getattr(getattr(error, "response", None), "status_code", 0)
-        is_outage = status == 429 or status >= 500  # Another try may get past it.
-        raise (BertJaxError if is_outage else InputError)(
-            f"{repository} is not a folder here, and Hugging Face gave no {name} for it: "
-            f"{str(error).strip().splitlines()[0]}"
-        ) from None
+        reason += "\nWith HF_HUB_OFFLINE=1, the files that are cached count as the whole model."
+    raise (BertJaxError if is_outage else InputError)(
+        f"{repository} is no folder here, and asking Hugging Face for its {name} failed: {reason}"
+    )
