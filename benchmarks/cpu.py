@@ -18,11 +18,11 @@ from benchmarks.timing import Timing, time_program
 NAMES = ("pretrain_base", "pretrain_mini", "finetune", "encode", "prepare")
 
 
-def hardware_limit(setting: Setting) -> float:
-    """The FLOP/s of the library that is best at one large product."""
-    rates = json.loads(time_program(setting.peer("matrix_rates")).printed[-1])
+def matrix_rates(setting: Setting) -> dict[str, float]:
+    """Each library's FLOP/s on one large product. The best counts as the hardware's limit."""
+    rates: dict[str, float] = json.loads(time_program(setting.peer("matrix_rates")).printed[-1])
     print("GFLOP/s:", ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in rates.items()))
-    return max(rates.values())
+    return rates
 
 
 def table_rows(name: str, race: Race, repeats: int, limit: float) -> Iterator[dict[str, object]]:
@@ -69,11 +69,13 @@ def main() -> None:
         for cache in ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
             os.environ[cache] = f"{scratch}/{cache}"
         setting = Setting(given.data, pathlib.Path(scratch, "corpus"), given.peer_python)
-        limit = hardware_limit(setting)
+        rates = matrix_rates(setting)
+        # The tuned peer pays for changes of layout in oneDNN, so it must be well ahead.
+        limit, onednn = max(rates.values()), rates["oneDNN"] > 1.25 * rates["PyTorch"]
         prepared = time_program(cpu_races.prepare_command(setting.data, setting.corpus))
         races = {
-            "pretrain_base": cpu_races.pretrain(setting, "base", batch=8, steps=3),
-            "pretrain_mini": cpu_races.pretrain(setting, "mini", batch=32, steps=4),
+            "pretrain_base": cpu_races.pretrain(setting, "base", batch=8, steps=3, onednn=onednn),
+            "pretrain_mini": cpu_races.pretrain(setting, "mini", batch=32, steps=4, onednn=onednn),
             "finetune": cpu_races.finetune(setting),
             "encode": cpu_races.encode(setting),
             "prepare": cpu_races.prepare(setting, json.loads(prepared.printed[-1])["tokens"]),

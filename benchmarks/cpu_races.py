@@ -54,14 +54,15 @@ def training_command(verb: str, config: str, keys: dict[str, object]) -> list[st
     return [*OURS, verb, f"--config={verb}:{config}", f"--workdir={SCRATCH}", *flags]
 
 
-def pretrain(setting: Setting, size: str, batch: int, steps: int) -> Race:
+def pretrain(setting: Setting, size: str, batch: int, steps: int, onednn: bool) -> Race:
     keys = {"data.path": setting.corpus, "train.batch_size": batch, "eval.batches": 0}
     keys |= {"curriculum.seq_lengths": 128, "curriculum.fractions": 1}
     config = checked(recipes.get_config(size), keys)
     arch = Architecture.from_config(config.model)
     shape = {"layers": arch.num_layers, "hidden": arch.hidden_size, "vocab": arch.vocab_size}
     flags = [f"--batch={batch}", *(f"--{name}={value}" for name, value in shape.items())]
-    tuned = [*KEEPING_FREED_MEMORY, *setting.peer("torch_pretrain", *flags, "--tuned")]
+    tuning = ["--tuned", "--onednn"] if onednn else ["--tuned"]
+    tuned = [*KEEPING_FREED_MEMORY, *setting.peer("torch_pretrain", *flags, *tuning)]
     commands = {
         "bert_jax": training_command("pretrain", size, keys),
         "transformers": setting.peer("torch_pretrain", *flags),

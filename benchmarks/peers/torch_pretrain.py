@@ -1,7 +1,7 @@
 """Pre-training steps with transformers and PyTorch: dropout, clipping and fused AdamW.
 
-With --tuned, the MLM head runs at the chosen positions only, under torch.compile, and the dense
-layers run in oneDNN, because PyTorch's usual MKL is slow on AMD's processors.
+With --tuned, the MLM head runs at the chosen positions only, under torch.compile. With --onednn,
+the dense layers run in oneDNN, for the processors on which PyTorch's usual MKL is slow.
 """
 
 import argparse
@@ -25,8 +25,9 @@ def main() -> None:
     for name in ("layers", "hidden", "batch", "vocab"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--tuned", action="store_true")
+    parser.add_argument("--onednn", action="store_true")
     given = parser.parse_args()
-    if given.tuned:
+    if given.onednn:
         torch.nn.Linear.forward = linear_in_onednn
     config = transformers.BertConfig(
         vocab_size=given.vocab,
