@@ -73,20 +73,21 @@ def pretrain(setting: Setting, size: str, batch: int, steps: int, onednn: bool) 
     return Race("rows", batch * steps, runners, flops * steps)
 
 
-def finetune(setting: Setting, steps: int = 4, batch: int = 32) -> Race:
+def finetune(setting: Setting, steps: int = 10, batch: int = 32) -> Race:
     folder, tokenizer = setting.data / "glue/MRPC", open_tokenizer(BASE)
     commands = {
         "bert_jax": training_command("finetune", "mrpc", {"init_from": BASE, "data.path": folder}),
         "transformers": setting.peer("torch_finetune", BASE, folder / "train.tsv"),
     }
-    runners = [Runner(*item, 1, 1 + steps) for item in commands.items()]
+    # Batches differ in size, so both programs take a few steps to claim their memory.
+    runners = [Runner(*item, 3, 3 + steps) for item in commands.items()]
     arch = Architecture.from_config(recipes.get_config("base").model)
     pairs = tokenizer.encode_ids([" ".join(pair) for pair in _mrpc_pairs(setting)])
     flops_each = 3 * statistics.mean(arch.encoder_flops(len(ids) + 3) for ids in pairs)
     return Race("examples", batch * steps, runners, batch * steps * flops_each)
 
 
-def encode(setting: Setting, count: int = 256) -> Race:
+def encode(setting: Setting, count: int = 512) -> Race:
     path = setting.corpus.with_name("sentences.txt")
     path.write_text("\n".join(first for first, _ in _mrpc_pairs(setting)[:count]), "utf-8")
     commands = {

@@ -1,6 +1,7 @@
 """A dense layer, written as an einsum."""
 
 import functools
+import string
 
 import jax
 import jax.numpy as jnp
@@ -35,8 +36,15 @@ class Dense(nn.Module):
 
 def project(equation: str, x: Tensor, kernel: Tensor) -> Tensor:
     device = jax.sharding.get_abstract_mesh().abstract_device
-    einsum = _cpu_einsum if device and device.device_kind == "cpu" else jnp.einsum
-    return einsum(equation, x, kernel)
+    if not device or device.device_kind != "cpu":
+        return jnp.einsum(equation, x, kernel)
+    return _cpu_einsum(_alphabetical(equation), x, kernel)
+
+
+def _alphabetical(equation: str) -> str:
+    """JAX sums axes in their letters' order, and a CPU copies operands that have another."""
+    letters = "".join(dict.fromkeys(filter(str.isalpha, equation)))
+    return equation.translate(str.maketrans(letters, string.ascii_letters[: len(letters)]))
 
 
 # JAX makes a kernel's gradient transposed and then turns it round, which XLA runs at half speed on
