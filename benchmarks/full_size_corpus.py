@@ -1,7 +1,8 @@
 """What a corpus of the paper's size costs a host: the time to index it, and to build batches.
 
-The corpus is made up: 4.4 billion tokens in 6 million documents. Its tokens are a sparse file, so
-the rate leaves out reading them from a disk.
+The corpus is made up: 4.4 billion tokens in 6 million documents. Its tokens are a sparse file,
+which is read into the page cache first, so the rate leaves out the disk. The peak memory counts
+the pages of it that were mapped.
 
 python -m benchmarks.full_size_corpus
 """
@@ -30,6 +31,9 @@ def main() -> None:
     tokenizer = WordPiece([*SPECIAL_TOKENS, "word"], lowercase=True, strip_accents=True)
     with tempfile.TemporaryFile() as file:
         split = Split(np.memmap(file, np.uint16, "w+", shape=sentences[-1]), sentences, documents)
+        file.seek(0)
+        while file.read(2**24):
+            pass
         for length, pack in ((128, False), (512, False), (512, True)):
             config, started = checked({"data": {"pack": pack}}), time.monotonic()
             examples = Examples(split, tokenizer, config, length, Keys.from_seed(0))
