@@ -13,11 +13,18 @@ cd "$CHECKOUT"
 export JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1
 
 if [[ ${1:-} == --full ]]; then
-  use_environment "$CHECKOUT/.venv-full" test,peers,notebook,tf,tpu,demo
+  extras=test,peers,notebook,tf,demo
+  # Not every package index serves libtpu. Any version will do here, so a wrong pin stays an error.
+  if [[ -n ${BERT_JAX_PYTHON:-} ]] || install_into "$CHECKOUT/.venv-full" --dry-run --no-deps libtpu; then
+    extras+=,tpu
+  else
+    say "The package index does not serve libtpu: the tests with the TPU compiler will NOT run."
+  fi
+  use_environment "$CHECKOUT/.venv-full" "$extras"
   "$PYTHON" -m ruff check .
   "$PYTHON" -m ruff format --check .
   "$PYTHON" -m mypy
 else
   use_environment "$CHECKOUT/.venv-test" test
 fi
-exec "$PYTHON" -m pytest --numprocesses=2 --dist=loadfile --durations=10 "$@"
+exec "$PYTHON" -m pytest --numprocesses=2 --dist=loadfile --durations=10 -rfEs "$@"

@@ -1,5 +1,6 @@
-"""With the real TPU compiler, each in a process of its own."""
+"""Compiling for a slice, each time in a process of its own."""
 
+import importlib.util
 import json
 import sys
 
@@ -8,6 +9,9 @@ import pytest
 from tests.support.runs import alone, run
 
 pytestmark = pytest.mark.full
+needs_tpu_compiler = pytest.mark.skipif(
+    importlib.util.find_spec("libtpu") is None, reason="needs the TPU compiler, from the tpu extra"
+)
 
 SMALL = {
     "model.num_layers": "1",
@@ -24,6 +28,11 @@ keep_jax_local()
 from bert_jax.config_files import load_config
 from bert_jax.curriculum import phases_of
 from bert_jax.experiments.compile import steps_for_slice
+"""
+ON_SIMULATED_CPUS = """
+import jax
+jax.config.update("jax_num_cpu_devices", 16)
+Slice.devices = lambda self: jax.devices()
 """
 ALL_SHAPES = """
 config = load_config("pretrain:tiny", json.loads(sys.argv[1]))
@@ -51,13 +60,20 @@ def compiled(*flags):
 @pytest.mark.parametrize(
     "mesh", [{}, {"mesh.fsdp": "2", "mesh.tensor": "2"}], ids=["default", "mixed"]
 )
-def test_no_chip_holds_the_whole_batch_or_its_logits(mesh):
+@pytest.mark.parametrize(
+    "devices",
+    [
+        pytest.param("", id="tpu", marks=needs_tpu_compiler),
+        pytest.param(ON_SIMULATED_CPUS, id="cpu"),
+    ],
+)
+def test_no_chip_holds_the_whole_batch_or_its_logits(devices, mesh):
     rows = 16 * 13  # No other axis has a factor of 13.
     ended = run(
         [
             sys.executable,
             "-c",
-            PREAMBLE + ALL_SHAPES,
+            PREAMBLE + devices + ALL_SHAPES,
             json.dumps(SMALL | mesh | {"train.batch_size": str(rows)}),
         ]
     )
@@ -69,6 +85,7 @@ def test_no_chip_holds_the_whole_batch_or_its_logits(mesh):
     assert not sizes & {rows, rows * 128, rows * 19}
 
 
+@needs_tpu_compiler
 def test_the_estimate_counts_every_micro_batch():
     report = compiled(
         "--tpu=v5litepod-4", "--config.train.batch_size=1024", "--config.train.accumulation=32"
@@ -84,12 +101,14 @@ def test_the_estimate_counts_every_micro_batch():
     assert not any("unknown" in kind for kind in phase["unestimated"])
 
 
+@needs_tpu_compiler
 def test_a_step_that_does_not_fit_names_the_setting_to_change():
     report = compiled("--tpu=v5e-1", "--config.train.batch_size=131072")
     assert not report["fits"] and "train.accumulation" in report["phases"][0]["advice"]
     assert report["phases"][0]["hbm_bytes"] > report["hbm_capacity_bytes"]
 
 
+@needs_tpu_compiler
 def test_every_generation_gives_a_mesh():
     ended = run(
         [
@@ -104,3 +123,9 @@ def test_every_generation_gives_a_mesh():
         ]
     )
     assert ended.stdout.split() == ["32", "16", "8", "16", "16"], ended.stderr
+
+
+def test_without_the_compiler_the_message_names_the_extra():
+    hidden = "import sys; sys.modules['libtpu'] = None; from bert_jax.cli.main import main; main()"
+    ended = run([sys.executable, "-c", hidden, *FLAGS, "--tpu=v5e-4"])
+    assert ended.returncode == 2 and "pip install '.[tpu]'" in ended.stderr, ended.stderr
