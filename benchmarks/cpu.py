@@ -19,13 +19,13 @@ NAMES = ("pretrain_base", "pretrain_mini", "finetune", "encode", "prepare")
 
 
 def matrix_rates(setting: Setting) -> dict[str, float]:
-    """Each library's FLOP/s on one large product. The best counts as the hardware's limit."""
+    """Each library's FLOP/s on one large matmul. The best counts as the hardware's peak."""
     rates: dict[str, float] = json.loads(time_program(setting.peer("matrix_rates")).printed[-1])
     print("GFLOP/s:", ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in rates.items()))
     return rates
 
 
-def table_rows(name: str, race: Race, repeats: int, limit: float) -> Iterator[dict[str, object]]:
+def table_rows(name: str, race: Race, repeats: int, peak: float) -> Iterator[dict[str, object]]:
     timings: dict[str, list[Timing]] = {runner.name: [] for runner in race.runners}
     # In turn, so that a slow spell of the machine falls on all alike.
     for runner in race.runners * repeats:
@@ -42,7 +42,7 @@ def table_rows(name: str, race: Race, repeats: int, limit: float) -> Iterator[di
             "median": f"{race.amount / median:,.2f} {race.unit}/s",
             "range": f"{race.amount / max(seconds):,.2f} to {race.amount / min(seconds):,.2f}",
             "ours is faster by": f"{median / ours:.2f}",
-            "of the limit": f"{race.flops / median / limit:.0%}" if race.flops else "",
+            "MFU": f"{race.flops / median / peak:.0%}" if race.flops else "",
             "peak GB": f"{max(run.peak_bytes for run in own) / 1e9:.1f}",
             "compiling, s": _cold_and_cached([_compile_seconds(run) for run in own]),
             "to step 1, s": _cold_and_cached([run.seconds_to.get(1) for run in own]),
@@ -64,14 +64,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peer_python", default=sys.executable)
-    given = parser.parse_args()
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for cache in ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
             os.environ[cache] = f"{scratch}/{cache}"
-        setting = Setting(given.data, pathlib.Path(scratch, "corpus"), given.peer_python)
+        setting = Setting(args.data, pathlib.Path(scratch, "corpus"), args.peer_python)
         rates = matrix_rates(setting)
         # The tuned peer pays for changes of layout in oneDNN, so it must be well ahead.
-        limit, onednn = max(rates.values()), rates["oneDNN"] > 1.25 * rates["PyTorch"]
+        peak, onednn = max(rates.values()), rates["oneDNN"] > 1.25 * rates["PyTorch"]
         prepared = time_program(cpu_races.prepare_command(setting.data, setting.corpus))
         races = {
             "pretrain_base": cpu_races.pretrain(setting, "base", batch=8, steps=3, onednn=onednn),
@@ -81,9 +81,7 @@ def main() -> None:
             "prepare": cpu_races.prepare(setting, json.loads(prepared.printed[-1])["tokens"]),
         }
         print_table(
-            row
-            for name in given.only
-            for row in table_rows(name, races[name], given.repeats, limit)
+            row for name in args.only for row in table_rows(name, races[name], args.repeats, peak)
         )
 
 

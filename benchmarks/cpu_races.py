@@ -5,14 +5,14 @@ import statistics
 import sys
 from typing import NamedTuple
 
-from bert_jax.configs import pretrain as recipes
-
 from benchmarks.timing import EXIT, SCRATCH, START
 from bert_jax.checkpoints.sources import open_tokenizer
 from bert_jax.config import checked
-from bert_jax.curriculum import phases_of
+from bert_jax.config.curriculum import phases_of
+from bert_jax.configs import pretrain as recipes
 from bert_jax.model import Architecture
-from bert_jax.tasks.pretraining import PretrainingObjective
+from bert_jax.tasks.objectives.pretraining_objective import build_objective
+from bert_jax.tokenization import placeholder_tokenizer
 
 BASE = "google-bert/bert-base-uncased"
 OURS = [sys.executable, "-m", "bert_jax"]
@@ -31,7 +31,7 @@ class Race(NamedTuple):
     unit: str
     amount: float  # of units, between the two steps
     runners: list[Runner]  # Ours is the first.
-    flops: float = 0  # of the products that the work cannot do without
+    flops: float = 0  # of the matmuls that the work cannot do without
 
 
 class Setting(NamedTuple):
@@ -69,7 +69,8 @@ def pretrain(setting: Setting, size: str, batch: int, steps: int, onednn: bool) 
         "transformers, tuned": tuned,
     }
     runners = [Runner(*item, 1, 1 + steps) for item in commands.items()]
-    flops = PretrainingObjective(config, arch).flops_per_step(phases_of(config)[0])
+    objective = build_objective(config, arch, placeholder_tokenizer())
+    flops = objective.flops_per_step(phases_of(config)[0])
     return Race("rows", batch * steps, runners, flops * steps)
 
 

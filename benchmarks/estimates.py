@@ -23,5 +23,5 @@ def compile_step(size: str, chips: int, length: int, keys: dict[str, object]) ->
     return report["phases"][0] | {"mesh": report["mesh"]}
 
 
-def share_of_limit(flops: float, chips: int, cycles: int) -> str:
+def mfu(flops: float, chips: int, cycles: int) -> str:
     return f"{flops / (chips * V5E.flops_per_cycle * cycles):.0%}"

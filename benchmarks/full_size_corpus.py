@@ -16,7 +16,8 @@ import numpy as np
 
 from bert_jax.config import checked
 from bert_jax.data.corpus import Split
-from bert_jax.data.examples import Examples
+from bert_jax.data.pretraining.examples import Examples
+from bert_jax.data.pretraining.row_format import RowFormat
 from bert_jax.data.randomness import Keys
 from bert_jax.tokenization import WordPiece
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS
@@ -36,7 +37,9 @@ def main() -> None:
             pass
         for length, pack in ((128, False), (512, False), (512, True)):
             config, started = checked({"data": {"pack": pack}}), time.monotonic()
-            examples = Examples(split, tokenizer, config, length, Keys.from_seed(0))
+            examples = Examples(
+                split, tokenizer, RowFormat.from_config(config), length, Keys.from_seed(0)
+            )
             indexed = time.monotonic()
             for step in range(LATE_STEP, LATE_STEP + BATCHES):
                 examples.batch(step * BATCH + np.arange(BATCH))

@@ -21,7 +21,7 @@ VOCABULARY = [*SPECIAL_TOKENS, "the", "owl", "hunts", "near", "river", "."]
 READ_AS_TASK = """
 import sys
 from bert_jax.checkpoints.sources import open_tokenizer
-from bert_jax.config_files import load_config
+from bert_jax.config.files import load_config
 from bert_jax.tasks.finetuning import Finetuning
 task, file, vocab = sys.argv[1:]
 keys = {"data.train": file, "data.dev": file, "model.num_segments": "2"}

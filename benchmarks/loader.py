@@ -13,12 +13,12 @@ from benchmarks.cpu_races import prepare_command
 from benchmarks.table import print_table
 from benchmarks.timing import time_program
 from bert_jax.config import checked
-from bert_jax.curriculum import phases_of
+from bert_jax.config.curriculum import phases_of
 from bert_jax.data.corpus import Corpus
 from bert_jax.model import Architecture
+from bert_jax.parallel.mesh import MeshShape
 from bert_jax.tasks.pretraining import Pretraining
-from bert_jax.training.feed import step_inputs
-from bert_jax.training.sharding import build_mesh
+from bert_jax.training.step_inputs import step_inputs
 
 DEVICES, TOKENS_EACH = 8, 8_192
 STEPS, REPEATS, LATE_STEP = 100, 5, 900_000
@@ -29,14 +29,14 @@ def measure(corpus: Corpus, length: int, pack: bool) -> dict[str, object]:
     keys = {"curriculum.seq_lengths": length, "curriculum.fractions": 1}
     config = checked(keys | {"train.batch_size": rows, "data.pack": pack})
     task = Pretraining(config, Architecture.from_config(config.model), corpus)
-    mesh, [phase] = build_mesh(config, jax.devices()), phases_of(config)
+    mesh, [phase] = MeshShape().build(jax.devices()), phases_of(config)
 
     def seconds(first_step: int, steps: int) -> tuple[float, float]:
         """On the clock, and of all cores together."""
         started, used = time.perf_counter(), time.process_time()
-        with step_inputs(task, config, mesh, phase, first_step) as inputs:
-            for given in itertools.islice(inputs, steps):
-                jax.block_until_ready(given)
+        with step_inputs(task, mesh, phase, first_step, config.data.threads) as inputs:
+            for step in itertools.islice(inputs, steps):
+                jax.block_until_ready(step)
             return time.perf_counter() - started, time.process_time() - used
 
     clock, cores = np.median([seconds(0, STEPS) for _ in range(REPEATS)], axis=0) / STEPS
@@ -55,10 +55,10 @@ def measure(corpus: Corpus, length: int, pack: bool) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=pathlib.Path, required=True, help="see docs/development.md")
-    given = parser.parse_args()
+    args = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", DEVICES)
     with tempfile.TemporaryDirectory() as folder:
-        time_program(prepare_command(given.data, folder))
+        time_program(prepare_command(args.data, folder))
         corpus = Corpus.open(folder)
         print_table(measure(corpus, *case) for case in ((128, False), (512, False), (512, True)))
 

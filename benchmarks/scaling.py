@@ -3,7 +3,7 @@
 import argparse
 import itertools
 
-from benchmarks.estimates import V5E, compile_step, share_of_limit
+from benchmarks.estimates import V5E, compile_step, mfu
 from benchmarks.table import print_table
 from bert_jax.experiments.tpu_slices import GIB
 
@@ -16,7 +16,7 @@ def estimate(size: str, chips: int, fsdp: int | None) -> dict[str, object]:
     cycles, moved = report["estimated_cycles"], report["collective_bytes"]
     return row | {
         "estimated cycles": f"{cycles / 1e6:.1f}M",
-        "of the limit": share_of_limit(report["flops"], chips, cycles),
+        "MFU": mfu(report["flops"], chips, cycles),
         "collectives, MB": f"{moved / 1e6:,.0f}",
         "both, estimated ms": f"{1e3 * (cycles / V5E.clock_hz + moved / BYTES_PER_SECOND):.1f}",
         "HBM a chip, GiB": f"{report['hbm_bytes'] / GIB:.1f}",
@@ -28,8 +28,8 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", default=("base", "large"))
     parser.add_argument("--chips", nargs="+", type=int, default=(4, 16, 64, 256))
     parser.add_argument("--fsdp", nargs="+", type=int, default=[None], help="else the default mesh")
-    given = parser.parse_args()
-    print_table(estimate(*case) for case in itertools.product(given.sizes, given.chips, given.fsdp))
+    args = parser.parse_args()
+    print_table(estimate(*case) for case in itertools.product(args.sizes, args.chips, args.fsdp))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.estimates import compile_step, last_line, share_of_limit
+from benchmarks.estimates import compile_step, last_line, mfu
 from benchmarks.table import print_table
 from bert_jax.experiments.hlo_cost import cost_of
 from bert_jax.experiments.tpu_slices import GIB, keep_jax_local
@@ -40,7 +40,7 @@ def table_rows(length: int, peer_python: str) -> Iterator[dict[str, object]]:
             "program": name,
             "estimated cycles": f"{cycles / 1e6:.1f}M",
             "ours is faster by": f"{cycles / ours['estimated_cycles']:.2f}",
-            "of the limit": share_of_limit(ours["flops"], CHIPS, cycles),
+            "MFU": mfu(ours["flops"], CHIPS, cycles),
             "temporaries, GiB": f"{report['temporary_bytes'] / GIB:.2f}",
             "collectives, MB": f"{report['collective_bytes'] / 1e6:,.0f}",
         }
@@ -50,9 +50,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lengths", nargs="+", type=int, default=(128, 512))
     parser.add_argument("--peer_python", required=True)
-    given = parser.parse_args()
+    args = parser.parse_args()
     keep_jax_local()
-    print_table(row for length in given.lengths for row in table_rows(length, given.peer_python))
+    print_table(row for length in args.lengths for row in table_rows(length, args.peer_python))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,20 @@
-"""BERT in JAX and Flax. In a notebook, start with `bert_jax.load`."""
+"""BERT in JAX and Flax. In a notebook, start with `bert_jax.load` or `bert_jax.train`."""
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from bert_jax.errors import InputError
+from bert_jax import moved_modules
+from bert_jax.errors import Diverged, InputError, Interrupted
 
 if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
     from bert_jax.inference.loaded import LoadedBert
 
-__all__ = ["InputError", "load"]
+__all__ = ["Diverged", "InputError", "Interrupted", "load", "train"]
+
+moved_modules.install()
 
 
 def load(source: str | os.PathLike[str], step: int | None = None) -> "LoadedBert":
@@ -25,3 +31,25 @@ def load(source: str | os.PathLike[str], step: int | None = None) -> "LoadedBert
     from bert_jax.inference.loaded import LoadedBert
 
     return LoadedBert(open_model(source, step))
+
+
+def train(
+    config: "ConfigDict | Mapping[str, Any]",
+    workdir: str | os.PathLike[str],
+    *,
+    accept_changes: bool = False,
+) -> "LoadedBert":
+    """Pre-trains or fine-tunes, as the config says, and returns the run's model.
+
+    The same call again resumes the run, or loads it if it is finished. An interrupt saves a
+    checkpoint and then raises `Interrupted`.
+
+    Args:
+      config: such as `bert_jax.configs.pretrain.get_config("tiny")`, with `data.path` set.
+      workdir: the run's folder, local or `gs://`.
+      accept_changes: resume although the config or the data has changed, and record the change.
+    """
+    from bert_jax.training.python_call import run_from_python
+
+    run_from_python(config, workdir, accept_changes)
+    return load(workdir)

@@ -1,4 +1,4 @@
-"""Pre-training. The defaults in bert_jax/config.py are the paper's recipe.
+"""Pre-training. The defaults of the keys are the paper's recipe.
 
     bert-jax pretrain --config=configs/pretrain.py:base --config.data.path=CORPUS --workdir=RUN
 
@@ -50,6 +50,7 @@ def large_lamb() -> ConfigDict:
     config = paper("large")
     config.optimizer.name = "lamb"
     config.train.steps = 7_038 + 1_563
+    config.train.decay = "sqrt"
     config.train.log_every = 10
     config.train.checkpoint_every = config.eval.every = 200
     config.eval.batches = 1

@@ -30,16 +30,29 @@ job_on() {
   on_workers "$1" "if [ -e $script ]; then bash $script $2; else echo job \$(hostname) none -; fi"
 }
 
-# Packs the checkout as it is now, uncommitted edits included, into ARCHIVE.
+# copy_modules FILE TARGET: the file, and the Python modules and packages that lie beside it.
+copy_modules() (
+  local path
+  mkdir -p "$2" && cd "$(dirname "$1")" && cp "$1" "$2" || exit
+  for path in ./*.py ./*/__init__.py; do
+    [[ ! -f $path ]] || find -L "${path%/__init__.py}" -type f -name '*.py'
+  done | tar -chf - -T - | tar -xf - -C "$2"
+)
+
+# Packs the checkout as it is now, uncommitted edits included, and the user's own files, into ARCHIVE.
 pack_checkout() {
-  local folder
+  local folder index
   folder=$(mktemp -d)
   # shellcheck disable=SC2064  # The name must be filled in now.
   trap "rm -rf $(quoted "$folder")" EXIT
   ARCHIVE=$folder/bert_jax_checkout.tar.gz
+  mkdir "$folder/own"
+  for ((index = 0; index < ${#own_files[@]}; index++)); do
+    copy_modules "${own_files[index]}" "$folder/own/$index"
+  done
   run tar -czf "$ARCHIVE" -C "$CHECKOUT" --exclude=__pycache__ \
     bert_jax configs launch setup.cfg pyproject.toml README.md \
-    requirements.txt requirements-extras.txt ${config_file:+"$config_file"}
+    requirements.txt requirements-extras.txt -C "$folder" own
 }
 
 start_on_workers() {

@@ -13,12 +13,17 @@ set -euo pipefail
 # shellcheck source=launch/environment.sh
 source "$(dirname "$0")/environment.sh"
 
-output='' init_from='' texts=() prepare_flags=() pretrain_flags=()
+output='' init_from='' texts=() prepare_flags=() pretrain_flags=() import_flags=()
 for argument in "$@"; do
   case $argument in
     -h | --help) print_help && exit ;;
     --output=*) output=${argument#*=} ;;
     --init_from=* | --config.init_from=*) init_from=${argument#*=} ;;
+    --config=*.py | --config=*.py:*) # It may define a layer, which filling masks needs too.
+      file=${argument#*=}
+      pretrain_flags+=("$argument") import_flags+=("--import=${file%%:*}")
+      ;;
+    --import=*) import_flags+=("$argument") ;;
     --config* | --accept_changes) pretrain_flags+=("$argument") ;;
     -*) prepare_flags+=("$argument") ;;
     *) texts+=("$argument") ;;
@@ -26,7 +31,7 @@ for argument in "$@"; do
 done
 
 use_environment "$CHECKOUT/.venv" demo
-bert_jax() { "$PYTHON" -P -m bert_jax "$@"; }
+bert_jax() { "$PYTHON" -P -m bert_jax "$@" ${import_flags[@]+"${import_flags[@]}"}; }
 field() { "$PYTHON" -c 'import json, sys; print(json.loads(sys.argv[1])[sys.argv[2]])' "$@"; }
 
 if [[ -z $output ]]; then

@@ -44,13 +44,13 @@ exec 3>&1
 
 action=start verb=pretrain worker=0 max_tries=20 poll_seconds=60 create_flags=() flags=()
 tpu='' zone='' project='' internal_ip='' extras='' dry_run='' follow='' config='' workdir=''
-accelerator_type='' runtime_version='' spot='' queued='' config_file=''
+accelerator_type='' runtime_version='' spot='' queued='' imports=() own_files=()
 
 read_arguments() {
   local argument name value
   while (($#)); do
     argument=$1 && shift
-    if [[ $argument == --@(tpu|zone|project|verb|worker|recreate|config|workdir|config.*) && $argument != *=* ]] &&
+    if [[ $argument == --@(tpu|zone|project|verb|worker|recreate|config|import|workdir|config.*) && $argument != *=* ]] &&
       (($#)) && [[ $1 != --* ]]; then
       argument+="=$1" && shift
     fi
@@ -83,6 +83,7 @@ read_arguments() {
       --max-tries=*) max_tries=$value ;;
       --poll-seconds=*) poll_seconds=$value ;;
       --config=*) config=$value ;;
+      --import=*) imports+=("$value") ;;
       --workdir=*) workdir=$value ;;
       # The flags of bert-jax have no hyphen in their names, so this is a misspelt option.
       --+([a-z])-*) die "there is no option ${argument%%=*}. See --help." ;;
@@ -109,17 +110,32 @@ check_arguments() {
   [[ -z $tpu || -n $dry_run ]] || command -v gcloud >/dev/null || die "--tpu needs gcloud."
 }
 
-# The workers get a config file with the checkout, so its path must be theirs.
-ship_config() {
-  local file=${config%%:*} path
+# ship FILE[:VARIANT]: sets SHIPPED to the same as the workers see it. A name that is no file stays.
+ship() {
+  local file=${1%%:*} folder
+  SHIPPED=$1
   if [[ ! -f $file ]]; then
-    [[ $file != *.py ]] || die "--config: $file does not exist."
-    return
+    [[ $file != *.py ]] || die "$file does not exist."
+    return 0
   fi
-  path=$(cd "$(dirname "$file")" && pwd -P)/$(basename "$file")
-  config_file=${path#"$(cd "$CHECKOUT" && pwd -P)"/}
-  [[ $config_file != /* ]] || die "--config: the workers cannot see $file. Move it into the checkout."
-  config=$REMOTE_CHECKOUT/$config_file${config#"$file"}
+  folder=$(cd "$(dirname "$file")" && pwd -P)
+  if [[ $folder/ == "$(cd "$CHECKOUT" && pwd -P)"/configs/* ]]; then
+    SHIPPED=$REMOTE_CHECKOUT${folder#"$(cd "$CHECKOUT" && pwd -P)"}
+  else
+    SHIPPED=$REMOTE_CHECKOUT/own/${#own_files[@]}
+    own_files+=("$folder/$(basename "$file")")
+  fi
+  SHIPPED+=/$(basename "$file")${1#"$file"}
+}
+
+ship_own_code() {
+  local index
+  ship "$config"
+  config=$SHIPPED
+  for ((index = 0; index < ${#imports[@]}; index++)); do
+    ship "${imports[index]}"
+    imports[index]=$SHIPPED
+  done
 }
 
 on_this_host() {
@@ -167,8 +183,9 @@ describe_watch() {
 
 read_arguments "$@"
 check_arguments
-[[ -z $tpu || -z $config ]] || ship_config
-command=("$verb" "--config=$config" "--workdir=$workdir" ${flags[@]+"${flags[@]}"})
+[[ -z $tpu || -z $config ]] || ship_own_code
+command=("$verb" "--config=$config" "--workdir=$workdir" ${imports[@]+"${imports[@]/#/--import=}"})
+command+=(${flags[@]+"${flags[@]}"})
 if [[ -n $tpu ]]; then on_slice; else on_this_host; fi
 if [[ $action == start && -z $dry_run ]]; then
   say "See that it gets going: $0 logs --follow${tpu:+ --tpu=$tpu --zone=$zone}${project:+ --project=$project}"

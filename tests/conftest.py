@@ -1,3 +1,4 @@
+import contextlib
 import os
 import pathlib
 import shutil
@@ -26,6 +27,9 @@ def pytest_configure(config):
         cache = os.environ["BERT_JAX_CACHE"] = tempfile.mkdtemp()
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 8)  # Not in the environment, which children inherit.
 
 
 def pytest_collection_modifyitems(config, items):
@@ -33,6 +37,35 @@ def pytest_collection_modifyitems(config, items):
         if not config.getoption(f"--{marker}"):
             config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
             items[:] = [item for item in items if not item.get_closest_marker(marker)]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def mesh_size():
+    """This process has 8 simulated devices. A run takes the first alone, unless a test asks."""
+    import jax
+
+    from bert_jax.parallel.mesh import MeshShape
+
+    build, size = MeshShape.build, [1]
+
+    def on_the_first(self, devices, *others):
+        return build(self, devices[: size[0]] if devices == jax.devices() else devices, *others)
+
+    MeshShape.build = on_the_first
+    return size
+
+
+@pytest.fixture
+def eight_devices(mesh_size):
+    @contextlib.contextmanager
+    def all_of_them():
+        mesh_size[0] = 8
+        try:
+            yield
+        finally:
+            mesh_size[0] = 1
+
+    return all_of_them
 
 
 @pytest.fixture(scope="session")
@@ -54,7 +87,7 @@ def text_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def corpus(text_file, tmp_path_factory):
     from bert_jax.data.prepare import prepare
-    from bert_jax.data.vocabulary import NewVocabulary
+    from bert_jax.data.prepare.vocabulary import NewVocabulary
 
     path = tmp_path_factory.mktemp("corpus")
     prepare(
@@ -66,7 +99,7 @@ def corpus(text_file, tmp_path_factory):
 @pytest.fixture(scope="session")
 def unbroken(corpus, tmp_path_factory):
     """The workdir of the micro config, run to its end on one device. Copy it before changing it."""
-    from bert_jax.training.pretrain import pretrain
+    from bert_jax.training.run import pretrain
     from tests.support.runs import micro_config
 
     workdir = tmp_path_factory.mktemp("unbroken")

@@ -1,9 +1,11 @@
 import optax
 import pytest
 
-from bert_jax.config import KEYS, checked, defaults
-from bert_jax.config_files import load_config
-from bert_jax.curriculum import phases_of
+import bert_jax
+from bert_jax.config import checked, defaults
+from bert_jax.config.curriculum import phases_of
+from bert_jax.config.files import load_config
+from bert_jax.config.key_table import key_table
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
 from tests.support.runs import CHECKOUT
@@ -66,7 +68,7 @@ def test_overrides_are_parsed_by_kind_and_derived_values_follow():
     assert (arch.intermediate_size, arch.num_heads) == (1024, 4)
     assert (config.init_from, config.masking.copies, config.objective.nsp) == ("123", 10, False)
     [phase] = phases_of(config)
-    assert (phase.stop, phase.seq_length, phase.schedule.decay) == (1000, 64, "cosine")
+    assert (phase.stop, phase.seq_length, phase.schedule.decay.name) == (1000, 64, "cosine")
 
 
 @pytest.mark.parametrize(
@@ -96,9 +98,48 @@ def test_a_config_file_cannot_invent_a_key(tmp_path):
 
 
 def test_the_docs_list_every_key_as_the_code_has_it():
-    docs = (CHECKOUT / "docs/configs.md").read_text()
-    listed = [line for line in docs.splitlines() if line.startswith("| `") and line.count("|") == 5]
-    assert listed == [
-        f"| `{name}` | `{key.default!r}` | {'yes' if key.free else ''} | {key.meaning} |"
-        for name, key in KEYS.items()
-    ]
+    assert key_table() in (CHECKOUT / "docs/configs.md").read_text(), (
+        "Run: python -m bert_jax.config.key_table"
+    )
+
+
+def test_large_lamb_decays_as_a_square_root():
+    peer = optax.polynomial_schedule(4e-3, 0, 0.5, 1_563 - 200)
+    schedule = phases_of(load_config("pretrain:large_lamb"))[1].schedule
+    assert schedule.learning_rate(7_238 + 1_000) == pytest.approx(float(peer(1_000)))
+
+
+def test_none_in_lower_case_is_text_wherever_text_will_do():
+    overrides = {"data.label_column": "none", "data.text_columns": "none", "data.dev": "None"}
+    config = load_config("finetune:classify", overrides | {"data.dev_limit": "none"})
+    assert (config.data.label_column, config.data.text_columns) == ("none", ("none",))
+    assert config.data.dev is None and config.data.dev_limit is None
+    assert load_config("pretrain:base", {"train.dtype": "none"}).train.dtype is None
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes", "warning"),
+    [
+        ("finetune:mrpc", {"train.steps": 5}, "train.epochs has no effect, because train.steps"),
+        ("pretrain:large_lamb", {"train.learning_rate": 1}, "because curriculum.learning_rates"),
+        ("pretrain:large_lamb", {}, None),
+        ("pretrain:demo", {}, None),
+    ],
+)
+def test_a_run_says_which_keys_are_shadowed(recipe, changes, warning, caplog, tmp_path):
+    with pytest.raises(InputError, match="Set --config"):
+        bert_jax.train(checked(load_config(recipe), changes), tmp_path)
+    assert warning in caplog.text if warning else not caplog.text
+
+
+def test_a_config_imports_its_neighbours_which_hide_no_library(tmp_path):
+    (tmp_path / "colorsys.py").write_text("raise SystemExit")
+    (tmp_path / "my_sizes.py").write_text("DEPTH = 3\n\n\ndef broken():\n  return 1 / 0")
+    source = (
+        "import colorsys, my_sizes\nfrom bert_jax.config import checked\ndef get_config(v=0):\n"
+    )
+    source += "  return checked({'model.num_layers': my_sizes.broken() if v else my_sizes.DEPTH})"
+    (tmp_path / "mine.py").write_text(source)
+    assert load_config(f"{tmp_path}/mine.py").model.num_layers == 3
+    with pytest.raises(InputError, match=r"my_sizes\.py:5: ZeroDivisionError"):
+        load_config(f"{tmp_path}/mine.py:broken")

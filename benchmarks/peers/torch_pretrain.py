@@ -26,20 +26,20 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--tuned", action="store_true")
     parser.add_argument("--onednn", action="store_true")
-    given = parser.parse_args()
-    if given.onednn:
+    args = parser.parse_args()
+    if args.onednn:
         torch.nn.Linear.forward = linear_in_onednn
     config = transformers.BertConfig(
-        vocab_size=given.vocab,
-        num_hidden_layers=given.layers,
-        hidden_size=given.hidden,
-        num_attention_heads=given.hidden // 64,
-        intermediate_size=4 * given.hidden,
+        vocab_size=args.vocab,
+        num_hidden_layers=args.layers,
+        hidden_size=args.hidden,
+        num_attention_heads=args.hidden // 64,
+        intermediate_size=4 * args.hidden,
     )
     model = transformers.BertForPreTraining(config).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, eps=1e-6, fused=True)
     # Shapes are fixed, so the time does not depend on the text.
-    ids = torch.randint(given.vocab, (given.batch, LENGTH))
+    ids = torch.randint(args.vocab, (args.batch, LENGTH))
     inputs = {"input_ids": ids, "token_type_ids": ids % 2, "attention_mask": torch.ones_like(ids)}
     inputs["attention_mask"][0, -5:] = 0
     chosen = torch.rand(ids.shape).argsort()[:, :TARGETS]
@@ -55,7 +55,7 @@ def main() -> None:
         words, pairs = model.cls(picked, out.pooler_output)
         return cross_entropy(words.flatten(0, 1), targets.flatten()) + cross_entropy(pairs, follows)
 
-    loss = torch.compile(tuned_loss) if given.tuned else stock_loss
+    loss = torch.compile(tuned_loss) if args.tuned else stock_loss
     for step in range(1, 1_000):
         loss().backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

@@ -100,13 +100,13 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=5e-5)
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
-    given = parser.parse_args()
-    torch.manual_seed(given.seed)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(given.model)
-    model = transformers.AutoModelForQuestionAnswering.from_pretrained(given.model)
-    train(model, tokenizer, list(windows(tokenizer, given.train)), given.rate, given.epochs)
-    answers = predict(model, tokenizer, list(windows(tokenizer, given.dev)))
-    given.output.write_text(json.dumps(answers))
+    args = parser.parse_args()
+    torch.manual_seed(args.seed)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(args.model)
+    model = transformers.AutoModelForQuestionAnswering.from_pretrained(args.model)
+    train(model, tokenizer, list(windows(tokenizer, args.train)), args.rate, args.epochs)
+    answers = predict(model, tokenizer, list(windows(tokenizer, args.dev)))
+    args.output.write_text(json.dumps(answers))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Tokenizers in Hugging Face's files, read and written."""
 
+import dataclasses
 import json
 import logging
 from typing import Any
@@ -123,10 +124,15 @@ def _unigram(tokenizer: SentencePiece) -> tokenizers.Tokenizer:
     )
     pipeline.pre_tokenizer, pipeline.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     pipeline.add_special_tokens([tokenizer.vocab[index] for index in tokenizer.special_ids])
-    cls, sep = tokenizer.vocab[tokenizer.cls_id], tokenizer.vocab[tokenizer.sep_id]
-    pipeline.post_processor = processors.TemplateProcessing(
-        single=f"{cls} $A {sep}",
-        pair=f"{cls} $A {sep} $B:1 {sep}:1",
-        special_tokens=[(cls, tokenizer.cls_id), (sep, tokenizer.sep_id)],
-    )
+    pipeline.post_processor = _post_processor(tokenizer)
     return pipeline
+
+
+def _post_processor(tokenizer: Tokenizer) -> processors.TemplateProcessing:
+    ids = dataclasses.astuple(tokenizer.template)
+    prefix, separator, suffix = ([tokenizer.vocab[index] for index in part] for part in ids)
+    return processors.TemplateProcessing(
+        single=[*prefix, "$A", *suffix],
+        pair=[*prefix, "$A", *separator, "$B:1", *(f"{token}:1" for token in suffix)],
+        special_tokens=[(tokenizer.vocab[index], index) for index in sorted(set().union(*ids))],
+    )

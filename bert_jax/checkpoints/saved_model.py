@@ -1,6 +1,7 @@
 """A model in memory, whichever format it came from."""
 
 import dataclasses
+import functools
 import hashlib
 from typing import Any
 
@@ -10,8 +11,10 @@ from flax import traverse_util
 from ml_collections import ConfigDict
 
 from bert_jax.errors import InputError
-from bert_jax.model import Architecture, Bert, Readout
-from bert_jax.model.bert import HEADS, Params
+from bert_jax.model import Architecture, Bert, OutputLayer, Readout
+from bert_jax.model.heads import HEADS
+from bert_jax.model.weights import Params
+from bert_jax.tasks.supervised.base import find_task
 from bert_jax.tokenization import Tokenizer
 
 
@@ -22,7 +25,7 @@ class SavedModel:
     tokenizer: Tokenizer
     params: Params  # of NumPy arrays
     labels: tuple[str, ...] = ()  # of the classifier or the tagger
-    null_threshold: float = 0.0  # A span head answers unless the odds of no answer exceed it.
+    null_threshold: float = 0.0  # A span head answers unless the null odds exceed it.
     step: int | None = None
     steps: tuple[int, ...] = ()  # all that its run has
 
@@ -32,7 +35,7 @@ class SavedModel:
                 f"{self.source}: the tokenizer has {self.tokenizer.vocab_size} tokens, "
                 f"but the token table has {self.config.model.vocab_size} rows."
             )
-        found, expected = _shapes(self.params), _shapes(self.module.param_shapes())
+        found, expected = _shapes(self.params), _shapes(self.module.weights())
         if wrong := sorted(n for n in found | expected if found.get(n) != expected.get(n)):
             name = wrong[0]
             raise InputError(
@@ -40,12 +43,19 @@ class SavedModel:
                 f"{found.get(name, 'absent')} and should be {expected.get(name, 'absent')}."
             )
 
-    @property
+    @functools.cached_property
     def module(self) -> Bert:
         heads = tuple(head for head in HEADS if head in self.params)
         arch = Architecture.from_config(self.config.model)
         readout = Readout.from_config(self.config.readout, arch)
-        return Bert(arch, heads=heads, num_labels=len(self.labels), readout=readout)
+        task = self.config.task and find_task(self.config.task, self.config)
+        return Bert(
+            arch,
+            heads=heads,
+            num_labels=len(self.labels),
+            readout=readout,
+            output_layer=task.output_layer() if task else OutputLayer,
+        )
 
     def fingerprint(self) -> str:
         """Identifies the weights, wherever they lie."""

@@ -24,7 +24,7 @@ def open_model(source: files.PathLike, step: int | None = None) -> SavedModel:
 def open_tokenizer(
     source: files.PathLike, lowercase: bool | None = None, strip_accents: bool | None = None
 ) -> Tokenizer:
-    """Also takes a corpus, a SentencePiece model, or a `vocab.txt` with the given casing."""
+    """Also takes a corpus, a SentencePiece model, or a `vocab.txt` with this casing."""
     path = files.as_path(source)
     is_file = path.exists() and not path.is_dir()
     if is_file and not _is_sentencepiece(path):

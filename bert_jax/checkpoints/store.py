@@ -1,31 +1,29 @@
-"""Our checkpoints, in Orbax. docs/checkpoints.md has the format."""
+"""Reading our checkpoints, which are Orbax's. docs/checkpoints.md has the format."""
 
 import contextlib
-import dataclasses
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config import checked
 from bert_jax.errors import BertJaxError, InputError
-from bert_jax.model.bert import Params
+from bert_jax.model.weights import Params
 from bert_jax.storage import files, links
 from bert_jax.tokenization import Tokenizer, tokenizer_from_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHECKPOINTS = "checkpoints"
 RUN_RECORD = "run.json"  # beside that folder in a workdir
 _COMMITTED = "commit_success.txt"  # Orbax writes it last
 _DESCRIPTION = {"step": int, "config": dict, "labels": list, "scores": dict}
-_NO_BEST = (-math.inf, 0)
+NO_BEST = (-math.inf, 0)
 
 
 def list_steps(folder: files.Path) -> list[int]:
@@ -36,11 +34,11 @@ def list_steps(folder: files.Path) -> list[int]:
 
 def chosen_step(folder: files.Path) -> int:
     """The best on dev after fine-tuning, and otherwise the newest. 0 if there is none."""
-    return _best(folder)[1] or max(list_steps(folder), default=0)
+    return best_score_and_step(folder)[1] or max(list_steps(folder), default=0)
 
 
 def has_best(folder: files.Path) -> bool:
-    return _best(folder) != _NO_BEST
+    return best_score_and_step(folder) != NO_BEST
 
 
 def is_checkpoint(path: files.Path) -> bool:
@@ -52,7 +50,7 @@ def read_description(checkpoint: files.Path) -> dict[str, Any]:
     if not (checkpoint / _COMMITTED).exists():
         raise InputError(f"{checkpoint} was not written or copied to the end: no {_COMMITTED}.")
     links.inside(checkpoint)
-    with _explaining_damage(checkpoint):
+    with explaining_damage(checkpoint):
         description = _read_json_item(checkpoint / "run")
     files.check_format(description, FORMAT_VERSION, checkpoint, _DESCRIPTION)
     return description
@@ -60,14 +58,14 @@ def read_description(checkpoint: files.Path) -> dict[str, Any]:
 
 def read_tokenizer(checkpoint: files.Path) -> Tokenizer:
     read_description(checkpoint)
-    with _explaining_damage(checkpoint):
+    with explaining_damage(checkpoint):
         return tokenizer_from_json(_read_json_item(checkpoint / "tokenizer"), checkpoint)
 
 
 def read_model(checkpoint: files.Path, steps: tuple[int, ...] = ()) -> SavedModel:
     """Reads the weights into host memory, and leaves the optimizer state alone."""
     description = read_description(checkpoint)
-    with _explaining_damage(checkpoint):
+    with explaining_damage(checkpoint):
         params = _read_arrays(checkpoint / "params")
     return SavedModel(
         source=os.fspath(checkpoint),
@@ -81,102 +79,21 @@ def read_model(checkpoint: files.Path, steps: tuple[int, ...] = ()) -> SavedMode
     )
 
 
-class CheckpointWriter:
-    """Saves in the background and prunes old steps. Every host makes every call."""
-
-    def __init__(
-        self,
-        folder: files.Path,
-        config: ConfigDict,
-        tokenizer: Tokenizer,
-        labels: Sequence[str] = (),
-        best_by: str | None = None,
-    ) -> None:
-        self._folder, self._config, self._tokenizer = folder, config, tokenizer
-        self._labels, self._best_by = list(labels), best_by
-        self._best = _KeepBest(*(_best(folder) if best_by else _NO_BEST))
-        policies = ocp.checkpoint_managers
-        keep: list[Any] = [policies.LatestN(config.train.keep_last), self._best]
-        if config.train.keep_every:
-            keep.append(policies.EveryNSteps(config.train.keep_every))
-        options = ocp.CheckpointManagerOptions(
-            preservation_policy=policies.AnyPreservationPolicy(keep),
-            # As in a bucket, so that a step can be copied from a disk into one.
-            temporary_path_class=ocp.path.atomicity.CommitFileTemporaryPath,
-        )
-        self._manager = ocp.CheckpointManager(folder, options=options)
-
-    def restore(self, step: int, target: dict[str, Any]) -> dict[str, Any]:
-        """The arrays of each item in `target`, with the shardings that it asks for."""
-        items = {name: ocp.args.StandardRestore(shapes) for name, shapes in target.items()}
-        with _explaining_damage(self._folder / str(step)):
-            for name in target:
-                _check_array_names(links.inside(self._folder / str(step), name))
-            return dict(self._manager.restore(step, args=ocp.args.Composite(**items)))
-
-    def is_best(self, scores: dict[str, Any]) -> bool:
-        score = scores.get(self._best_by or "")
-        return score is not None and score >= self._best.score
-
-    def save(self, step: int, arrays: dict[str, Any], scores: dict[str, Any]) -> None:
-        if self._best_by and self.is_best(scores):
-            self.wait()  # The save before prunes by the best that is whole.
-            self._best.score, self._best.step = scores[self._best_by], step
-        description = {
-            "format_version": FORMAT_VERSION,
-            "step": step,
-            "config": self._config.to_dict(),
-            "labels": self._labels,
-            "scores": scores,
-            "best_by": self._best_by,
-        }
-        items = ocp.args.Composite(
-            run=ocp.args.JsonSave(description),
-            tokenizer=ocp.args.JsonSave(self._tokenizer.to_json()),
-            **{name: ocp.args.StandardSave(tree) for name, tree in arrays.items()},
-        )
-        with self._explaining_failure():
-            self._manager.save(step, args=items, force=True)
-
-    def check(self) -> None:
-        """Raises if a save in the background has failed."""
-        with self._explaining_failure():
-            self._manager.check_for_errors()
-
-    def wait(self) -> None:
-        """Until the save in progress is whole."""
-        with self._explaining_failure():
-            self._manager.wait_until_finished()
-
-    def close(self) -> None:
-        with self._explaining_failure():
-            self._manager.close()
-
-    @contextlib.contextmanager
-    def _explaining_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError) as error:  # TensorStore raises ValueError for all its faults.
-            raise BertJaxError(
-                f"A checkpoint could not be saved: {_brief(error)}\n"
-                f"Whole steps in {self._folder}: {list_steps(self._folder) or 'none'}."
-            ) from error
+def read_shapes(checkpoint: files.Path, items: Iterable[str]) -> dict[str, Params]:
+    """Of the arrays in those items, with `shape` as each leaf's attribute."""
+    items = [name for name in items if (checkpoint / name).exists()]
+    with (
+        explaining_damage(checkpoint),
+        contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler,
+    ):
+        for name in items:
+            _check_array_names(links.inside(checkpoint, name))
+        return {name: handler.metadata(checkpoint / name).tree for name in items}
 
 
-@dataclasses.dataclass
-class _KeepBest:
-    """A policy for Orbax. Its own would store the scores a second time."""
-
-    score: float
-    step: int
-
-    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        return [checkpoint.step == self.step for checkpoint in checkpoints]
-
-
-def _best(folder: files.Path) -> tuple[float, int]:
+def best_score_and_step(folder: files.Path) -> tuple[float, int]:
     """The highest score of a fine-tuning run, and the latest step that has it."""
-    best = _NO_BEST
+    best = NO_BEST
     for step in reversed(list_steps(folder)):
         description = read_description(folder / str(step))
         if not (name := description.get("best_by")):
@@ -220,7 +137,7 @@ def _read_arrays(item: files.Path) -> Params:
 
 
 @contextlib.contextmanager
-def _explaining_damage(checkpoint: files.Path) -> Iterator[None]:
+def explaining_damage(checkpoint: files.Path) -> Iterator[None]:
     try:
         yield
     except (MemoryError, jax.errors.JaxRuntimeError):
@@ -228,8 +145,8 @@ def _explaining_damage(checkpoint: files.Path) -> Iterator[None]:
     except Exception as error:
         # An outage is no reason to give a checkpoint up, and another try may get past it.
         if files.is_remote(checkpoint) and not _shows_damage(error):
-            raise BertJaxError(f"{checkpoint} could not be reached: {_brief(error)}") from error
-        message = f"{checkpoint} is damaged or cut short: {_brief(error)}"
+            raise BertJaxError(f"{checkpoint} could not be reached: {brief(error)}") from error
+        message = f"{checkpoint} is damaged or cut short: {brief(error)}"
         if (good := _last_good_step(checkpoint)) is not None:
             message += (
                 f"\nThe last good checkpoint is step {good}. Load that step or, to resume from it, "
@@ -263,6 +180,6 @@ def _root_cause(error: BaseException) -> BaseException:
     return error
 
 
-def _brief(error: BaseException) -> str:
+def brief(error: BaseException) -> str:
     """TensorStore follows its message with pages of detail in brackets."""
     return str(_root_cause(error)).split(" [")[0].strip()[:400]

@@ -21,10 +21,13 @@ def define(values: flags.FlagValues) -> None:
     )
 
 
-def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
+def before_jax() -> None:
     from bert_jax.experiments.tpu_slices import keep_jax_local
 
-    keep_jax_local()  # First, since a config file may import JAX.
+    keep_jax_local()
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     config = read_config(values)
 
     from bert_jax.experiments.compile import compile_for_slice

@@ -45,6 +45,6 @@ def read_overrides(values: flags.FlagValues) -> dict[str, str]:
 
 
 def read_config(values: flags.FlagValues) -> "ConfigDict":
-    from bert_jax.config_files import load_config
+    from bert_jax.config.files import load_config
 
     return load_config(values.config, read_overrides(values))

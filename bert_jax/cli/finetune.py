@@ -18,6 +18,6 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     config = read_config(values)
 
-    from bert_jax.training.finetune import finetune
+    from bert_jax.training.run import finetune
 
     return finetune(config, values.workdir, values.accept_changes)

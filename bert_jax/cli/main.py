@@ -66,6 +66,9 @@ def _dispatch(argv: Sequence[str]) -> dict[str, Any] | None:
         raise InputError(f"There is no verb {argv[0]}. {_nearest(argv[0], VERBS)}")
     verb, values = _module(argv[0]), flags.FlagValues()
     verb.define(values)
+    flags.DEFINE_multi_string(
+        "import", [], "A Python file or module that registers parts of your own.", values
+    )
     end = argv.index("--") if "--" in argv else len(argv)
     if set(argv[:end]) & set(_HELP):
         print(_verb_help(verb, values))
@@ -83,6 +86,11 @@ def _dispatch(argv: Sequence[str]) -> dict[str, Any] | None:
         raise InputError(f"{error}\nSee bert-jax {argv[0]} --help.") from None
     if rest and not getattr(verb, "TAKES_ARGUMENTS", False):
         raise InputError(f"{argv[0]} takes only flags, not {rest[0]!r}. Separate paths by commas.")
+    getattr(verb, "before_jax", lambda: None)()
+    for name in values["import"].value or []:
+        from bert_jax.config.files import import_parts
+
+        import_parts(name)
     return verb.run(values, rest)
 
 
@@ -119,7 +127,7 @@ def _verb_help(verb: ModuleType, values: flags.FlagValues) -> str:
     lines = [verb.__doc__ or ""]
     for name in values:
         flag = values[name]
-        default = "" if flag.default is None else f" (default: {flag.default})"
+        default = "" if flag.default in (None, []) else f" (default: {flag.default})"
         text = (flag.help or "").split(";\n")[0] + default
         lines += [f"  --{name}", textwrap.indent(textwrap.fill(text, 90), " " * 6)]
     return "\n".join(lines)

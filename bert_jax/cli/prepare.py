@@ -13,7 +13,7 @@ from bert_jax.cli.list_flags import comma_separated
 from bert_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from bert_jax.data.vocabulary import NewVocabulary
+    from bert_jax.data.prepare.vocabulary import NewVocabulary
     from bert_jax.tokenization import Tokenizer
 
 
@@ -47,15 +47,15 @@ def define(values: flags.FlagValues) -> None:
     string("text_field", "text", "The field that holds the text, in JSON Lines and TFDS.")
     string("tfds_split", "train", "The split to read from a TFDS data set.")
     flags.DEFINE_float(
-        "heldout_fraction", 0.02, "Share of the documents kept for evaluation.", 0, 0.5, values
+        "heldout_fraction", 0.02, "Fraction of the documents kept for evaluation.", 0, 0.5, values
     )
     count("workers", None, "Processes that tokenize. One for each core if not given.")
-    string("part", None, "I/N: do only share I of N, from 0. A last run without it merges them.")
+    string("part", None, "I/N: do only part I of N, from 0. A last run without it merges them.")
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     from bert_jax.data.prepare import prepare
-    from bert_jax.data.sources import ReadOptions
+    from bert_jax.data.prepare.sources import ReadOptions
 
     return prepare(
         [name for text in values.input for name in comma_separated(text)],
@@ -82,12 +82,12 @@ def _tokenizer(values: flags.FlagValues) -> "Tokenizer | NewVocabulary":
             raise InputError("--vocab_size and --vocab_sample_mb go with --train_tokenizer.")
         return open_tokenizer(values.tokenizer, values.lowercase, values.strip_accents)
 
-    from bert_jax.data.vocabulary import NewVocabulary
+    from bert_jax.data.prepare.vocabulary import NewVocabulary
 
-    given = {name: values[name].value for name in ("vocab_size", "lowercase", "strip_accents")}
-    given["sample_chars"] = values.vocab_sample_mb and values.vocab_sample_mb * 10**6
+    stated = {name: values[name].value for name in ("vocab_size", "lowercase", "strip_accents")}
+    stated["sample_chars"] = values.vocab_sample_mb and values.vocab_sample_mb * 10**6
     return NewVocabulary(
-        values.train_tokenizer, **{k: v for k, v in given.items() if v is not None}
+        values.train_tokenizer, **{k: v for k, v in stated.items() if v is not None}
     )
 
 

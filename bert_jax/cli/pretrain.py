@@ -17,6 +17,6 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     config = read_config(values)
 
-    from bert_jax.training.pretrain import pretrain
+    from bert_jax.training.run import pretrain
 
     return pretrain(config, values.workdir, values.accept_changes)

@@ -16,7 +16,7 @@ _SPLITS = ["train", "dev", "dev_mismatched", "test", "test_mismatched"]
 def define_task(values: flags.FlagValues, split: str, needs_model: bool) -> None:
     string = functools.partial(flags.DEFINE_string, flag_values=values)
     tasks = "cola sst2 mrpc stsb qqp mnli qnli rte wnli squad1 squad2 swag ner classify"
-    string("task", None, f"One of: {tasks}.", required=True)
+    string("task", None, f"One of: {tasks}, or your own.", required=True)
     string("data", None, "A file. With --split, the task's folder or tfds:NAME.", required=True)
     flags.DEFINE_enum("split", split, _SPLITS, "Of a folder or TFDS set.", flag_values=values)
     string(
@@ -29,7 +29,7 @@ def define_task(values: flags.FlagValues, split: str, needs_model: bool) -> None
 
 
 def read_task(values: flags.FlagValues) -> "TaskData":
-    from bert_jax.config_files import parse_overrides
+    from bert_jax.config.files import parse_overrides
     from bert_jax.inference.task_files import TaskData
 
     return TaskData(values.task, values.data, values.split, parse_overrides(read_overrides(values)))

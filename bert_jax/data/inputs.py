@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from bert_jax.data import packing
-from bert_jax.data.examples import Batch
+from bert_jax.data.batches import Batch
 from bert_jax.tokenization import Tokenizer
 
 _TOKENS_PER_SLOT = 8
@@ -15,7 +15,7 @@ _TOKENS_PER_SLOT = 8
 
 @dataclasses.dataclass(frozen=True, slots=True, eq=False)
 class Input:
-    """`[CLS] A [SEP]` or `[CLS] A [SEP] B [SEP]`."""
+    """One text or a pair, in its tokenizer's template."""
 
     ids: Int[np.ndarray, " s"]
     b_start: int  # the length, if there is no B
@@ -35,12 +35,8 @@ def build_input(
     tokenizer: Tokenizer, a: Sequence[int], b: Sequence[int] | None, limit: int
 ) -> Input:
     """An overlong input loses the end of its longer side."""
-    room, b_length = limit - (2 if b is None else 3), 0 if b is None else len(b)
-    kept = min(len(a), max(room - b_length, (room + 1) // 2))
-    ids = [tokenizer.cls_id, *a[:kept], tokenizer.sep_id]
-    if b is not None:
-        ids += [*b[: room - kept], tokenizer.sep_id]
-    return Input(np.array(ids, np.int32), kept + 2, max(0, len(a) + b_length - room))
+    ids, b_start, tokens_cut = tokenizer.template.join(a, b, limit)
+    return Input(np.array(ids, np.int32), b_start, tokens_cut)
 
 
 def window_starts(size: int, room: int, step: int) -> range:
@@ -64,15 +60,15 @@ def fill_rows(inputs: Sequence[Input], table: Int[np.ndarray, "b e"], length: in
     for row, indices in enumerate(table):
         start = 0
         for slot, index in enumerate(indices[indices != packing.EMPTY]):
-            given = inputs[index]
-            place = row, slice(start, start + len(given))
-            values = (given.ids, given.segments, slot + 1, np.arange(len(given)))
+            sequence = inputs[index]
+            place = row, slice(start, start + len(sequence))
+            values = (sequence.ids, sequence.segments, slot + 1, np.arange(len(sequence)))
             for name, value in zip(names, values, strict=True):
                 batch[name][place] = value
-            for layer, parts in enumerate(given.features):
+            for layer, parts in enumerate(sequence.features):
                 np.concatenate(parts, axis=1, out=batch["features"][place][:, layer])
             batch["cls_positions"][row, slot] = start
-            start += len(given)
+            start += len(sequence)
     return batch
 
 

@@ -9,17 +9,20 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from bert_jax.checkpoints.sources import open_model, open_tokenizer
-from bert_jax.config import checked
-from bert_jax.curriculum import Phase, key_of, phases_of
+from bert_jax.checkpoints.sources import open_tokenizer
+from bert_jax.config.curriculum import Phase, key_of, phases_of
 from bert_jax.errors import InputError
 from bert_jax.experiments.hlo_cost import cost_of
 from bert_jax.experiments.tpu_slices import GIB, Chip, Slice
 from bert_jax.model import Architecture
+from bert_jax.parallel import sharding
 from bert_jax.storage import files
-from bert_jax.tasks.pretraining import PretrainingObjective
-from bert_jax.training import sharding
+from bert_jax.tasks.catalog import task_kind
+from bert_jax.tasks.objectives.pretraining_objective import build_objective
+from bert_jax.tasks.pretraining import Pretraining, check_batches_split
+from bert_jax.tokenization import placeholder_tokenizer
 from bert_jax.training.origin import Origin
+from bert_jax.training.run import build_mesh
 from bert_jax.training.step import Steps
 
 log = logging.getLogger(__name__)
@@ -30,20 +33,24 @@ _ESTIMATE = (
 
 
 def steps_for_slice(config: ConfigDict, tpu: Slice) -> Steps:
-    arch = _architecture(config)
-    config = checked(config, {"model.hidden_size": arch.hidden_size})
-    mesh = sharding.build_mesh(config, tpu.devices())
-    sharding.check_model_splits(mesh, arch)
-    sharding.check_batches_split(config, mesh, phases_of(config))
-    return Steps(PretrainingObjective(config, arch), config, mesh)
+    origin, path = Origin.find(config, None), config.data.path
+    tokenizer = origin.tokenizer
+    if tokenizer is None and path and not files.is_remote(path) and files.as_path(path).exists():
+        tokenizer = open_tokenizer(path)
+    config = origin.fill(config, tokenizer.vocab_size) if tokenizer else origin.fill(config)
+    log.info("Compiling for a vocabulary of %d; see model.vocab_size.", config.model.vocab_size)
+    mesh = build_mesh(config, phases_of(config), tpu.devices())
+    check_batches_split(config, sharding.batch_shards(mesh))
+    arch = Architecture.from_config(config.model)
+    return Steps(build_objective(config, arch, tokenizer or placeholder_tokenizer()), config, mesh)
 
 
 def compile_for_slice(config: ConfigDict, name: str) -> dict[str, Any]:
-    if config.task is not None:
+    if task_kind(config) is not Pretraining:
         raise InputError(f"task is {config.task}, and compile takes pre-training configs only.")
     tpu = Slice.named(name)
     steps = steps_for_slice(config, tpu)
-    phases = [_compile_phase(steps, phase, tpu.chip) for phase in phases_of(config)]
+    phases = [_compile_phase(config, steps, phase, tpu.chip) for phase in phases_of(config)]
     fits = all(phase["fits"] for phase in phases)
     seconds = sum(p["steps"] * p["estimated_step_seconds"] for p in phases) if fits else None
     if seconds is not None:
@@ -63,19 +70,7 @@ def compile_for_slice(config: ConfigDict, name: str) -> dict[str, Any]:
     }
 
 
-def _architecture(config: ConfigDict) -> Architecture:
-    if config.init_from is not None:
-        origin = Origin(open_model(config.init_from).config.model)
-        return Architecture.from_config(origin.fill(config).model)
-    path = config.data.path
-    if path is not None and not files.is_remote(path) and files.as_path(path).exists():
-        return Architecture.from_config(config.model, open_tokenizer(path).vocab_size)
-    arch = Architecture.from_config(config.model)
-    log.info("Compiling for a vocabulary of %d; see model.vocab_size.", arch.vocab_size)
-    return arch
-
-
-def _compile_phase(steps: Steps, phase: Phase, chip: Chip) -> dict[str, Any]:
+def _compile_phase(config: ConfigDict, steps: Steps, phase: Phase, chip: Chip) -> dict[str, Any]:
     log.info("Compiling the step of length %d. This takes minutes.", phase.seq_length)
     flops = steps.objective.flops_per_step(phase)
     report: dict[str, Any] = {
@@ -89,7 +84,7 @@ def _compile_phase(steps: Steps, phase: Phase, chip: Chip) -> dict[str, Any]:
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        advice, needed = _advice(steps, phase, chip), _bytes_in_refusal(str(error), chip)
+        advice, needed = _advice(config, steps, phase, chip), _bytes_in_refusal(str(error), chip)
         log.warning("  It does not fit: %s\n  %s", str(error).splitlines()[0][:300], advice)
         return report | {
             "fits": False,
@@ -103,19 +98,17 @@ def _compile_phase(steps: Steps, phase: Phase, chip: Chip) -> dict[str, Any]:
     hbm = (hbm + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes) * chip.devices
     cost = cost_of(compiled.as_text() or "")
     seconds, collective_bytes = cost.cycles / chip.clock_hz, sum(cost.collective_bytes.values())
-    share = flops / (steps.mesh.size / chip.devices * chip.flops * seconds)
+    mfu = flops / (steps.mesh.size / chip.devices * chip.flops * seconds)
     log.info(f"  HBM: {hbm / GIB:.2f} of {chip.hbm_bytes / GIB:.0f} GiB a chip")
     log.info(f"  Work: {flops / 1e12:.3g} TFLOP")
     log.info(f"  Collectives: {collective_bytes / 1e6:,.0f} MB a device")
-    log.info(
-        f"  Estimate: {cost.cycles / 1e6:.1f}M cycles, {seconds * 1e3:.1f} ms, {share:.0%} of peak"
-    )
+    log.info(f"  Estimate: {cost.cycles / 1e6:.1f}M cycles, {seconds * 1e3:.1f} ms, MFU {mfu:.0%}")
     log.info(
         "  Without an estimate: %s",
         ", ".join(f"{n} {k}" for k, n in cost.unestimated.most_common()),
     )
     if not (fits := hbm <= chip.hbm_bytes):
-        report["advice"] = _advice(steps, phase, chip)
+        report["advice"] = _advice(config, steps, phase, chip)
         log.warning("  It does not fit. %s", report["advice"])
     return report | {
         "fits": fits,
@@ -137,8 +130,8 @@ def _bytes_in_refusal(message: str, chip: Chip) -> int | None:
     return int(match[1]) * chip.devices if match else None
 
 
-def _advice(steps: Steps, phase: Phase, chip: Chip) -> str:
-    config, fsdp = steps.config, steps.mesh.shape["fsdp"]
+def _advice(config: ConfigDict, steps: Steps, phase: Phase, chip: Chip) -> str:
+    fsdp = steps.mesh.shape["fsdp"]
     leaves = jax.tree.leaves(steps.state_shapes)
     state = sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
     can_split_state = steps.mesh.shape["data"] > 1
@@ -153,4 +146,4 @@ def _advice(steps: Steps, phase: Phase, chip: Chip) -> str:
     if not phase.remat:
         options.append(f"set {key_of(config, 'remat', phase)}=True")
     remedy = ", or ".join(options) or "raise mesh.tensor, or use a larger slice"
-    return f"To keep the same mathematics, {remedy}."
+    return f"To keep the same results, {remedy}."

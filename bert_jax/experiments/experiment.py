@@ -9,19 +9,19 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from bert_jax import config as keys
-from bert_jax.config_files import parse_overrides, parse_value, run_config_file
+from bert_jax.config import checked, kinds
+from bert_jax.config.files import parse_overrides, parse_value, run_config_file
 from bert_jax.errors import InputError
 
 Changes = Mapping[str, Any]
 
 DATA_KEYS = ("corpus", "glue", "squad", "conll", "swag", "classify")
 _OWN_KEYS = {
-    **{f"data.{name}": keys.PATH for name in DATA_KEYS},
-    "init_from": keys.PATH,
-    "seeds": keys.COUNT,
-    "pretrain_seeds": keys.COUNT,
-    "skip": keys.tuple_of(keys.NAME, "tasks"),
+    **{f"data.{name}": kinds.PATH for name in DATA_KEYS},
+    "init_from": kinds.PATH,
+    "seeds": kinds.COUNT,
+    "pretrain_seeds": kinds.COUNT,
+    "skip": kinds.tuple_of(kinds.PART, "tasks"),
 }
 
 
@@ -34,7 +34,8 @@ class Column:
 
     @property
     def task(self) -> str | None:
-        return self.recipe and self.recipe.partition(":")[0]
+        """That of its recipe, unless `finetune` names a task of the user's own."""
+        return self.recipe and self.finetune.get("task", self.recipe.partition(":")[0])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +70,7 @@ def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
     for key, text in overrides.items():
         section, _, rest = key.partition(".")
         if section == "pretrain" and experiment.pretrain is not None:
-            experiment.pretrain = keys.checked(experiment.pretrain, parse_overrides({rest: text}))
+            experiment.pretrain = checked(experiment.pretrain, parse_overrides({rest: text}))
         elif section == "finetune":
             experiment.finetune = {**experiment.finetune, **parse_overrides({rest: text})}
             experiment.grid = {k: values for k, values in experiment.grid.items() if k != rest}
@@ -98,7 +99,7 @@ def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
 
 def _own_value(key: str, text: str) -> Any:
     kind = _OWN_KEYS[key]
-    if (value := parse_value(text or "None", kind)) is None and kind is not keys.COUNT:
+    if (value := parse_value(text or "None", kind)) is None and kind is not kinds.COUNT:
         return () if key == "skip" else None
     try:
         return kind.convert(value)

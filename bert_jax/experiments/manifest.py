@@ -5,10 +5,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from bert_jax.config import flatten
+from bert_jax.config.registry import values_of
+from bert_jax.config.schema import value_at
 from bert_jax.experiments.plan import Plan, distinguishing
 from bert_jax.model import Architecture
 from bert_jax.storage import files, links
+from bert_jax.tasks.catalog import task_kind
 
 FORMAT_VERSION = 1
 EXPERIMENTS = "experiments"
@@ -61,7 +63,7 @@ def _differing_keys(plan: Plan) -> dict[str, dict[str, Any]]:
     for trial in plan.trials:
         runs = first.setdefault(trial.variant, {})
         for stage, name in (("pretrain", trial.pretraining), ("finetune", trial.run)):
-            if name and (stage == "pretrain") == (plan.runs[name].config.task is None):
+            if name and stage == task_kind(plan.runs[name].config).verb:
                 runs.setdefault(stage, plan.runs[name].config)
     keys: dict[str, dict[str, Any]] = {name: {} for name in first}
     for stage in next(iter(first.values())):
@@ -79,7 +81,6 @@ def _differing_keys(plan: Plan) -> dict[str, dict[str, Any]]:
 
 def _shown(config: ConfigDict, key: str) -> Any:
     """A model's keys as they are derived, where that is known before the run."""
-    section, _, name = key.partition(".")
-    if section == "model" and name != "vocab_size" and config.init_from is None:
-        return getattr(Architecture.from_config(config.model), name)
-    return flatten(config)[key]
+    if key.startswith("model.") and key != "model.vocab_size" and config.init_from is None:
+        return values_of(Architecture.from_config(config.model)).get(key)
+    return value_at(config, key)

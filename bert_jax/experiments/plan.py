@@ -1,4 +1,4 @@
-"""The runs that an experiment needs. A run is named by its mathematics, so equal runs are one."""
+"""The runs that an experiment needs. A run is named by its settings, so equal runs are one."""
 
 import dataclasses
 import hashlib
@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.store import CHECKPOINTS
-from bert_jax.config import KEYS, checked, flatten
-from bert_jax.config_files import load_config, refuse_idle_changes
-from bert_jax.curriculum import check_lengths, phases_of
+from bert_jax.config.checks import changed_values, checked, refuse_shadowed_keys
+from bert_jax.config.curriculum import check_lengths
+from bert_jax.config.files import load_config
+from bert_jax.config.schema import flatten
 from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Changes, Column, Experiment, Variant
 from bert_jax.model import Architecture, Readout
-from bert_jax.model.architecture import FIXED_BY_WEIGHTS
 from bert_jax.storage import files
-from bert_jax.tasks.catalog import TASKS
-from bert_jax.tasks.pretraining import PretrainingObjective
-from bert_jax.training.finetune import check_recipe
+from bert_jax.tasks.catalog import TASKS, task_kind
+from bert_jax.tasks.finetuning import Finetuning
+from bert_jax.tasks.pretraining import Pretraining
 
 RUNS = "runs"
 DATA_PATHS = ("data.path", "data.train", "data.dev")
@@ -99,7 +99,7 @@ class Plan:
                 changes["seed"] = changes.get("seed", 0) + pretrain_seed * experiment.seeds + seed
                 config = checked(recipe, {"init_from": experiment.init_from, **changes})
                 stated = {*column.finetune, *variant.finetune, *setting, *experiment.finetune}
-                refuse_idle_changes(config, stated)
+                refuse_shadowed_keys(config, stated)
                 name = self._finetuning(config, parents)
                 self.trials.append(Trial(variant.name, column.name, setting, name, pretraining))
 
@@ -108,10 +108,8 @@ class Plan:
             raise InputError("the experiment has neither pretrain nor init_from.")
         config = checked(self.experiment.pretrain, changes)
         config = checked(config, {"seed": config.seed + seed})
-        refuse_idle_changes(config, changes)
-        phases_of(config)
-        if config.init_from is None:
-            PretrainingObjective(config, Architecture.from_config(config.model))
+        refuse_shadowed_keys(config, changes)
+        Pretraining.check_config(config)
         name, train = self._add("pretrain", config, {}), config.train
         kept = self.runs[name].config.train.keep_every
         if step not in (None, train.steps) and (step > train.steps or not kept or step % kept):
@@ -122,7 +120,7 @@ class Plan:
         return Parent(name, None if step == train.steps else step)
 
     def _finetuning(self, config: ConfigDict, parents: Mapping[str, Parent]) -> str:
-        check_recipe(config)
+        Finetuning.check_config(config)
         if parents and (source := self.runs[parents["init_from"].run].config).init_from is None:
             arch = Architecture.from_config(source.model)
             check_lengths(config, arch.max_positions)
@@ -137,33 +135,27 @@ class Plan:
         return name
 
 
-def mathematics(config: ConfigDict) -> dict[str, Any]:
-    """The keys that matter and are not at their defaults, so that a new key renames no run."""
-    values = flatten(config)
-    if config.task is None and config.init_from is None:
+def stated_values(config: ConfigDict) -> dict[str, Any]:
+    """The keys that affect the results, less those at their defaults: a new key renames no run."""
+    values = changed_values(config)
+    if task_kind(config) is Pretraining and config.init_from is None:
         own = Architecture.from_config(config.model)
-        for name in FIXED_BY_WEIGHTS:  # What would be derived anyway need not have been stated.
-            without = checked(config, {f"model.{name}": None}).model
-            if name != "vocab_size" and _same_architecture(without, own):
-                values[f"model.{name}"] = None
-    return {k: v for k, v in values.items() if not KEYS[k].free and v != KEYS[k].default}
+        for name in set(own.fixed_by_weights()) & set(values) - {"model.vocab_size"}:
+            if _is_derived_anyway(config, name, own):
+                del values[name]
+    return values
 
 
 def distinguishing(config: ConfigDict) -> dict[str, Any]:
-    """The mathematics, and the free keys that can still change a planned run's result."""
+    """Those, and the resumable keys that can still change a planned run's result."""
     names = ["init_from", "readout.twin", *DATA_PATHS, *(["eval.every"] if config.task else [])]
     values = flatten(config)
-    return mathematics(config) | {name: values[name] for name in names if values[name] is not None}
+    return stated_values(config) | {n: values[n] for n in names if values[n] is not None}
 
 
-def data_key(config: ConfigDict) -> str:
-    """Which of an experiment's data paths a run reads."""
-    return "corpus" if config.task is None else TASKS[config.task].collection
-
-
-def _same_architecture(model: ConfigDict, other: Architecture) -> bool:
+def _is_derived_anyway(config: ConfigDict, name: str, arch: Architecture) -> bool:
     try:
-        return Architecture.from_config(model) == other
+        return Architecture.from_config(checked(config, {name: None}).model) == arch
     except InputError:
         return False
 

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
+from bert_jax.config.checks import changed_values
 from bert_jax.errors import InputError
 from bert_jax.experiments.manifest import read_manifests
-from bert_jax.experiments.plan import RUNS, mathematics
+from bert_jax.experiments.plan import RUNS
 from bert_jax.storage import files
 from bert_jax.training.metrics import read_metrics
 from bert_jax.training.workdir import Workdir
@@ -81,7 +82,7 @@ def _single_run(workdir: Workdir) -> Results:
     cells = {name: Cell([value]) for name, value in scores.items() if value is not None}
     plotted = ["loss", "learning_rate", *(name for name in names if "examples" not in name)]
     figures = [Figure(name, "step", {workdir.path.name: _curve(rows, name)}) for name in plotted]
-    row = Row(workdir.path.name, cells, mathematics(config))
+    row = Row(workdir.path.name, cells, changed_values(config))
     return Results(workdir.path.name, notes, [row], figures)
 
 

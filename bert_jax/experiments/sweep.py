@@ -7,19 +7,17 @@ import time
 from typing import Any
 
 import jax
-from ml_collections import ConfigDict
 
 from bert_jax.config import checked, flatten
-from bert_jax.data.corpus import read_manifest
 from bert_jax.errors import BertJaxError, Diverged, InputError, Interrupted, Preempted
 from bert_jax.experiments.manifest import write_manifest
-from bert_jax.experiments.plan import DATA_PATHS, RUNS, Plan, Run, data_key, mathematics
+from bert_jax.experiments.plan import DATA_PATHS, RUNS, Plan, Run, stated_values
+from bert_jax.parallel import hosts
 from bert_jax.storage import files
 from bert_jax.storage.lock import InUse
-from bert_jax.tasks.labelled_data import LabelledData
-from bert_jax.training import hosts, stopping
-from bert_jax.training.finetune import finetune
-from bert_jax.training.pretrain import pretrain
+from bert_jax.tasks.catalog import task_kind
+from bert_jax.training import stopping
+from bert_jax.training.run import run as train
 from bert_jax.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -35,10 +33,10 @@ def list_runs(plan: Plan) -> list[dict[str, Any]]:
     return [
         {
             "name": run.name,
-            "verb": "pretrain" if run.config.task is None else "finetune",
+            "verb": task_kind(run.config).verb,
             "variants": list(variants[run.name]),
             "needs": [parent.run for parent in run.parents.values()],
-            "config": mathematics(run.config),
+            "config": stated_values(run.config),
         }
         for run in plan.runs.values()
     ]
@@ -82,7 +80,7 @@ def _attempt(run: Run, folder: files.Path, position: str) -> tuple[str, int, str
             is_done = hosts.is_leader() and _is_done(workdir, flatten(config))
         if not hosts.exchange(is_done)[0]:
             log.info("Run %s: %s", position, run.name)
-            (pretrain if config.task is None else finetune)(config, workdir.path)
+            train(config, workdir.path)
     except (Preempted, Interrupted):
         raise
     except InUse:
@@ -107,7 +105,8 @@ def _with_data(plan: Plan) -> list[Run]:
     """Reads all the data now, and not after days of pre-training."""
     runs, read = [], set()
     for run in plan.runs.values():
-        config, key = run.config, data_key(run.config)
+        config, kind = run.config, task_kind(run.config)
+        key = kind.collection(config)
         hint = f" To do without it: --config.skip={config.task}" if config.task else ""
         if config.data.path is None and config.data.train is None:
             if (path := plan.experiment.data.get(key)) is None:
@@ -117,18 +116,11 @@ def _with_data(plan: Plan) -> list[Run]:
         if (reading := (config.task, repr(config.data))) not in read:
             read.add(reading)
             try:
-                _read_data(config)
+                kind.check_data(config)
             except InputError as error:
                 raise InputError(f"For {run.name}, {error}{hint}") from None
         runs.append(dataclasses.replace(run, config=config))
     return runs
-
-
-def _read_data(config: ConfigDict) -> None:
-    if config.task is None:
-        read_manifest(files.as_path(config.data.path))
-    elif not LabelledData.read(config).devs:
-        raise InputError("there is no dev data to score on.")
 
 
 def _summary_of(errors: dict[str, tuple[int, str]], states: list[str]) -> BertJaxError:

@@ -56,13 +56,13 @@ def write_features(
         for group in _groups(
             inputs, _VALUES_AT_ONCE // (len(layers) * bert.module.arch.hidden_size)
         ):
-            built = [given.input for given in group]
+            built = [text.input for text in group]
             results = dict(run_model(bert.module, bert.params, built, Wanted(tuple(layers))))
-            for index, given in enumerate(group):
+            for index, text in enumerate(group):
                 vectors = np.stack([results[index].layers[layer] for layer in layers], axis=1)
                 counts["examples"] += 1
-                counts["truncated"] += given.input.tokens_cut > 0
-                yield _select(bert, given, vectors, per, options.pooling)
+                counts["truncated"] += text.input.tokens_cut > 0
+                yield _select(bert, text, vectors, per, options.pooling)
 
     files.make_dir(target.parent)
     with files.atomic_writer(target) as file:
@@ -83,9 +83,9 @@ def _inputs(bert: LoadedBert, path: files.Path, options: FeatureOptions) -> Iter
 
 def _groups(inputs: Iterator[TextInput], tokens: int) -> Iterator[list[TextInput]]:
     group, size = [], 0
-    for given in inputs:
-        group.append(given)
-        if (size := size + len(given.input)) >= tokens:
+    for text in inputs:
+        group.append(text)
+        if (size := size + len(text.input)) >= tokens:
             yield group
             group, size = [], 0
     yield group
@@ -93,7 +93,7 @@ def _groups(inputs: Iterator[TextInput], tokens: int) -> Iterator[list[TextInput
 
 def _select(
     bert: LoadedBert,
-    given: TextInput,
+    text: TextInput,
     vectors: Float[np.ndarray, "s layers h"],
     per: str,
     pooling: str,
@@ -101,12 +101,13 @@ def _select(
     if per == "sentence":
         pooled = vectors[:1] if pooling == "cls" else vectors.mean(axis=0, keepdims=True)
         return LineFeatures(["[CLS]" if pooling == "cls" else "[MEAN]"], pooled)
-    ids = given.input.ids
+    ids = text.input.ids
     if per == "token":
         return LineFeatures([bert.tokenizer.vocab[index] for index in ids], vectors)
-    firsts = np.flatnonzero(given.word_starts)
+    firsts = np.flatnonzero(text.word_starts)
+    specials = {*bert.tokenizer.template.separator, *bert.tokenizer.template.suffix}
     words = [
-        bert.tokenizer.decode([i for i in ids[first:end] if i != bert.tokenizer.sep_id])
+        bert.tokenizer.decode([i for i in ids[first:end] if i not in specials])
         for first, end in itertools.pairwise([*firsts, len(ids)])
     ]
     return LineFeatures(words, vectors[firsts])

@@ -21,8 +21,6 @@ def input_of(
     tokenizer: Tokenizer, arch: Architecture, a: str, b: str | None, truncate: bool, where: str
 ) -> TextInput:
     """`where` names the text in errors."""
-    if not isinstance(a, str) or not isinstance(b, str | None):
-        raise InputError(f"{where} is not a string. Give the B of each pair in `pairs`.")
     if b is not None and arch.num_segments < 2:
         raise InputError(f"{where} is a pair, but the model has only one segment.")
     pair = None if b is None else tokenizer.encode(b)
@@ -38,11 +36,11 @@ def text_input(
             f"{where} has {limit + built.tokens_cut} tokens, and the model takes {limit}. Split "
             "the text, or allow cutting its end with truncate=True (--truncate in `features`)."
         )
-    offsets, starts = [NO_TEXT], [False]
-    for part, kept in ((a, built.b_start - 2), (b, len(built) - built.b_start - 1)):
-        if part is not None:
-            offsets += [*part.offsets[:kept], NO_TEXT]
-            starts += [*part.word_starts[:kept], False]
+    offsets, starts = [NO_TEXT] * len(built), [False] * len(built)
+    places = tokenizer.template.text_slices(len(built), built.b_start)
+    for text, place in zip([a] if b is None else [a, b], places, strict=True):
+        kept = place.stop - place.start
+        offsets[place], starts[place] = text.offsets[:kept], text.word_starts[:kept]
     return TextInput(built, offsets, starts)
 
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -10,10 +11,15 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.checkpoints.writer import save_model
 from bert_jax.errors import InputError
+from bert_jax.inference import likelihood
 from bert_jax.inference.inputs import TextInput, input_of, layer_numbers, text_input
 from bert_jax.inference.predictor import predict_texts
-from bert_jax.model.heads import MaskedWordHead
+from bert_jax.inference.task_files import TaskData, evaluate_loaded
+from bert_jax.model.weights import Params
+from bert_jax.storage import files
+from bert_jax.tokenization.tokenizer import paired
 from bert_jax.training.forward import Wanted, head_logits, run_model
 
 log = logging.getLogger(__name__)
@@ -91,13 +97,13 @@ class LoadedBert:
           texts: one text or many.
           pairs: the B that goes with each text.
           layers: more layers to return. 0 is the embeddings, and -1 the last.
-          attentions: whether to return the attention weights.
+          attentions: whether to return the attention probabilities.
           truncate: whether to cut overlong input, which is otherwise an error.
         """
         read, arch = self._inputs(texts, pairs, truncate), self.module.arch
         inputs, count = [text.input for text in read], len(read)
         chosen = layer_numbers(arch, layers)
-        length = max((len(given.ids) for given in inputs), default=0)
+        length = max((len(sequence.ids) for sequence in inputs), default=0)
 
         def zeros(*shape: int) -> np.ndarray:
             return np.zeros(shape, np.float32)
@@ -126,7 +132,7 @@ class LoadedBert:
             mask=mask,
             ids=ids,
             segments=segments,
-            tokens=[[self.tokenizer.vocab[index] for index in given.ids] for given in inputs],
+            tokens=[[self.tokenizer.vocab[index] for index in sequence.ids] for sequence in inputs],
             offsets=[text.offsets for text in read],
             layers={layer: vectors[layer] for layer in chosen},
             attentions=weights,
@@ -140,22 +146,28 @@ class LoadedBert:
         if top_k < 1:
             raise InputError(f"top_k must be at least 1, not {top_k}.")
         encoding, limit = self.tokenizer.encode_with_masks(text), self.module.arch.max_positions
-        given = text_input(self.tokenizer, encoding, None, limit, False, "The text").input
-        is_mask = given.ids == self.tokenizer.mask_id
+        sequence = text_input(self.tokenizer, encoding, None, limit, False, "The text").input
+        is_mask = sequence.ids == self.tokenizer.mask_id
         if not is_mask.any():
             raise InputError("The text has no [MASK] to fill.")
-        [(_, result)] = run_model(self.module, self.params, [given], Wanted(layers=(-1,)))
-        with jax.default_matmul_precision("highest"):
-            logits: Any = MaskedWordHead(self.module.arch).apply(
-                {"params": self.params["mlm"]},
-                result.layers[-1][None, is_mask],
-                self.params["embeddings"]["tokens"],
-            )
+        [(_, result)] = run_model(self.module, self.params, [sequence], Wanted(layers=(-1,)))
+        rows = likelihood.log_probabilities(
+            self.module.arch, self.params, result.layers[-1][is_mask]
+        )
         vocab = self.tokenizer.vocab
         return [
             [Prediction(vocab[i], int(i), float(row[i])) for i in np.argsort(-row)[:top_k]]
-            for row in np.asarray(jax.nn.softmax(logits[0]))[:, : len(vocab)]
+            for row in (np.exp(row[: len(vocab)]) for row in rows)
         ]
+
+    def score(self, texts: Texts, *, truncate: bool = False) -> Float[np.ndarray, " n"]:
+        """Each text's pseudo-log-likelihood in nats: every token is masked in turn and predicted.
+
+        A one-directional model gives the log-likelihood, in one pass.
+        """
+        self._require("mlm", "score texts")
+        inputs = [text.input for text in self._inputs(texts, None, truncate)]
+        return likelihood.log_likelihoods(self.module, self.params, self.tokenizer, inputs)
 
     def next_sentence_probability(
         self, texts: Texts, pairs: Texts, *, truncate: bool = False
@@ -176,19 +188,45 @@ class LoadedBert:
         span        questions                   their passages       Answer
         tagger      texts, or lists of words                         Tagged
         """
-        model = dataclasses.replace(self._saved, params=self.params)
+        model = self._model()
         if isinstance(texts, str):
             return predict_texts(model, [texts], None if pairs is None else [pairs])[0]
         return predict_texts(model, list(texts), None if pairs is None else _as_list(pairs))
 
+    def evaluate(
+        self,
+        task: str,
+        data: files.PathLike,
+        split: str = "dev",
+        overrides: Mapping[str, Any] = {},
+    ) -> dict[str, Any]:
+        """The scores that `bert-jax evaluate` prints.
+
+        Args:
+          task: its name, such as "mrpc".
+          data: a file, the task's folder, or tfds:NAME.
+          split: of a folder or a TFDS set.
+          overrides: of the keys by which the data is read, as in {"data.encoding": "cp1252"}.
+        """
+        return evaluate_loaded(TaskData(task, os.fspath(data), split, overrides), self._model())
+
+    def replace(self, *, params: Params) -> "LoadedBert":
+        """A new model with these weights. Names and shapes are checked; heads may be left out."""
+        floats = jax.tree.map(lambda weight: np.array(weight, np.float32), params)
+        return LoadedBert(dataclasses.replace(self._saved, params=floats))
+
+    def save(self, path: files.PathLike) -> None:
+        """Writes a checkpoint that `load`, `init_from` and `export` take, into a new folder."""
+        save_model(self._model(), files.as_path(path))
+
+    def _model(self) -> SavedModel:
+        """With `params` as they are now, in case they were edited in place."""
+        return dataclasses.replace(self._saved, params=self.params)
+
     def _inputs(self, texts: Texts, pairs: Texts | None, truncate: bool) -> list[TextInput]:
-        firsts = _as_list(texts)
-        seconds: Sequence[str | None] = [None] * len(firsts) if pairs is None else _as_list(pairs)
-        if len(firsts) != len(seconds):
-            raise InputError(f"There are {len(firsts)} texts but {len(seconds)} pairs.")
         inputs = [
             input_of(self.tokenizer, self.module.arch, text, pair, truncate, f"Text {index}")
-            for index, (text, pair) in enumerate(zip(firsts, seconds, strict=True))
+            for index, (text, pair) in enumerate(paired(texts, pairs))
         ]
         if cut := sum(text.input.tokens_cut > 0 for text in inputs):
             log.warning("Cut %d text(s) to %d tokens.", cut, self.module.arch.max_positions)

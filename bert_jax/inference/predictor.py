@@ -7,13 +7,12 @@ import numpy as np
 from jax.sharding import Mesh
 
 from bert_jax.checkpoints.saved_model import SavedModel
-from bert_jax.config import checked
-from bert_jax.curriculum import check_lengths
+from bert_jax.config import checked, flatten
+from bert_jax.config.curriculum import check_lengths
 from bert_jax.data.inputs import Input
 from bert_jax.errors import InputError
-from bert_jax.tasks.catalog import find_task
-from bert_jax.tasks.supervised import Logits, Setup
-from bert_jax.training import sharding
+from bert_jax.parallel import sharding
+from bert_jax.tasks.supervised.base import Logits, Setup, find_task
 from bert_jax.training.forward import head_logits
 
 # What a head is taken to do when the model does not say, as an imported one does not.
@@ -31,9 +30,12 @@ class Predictor:
         overrides: Mapping[str, Any] = {},
         mesh: Mesh | None = None,
     ) -> None:
-        self.kind, self._models, self._mesh = find_task(task), models, mesh
-        first = models[0]
-        config = checked(first.config, {**_settings(first, task, self.kind.head), **overrides})
+        self._models, self._mesh, first = models, mesh, models[0]
+        # The keys of a task of the user's own do not go with another task.
+        others = f"data.{first.config.task}." if task != first.config.task else ()
+        stored = {k: v for k, v in flatten(first.config).items() if not k.startswith(others)}
+        config = checked(stored, {**_settings(first, task, find_task(task).head), **overrides})
+        self.kind = find_task(task, config)
         for model in models:
             if self.kind.head not in model.module.heads:
                 raise InputError(
@@ -58,9 +60,10 @@ class Predictor:
     def _logits(self, inputs: Sequence[Input], head: str) -> list[Logits]:
         totals: list[Any] = [0] * len(inputs)
         for index, (model, order) in enumerate(zip(self._models, self._orders, strict=True)):
-            params = (
-                sharding.place_weights(model.params, self._mesh) if self._mesh else model.params
-            )
+            params = model.params
+            if self._mesh:
+                layouts = sharding.weight_shardings(model.module.weights(), self._mesh)
+                params = sharding.place(params, layouts)
             for n, logits in enumerate(head_logits(model.module, params, inputs, head, self._mesh)):
                 totals[n] = totals[n] + (logits[..., order] if index and order else logits)
         return [total / len(self._models) for total in totals]

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import jax
 
-from bert_jax.checkpoints.correspondence import TASK_SETTINGS
+from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.sources import open_model
+from bert_jax.checkpoints.task_settings import INPUT_KEYS, is_input_key
 from bert_jax.config import checked
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.inference.predictor import Predictor
+from bert_jax.parallel import hosts
+from bert_jax.parallel.mesh import MeshShape
 from bert_jax.storage import files
-from bert_jax.tasks.catalog import find_task
-from bert_jax.training import hosts, sharding
-
-_READING_KEYS = ("data.encoding", *TASK_SETTINGS[1:])
+from bert_jax.tasks.supervised.base import find_task
 
 
 class TaskData(NamedTuple):
@@ -26,10 +26,11 @@ class TaskData(NamedTuple):
     overrides: Mapping[str, Any] = {}  # of the keys by which a model reads its input
 
     def source(self) -> Source:
-        if wrong := [key for key in self.overrides if key not in _READING_KEYS]:
-            raise InputError(
-                f"{wrong[0]} has no effect here. These do: {', '.join(_READING_KEYS)}."
-            )
+        for key in self.overrides:
+            if key != "data.encoding" and not is_input_key(key, self.task):
+                raise InputError(
+                    f"{key} has no effect here. These do: data.encoding, {', '.join(INPUT_KEYS)}."
+                )
         encoding = self.overrides.get("data.encoding", "utf-8")
         return find_task(self.task).layout.find(self.name, self.split, encoding)
 
@@ -38,17 +39,20 @@ def evaluate_models(data: TaskData, models: Sequence[str]) -> dict[str, Any]:
     hosts.join()
     with hosts.together():
         source, predictor = data.source(), _predictor(data, models)
-        records = predictor.kind.read(source, predictor.setup.config)
-        predictor.kind.check_labels(records, predictor.setup.labels)
-    scores = predictor.kind.scores(records, predictor.predict(records))
-    if data.task == "squad2":
-        scores["null_threshold"] = predictor.setup.null_threshold
-    return {"examples": len(records), **scores}
+        records = _labelled_records(predictor, source)
+    return _scores(predictor, records)
+
+
+def evaluate_loaded(data: TaskData, model: SavedModel) -> dict[str, Any]:
+    """On this process's device alone."""
+    source, predictor = data.source(), Predictor(data.task, [model], data.overrides)
+    return _scores(predictor, _labelled_records(predictor, source))
 
 
 def evaluate_predictions(data: TaskData, predictions: files.PathLike) -> dict[str, Any]:
-    kind, source = find_task(data.task), data.source()
-    records = kind.read(source, checked({"task": data.task}, data.overrides))
+    source, config = data.source(), checked({"task": data.task}, data.overrides)
+    kind = find_task(data.task, config)
+    records = kind.read(source, config)
     predicted = kind.read_predictions(Source(files.as_path(predictions)), records)
     return {"examples": len(records), **kind.scores(records, predicted)}
 
@@ -71,8 +75,21 @@ def write_predictions(
     return {"examples": len(records), "output": written[0], "files": written}
 
 
+def _labelled_records(predictor: Predictor, source: Source) -> list[Any]:
+    records = predictor.kind.read(source, predictor.setup.config)
+    predictor.kind.check_labels(records, predictor.setup.labels)
+    return records
+
+
+def _scores(predictor: Predictor, records: Sequence[Any]) -> dict[str, Any]:
+    scores = predictor.kind.scores(records, predictor.predict(records))
+    if predictor.setup.config.task == "squad2":
+        scores["null_threshold"] = predictor.setup.null_threshold
+    return {"examples": len(records), **scores}
+
+
 def _predictor(data: TaskData, models: Sequence[str]) -> Predictor:
-    mesh = sharding.build_mesh(checked({"mesh.fsdp": 1}), jax.devices())
+    mesh = MeshShape(fsdp=1).build(jax.devices())
     return Predictor(data.task, [open_model(model) for model in models], data.overrides, mesh)
 
 

@@ -2,67 +2,70 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 from ml_collections import ConfigDict
 
+from bert_jax.config.kinds import BELOW_ONE, COUNT, DEPTH, PART, POSITIVE, one_of
+from bert_jax.config.registry import Part, Slot, read, values_of
+from bert_jax.config.schema import KEYS, Scope, key, settings
 from bert_jax.errors import InputError
 
-# What trained weights fix. Dropout and initialisation belong to a run.
-FIXED_BY_WEIGHTS = (
-    "num_layers",
-    "hidden_size",
-    "num_heads",
-    "intermediate_size",
-    "vocab_size",
-    "max_positions",
-    "num_segments",
-    "activation",
-    "layer_norm_epsilon",
-    "direction",
-)
 OPPOSITE = {"left_to_right": "right_to_left", "right_to_left": "left_to_right"}
 
+LAYER = Slot("model.layer", "model", Scope.WEIGHTS)
+ATTENTION = Slot("model.attention", "model", Scope.WEIGHTS)
+MLP = Slot("model.mlp", "model", Scope.WEIGHTS)
 
-@dataclasses.dataclass(frozen=True)
+
+@settings("model", Scope.WEIGHTS)
 class Architecture:
-    """Each field is explained under `model.` in `bert_jax/config.py`."""
+    """In a config, a key that the weights fix is None until `init_from` or its default fills it."""
 
-    num_layers: int
-    hidden_size: int
-    num_heads: int
-    intermediate_size: int
-    vocab_size: int
-    max_positions: int
-    num_segments: int
-    activation: str
-    layer_norm_epsilon: float
-    direction: str
-    dropout: float
-    attention_dropout: float
-    init_scale: float
-    dense_init_scale: float
+    num_layers: int = key(12, DEPTH, "L. None: 12.")
+    hidden_size: int = key(768, COUNT, "H. None: 768.")
+    num_heads: int = key(None, COUNT, "A. None: one for every 64 of H.")
+    intermediate_size: int = key(None, COUNT, "Width of the MLP. None: 4H.")
+    vocab_size: int = key(None, COUNT, "Rows of the token table. None: the tokenizer's size.")
+    max_positions: int = key(512, COUNT, "Rows of the position table. None: 512.")
+    num_segments: int = key(2, COUNT, "Rows of the segment table. None: 2.")
+    activation: str = key(
+        "gelu", one_of("gelu", "gelu_tanh", "relu"), "None: `gelu`, the exact form with erf."
+    )
+    layer_norm_epsilon: float = key(1e-12, POSITIVE, "None: 1e-12.")
+    direction: str = key(
+        "both",
+        one_of("both", "left_to_right", "right_to_left"),
+        "What attention sees. One direction pre-trains as a language model. None: `both`.",
+    )
+    dropout: float = key(
+        0.1, BELOW_ONE, "Dropout on the embeddings and on each sublayer.", scope=Scope.RUN
+    )
+    attention_dropout: float = key(
+        0.1, BELOW_ONE, "Dropout on the attention probabilities.", scope=Scope.RUN
+    )
+    init_scale: float = key(
+        0.02, POSITIVE, "Scale of the truncated normal that weights start as.", scope=Scope.RUN
+    )
+    dense_init_scale: float = key(
+        None, POSITIVE, "Another scale for the dense kernels alone.", scope=Scope.RUN
+    )
+    layer: Part | None = key(None, PART, "A layer [of your own](extending.md). None: BERT's.")
+    attention: Part | None = key(None, PART, "The same for the attention sublayer.")
+    mlp: Part | None = key(None, PART, "The same for the MLP sublayer.")
 
     @classmethod
     def from_config(cls, model: ConfigDict, vocab_size: int = 30_522) -> Self:
         """Derives whatever `config.model` leaves as None."""
-        hidden_size = model.hidden_size or 768
-        derived = {
-            "num_layers": 12,
-            "hidden_size": hidden_size,
-            "num_heads": max(1, hidden_size // 64),
-            "intermediate_size": 4 * hidden_size,
-            "vocab_size": vocab_size,
-            "max_positions": 512,
-            "num_segments": 2,
-            "activation": "gelu",
-            "layer_norm_epsilon": 1e-12,
-            "direction": "both",
-            "dense_init_scale": model.init_scale,
-        }
-        return cls(**derived | {name: value for name, value in model.items() if value is not None})
+        return read(cls, {"model": model}, vocab_size=model.vocab_size or vocab_size)
 
     def __post_init__(self) -> None:
+        derived = {
+            "num_heads": max(1, self.hidden_size // 64),
+            "intermediate_size": 4 * self.hidden_size,
+            "dense_init_scale": self.init_scale,
+        }
+        vars(self).update({k: value for k, value in derived.items() if getattr(self, k) is None})
         if self.hidden_size % self.num_heads:
             raise InputError(
                 f"model.num_heads ({self.num_heads}) must divide "
@@ -73,15 +76,24 @@ class Architecture:
     def head_size(self) -> int:
         return self.hidden_size // self.num_heads
 
-    def check_layers(self, numbers: Iterable[object], given_in: str) -> None:
+    def fixed_by_weights(self) -> dict[str, Any]:
+        """By config key, those of its parts too."""
+        return {k: v for k, v in values_of(self).items() if KEYS[k].scope is Scope.WEIGHTS}
+
+    def reversed(self) -> Self:
+        """The same one-directional model, reading the other way."""
+        return dataclasses.replace(self, direction=OPPOSITE[self.direction])
+
+    def check_layers(self, numbers: Iterable[object], key_name: str) -> None:
         count = self.num_layers + 1
         if wrong := [number for number in numbers if number not in range(-count, count)]:
             raise InputError(
-                f"{given_in}: there is no layer {wrong[0]!r}. They run from 0 (the embeddings) to "
+                f"{key_name}: there is no layer {wrong[0]!r}. They run from 0 (the embeddings) to "
                 f"{self.num_layers}, or back from -1."
             )
 
     def encoder_flops(self, length: int) -> int:
-        """Of the matrix products in a forward pass over one sequence."""
-        h, f = self.hidden_size, self.intermediate_size
-        return self.num_layers * length * (8 * h * h + 4 * h * f + 4 * length * h)
+        """Of the matmuls in a forward pass over one sequence."""
+        from bert_jax.model.encoder import encoder_flops  # It imports this module.
+
+        return encoder_flops(self, length)

@@ -1,26 +1,27 @@
 """The whole model: embeddings, a stack of layers, and any choice of heads."""
 
-import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from bert_jax.model.architecture import OPPOSITE
+from bert_jax.errors import InputError
+from bert_jax.model.attention import Probabilities
+from bert_jax.model.context import Context
 from bert_jax.model.dropout import Dropout, RowKeys
-from bert_jax.model.heads import MaskedWordHead, Pooler, output_layer, pick
-from bert_jax.model.layers import AttentionWeights, Block, Embeddings, Hidden, Layer
+from bert_jax.model.embeddings import Embeddings
+from bert_jax.model.encoder import Encoder
+from bert_jax.model.heads import HEADS, LINEAR_HEADS, MaskedWordHead, OutputLayer, Pooler, pick
+from bert_jax.model.module import BertModule, Hidden
 from bert_jax.model.readout import Features, Reader, Readout
+from bert_jax.model.weights import Params, Weights, describe
 
-Params = dict[str, Any]
-
-# The weights are some of the ENCODER_PARTS, a "readout" if that has any, and some of the HEADS.
+# The weights are some of these, a "readout" if that has any, and some of the HEADS.
 ENCODER_PARTS = ("embeddings", "encoder", "twin")
-TASK_HEADS = ("classifier", "choice", "tagger", "span")
-HEADS = ("pooler", "mlm", "nsp", *TASK_HEADS)
-READ_THE_POOLER = ("nsp", "classifier", "choice")
 
 
 class BertOutput(NamedTuple):
@@ -28,46 +29,22 @@ class BertOutput(NamedTuple):
     pooled: Float[Array, "b h"] | Float[Array, "b e h"] | None
     logits: dict[str, Array]  # by head
     layers: tuple[Hidden, ...]  # the embeddings, then each layer's output
-    attentions: tuple[AttentionWeights, ...]
+    attentions: tuple[Probabilities | None, ...]  # None from a layer that does not compute them
 
 
-def visibility(mask: Int[Array, "b s"], direction: str = "both") -> Bool[Array, "b s t"]:
-    """Whether position s may attend to position t."""
-    query, key = jnp.ogrid[: mask.shape[1], : mask.shape[1]]
-    allowed = {"both": True, "left_to_right": key <= query, "right_to_left": key >= query}
-    return (mask[:, :, None] == mask[:, None, :]) & allowed[direction]
-
-
-class Encoder(Block):
-    remat: bool = False
-
-    @nn.compact
-    def __call__(
-        self, x: Hidden, mask: Int[Array, "b s"], dropout_keys: RowKeys | None = None
-    ) -> tuple[tuple[Hidden, ...], tuple[AttentionWeights, ...]]:
-        visible = visibility(mask, self.arch.direction)
-        layer_class = nn.remat(Layer) if self.remat else Layer
-        layers, attentions = [x], []
-        for index in range(self.arch.num_layers):
-            layer = layer_class(self.arch, self.dtype, name=f"layer_{index}")
-            x, weights = layer(x, visible, dropout_keys)
-            layers.append(x)
-            attentions.append(weights)
-        return tuple(layers), tuple(attentions)
-
-
-class Bert(Block):
-    """BERT with the given `heads`. Under `jax.jit`, outputs that go unused cost nothing."""
+class Bert(BertModule):
+    """BERT with the chosen `heads`. Under `jax.jit`, outputs that go unused cost nothing."""
 
     heads: tuple[str, ...] = ("pooler", "mlm", "nsp")
     num_labels: int = 0  # of the classifier or the tagger
     readout: Readout = Readout()
     remat: bool = False
+    output_layer: Callable[..., nn.Module] = OutputLayer
 
     @nn.compact
     def __call__(
         self,
-        token_ids: Int[Array, "b s"],
+        token_ids: Int[Array, "b s"] | None = None,
         segment_ids: Int[Array, "b s"] | None = None,
         mask: Int[Array, "b s"] | None = None,
         *,
@@ -76,6 +53,8 @@ class Bert(Block):
         mlm_positions: Int[Array, "b p"] | None = None,
         features: Features | None = None,
         dropout_keys: RowKeys | None = None,
+        input_embeddings: Hidden | None = None,
+        head_mask: Float[Array, "layers n"] | None = None,
     ) -> BertOutput:
         """Encodes a batch.
 
@@ -89,15 +68,20 @@ class Bert(Block):
           mlm_positions: where to compute MLM logits. By default everywhere.
           features: the layers that `readout` names, if they are known already.
           dropout_keys: turns dropout on; see `dropout.row_keys`.
+          input_embeddings: in place of the token table's rows. Positions and segments are added.
+          head_mask: a factor on each attention head's output. 0 prunes the head.
         """
+        self._check(token_ids, input_embeddings, head_mask)
+        if token_ids is None:
+            token_ids = jnp.zeros(input_embeddings.shape[:2], jnp.int32)  # type: ignore[union-attr]
         segment_ids = jnp.zeros_like(token_ids) if segment_ids is None else segment_ids
         mask = jnp.ones_like(token_ids) if mask is None else mask
-        # Left to themselves, accelerators round float32 operands.
-        with jax.default_matmul_precision("highest" if self.dtype == jnp.float32 else "default"):
+        context = Context.of(mask, self.arch.direction, position_ids, dropout_keys, head_mask)
+        with matmul_precision(self.dtype):
             embeddings = Embeddings(self.arch, self.dtype, name="embeddings")
             encoder = Encoder(self.arch, self.dtype, self.remat, name="encoder")
-            embedded = embeddings(token_ids, segment_ids, position_ids, dropout_keys)
-            layers, attentions = encoder(embedded, mask, dropout_keys)
+            x = embeddings(token_ids, segment_ids, position_ids, dropout_keys, input_embeddings)
+            layers, attentions = encoder(x, context)
             if features is None:
                 features = jnp.stack([layers[number] for number in self.readout.layers], axis=2)
                 if self.readout.twin:
@@ -116,6 +100,16 @@ class Bert(Block):
         return BertOutput(sequence, pooled, logits, layers, attentions)
 
     @nn.nowrap
+    def _check(self, token_ids: Any, input_embeddings: Any, head_mask: Any) -> None:
+        if unknown := [head for head in self.heads if head not in HEADS]:
+            raise InputError(f"There is no head {unknown[0]!r}. There are {', '.join(HEADS)}.")
+        if token_ids is None and (input_embeddings is None or self.readout.twin):
+            raise InputError("Give token_ids or, to a model without a twin, input_embeddings.")
+        shape = (self.arch.num_layers, self.arch.num_heads)
+        if head_mask is not None and head_mask.shape != shape:
+            raise InputError(f"head_mask must be [layers, heads], {shape}, not {head_mask.shape}.")
+
+    @nn.nowrap
     def _twin_features(
         self,
         token_ids: Int[Array, "b s"],
@@ -124,8 +118,7 @@ class Bert(Block):
         position_ids: Int[Array, "b s"] | None,
         dropout_keys: RowKeys | None,
     ) -> Features:
-        arch = dataclasses.replace(self.arch, direction=OPPOSITE[self.arch.direction])
-        twin = Bert(arch, self.dtype, heads=(), remat=self.remat, name="twin")
+        twin = Bert(self.arch.reversed(), self.dtype, heads=(), remat=self.remat, name="twin")
         out = twin(
             token_ids, segment_ids, mask, position_ids=position_ids, dropout_keys=dropout_keys
         )
@@ -147,22 +140,41 @@ class Bert(Block):
     def _output_layers(
         self, sequence: Hidden, pooled: Float[Array, "b ... h"] | None, dropout_keys: RowKeys | None
     ) -> dict[str, Array]:
-        outputs = {"nsp": 2, "span": 2, "choice": 1}
-        outputs |= {"classifier": self.num_labels, "tagger": self.num_labels}
         logits = {}
-        for head in (head for head in self.heads if head in outputs):
-            x = pooled if head in READ_THE_POOLER else sequence
+        for name in (name for name in self.heads if name in LINEAR_HEADS):
+            head = LINEAR_HEADS[name]
+            x = pooled if head.reads_pooler else sequence
             if x is None:
-                raise ValueError(f"The {head} head reads the pooler; add 'pooler' to heads.")
-            if head not in ("nsp", "span"):
-                x = Dropout(self.arch.dropout, name=f"{head}_dropout")(x, dropout_keys)
-            logits[head] = output_layer(head, outputs[head], self.arch.init_scale)(x)
+                raise InputError(f"The {name} head reads the pooler; add 'pooler' to heads.")
+            if head.dropout:
+                x = Dropout(self.arch.dropout, name=f"{name}_dropout")(x, dropout_keys)
+            outputs = head.outputs or self.num_labels
+            logits[name] = self.output_layer(self.arch, self.dtype, outputs, name=name)(x)
         return logits
 
     @nn.nowrap
     def initial_params(self, key: PRNGKeyArray) -> Params:
-        return self.init(key, jnp.zeros((1, 1), jnp.int32))["params"]
+        return nn.meta.unbox(_init(self, key))
+
+    @nn.nowrap
+    def weights(self) -> Weights:
+        """Nested like the params: what each of them declares about itself."""
+        return jax.tree.map(lambda weight: weight, _describe(self.clone()))  # a copy
 
     @nn.nowrap
     def param_shapes(self) -> Params:
-        return jax.eval_shape(self.initial_params, jax.random.key(0))
+        return jax.tree.map(lambda w: jax.ShapeDtypeStruct(w.shape, jnp.float32), self.weights())
+
+
+def matmul_precision(dtype: Any) -> Any:
+    """By default, accelerators round float32 operands to fewer bits."""
+    return jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default")
+
+
+def _init(module: Bert, key: PRNGKeyArray) -> Params:
+    return module.init(key, jnp.zeros((1, 1), jnp.int32))["params"]
+
+
+@functools.lru_cache(maxsize=32)
+def _describe(module: Bert) -> Weights:
+    return describe(lambda: _init(module, jax.random.key(0)))

@@ -10,30 +10,32 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int
 
-from bert_jax.model.dense import project
-from bert_jax.model.layers import Block
+from bert_jax.model.dense import matmul
+from bert_jax.model.module import BertModule
+from bert_jax.model.weights import declared
 
 Recurrent = Float[Array, "z u g"]
 Gates = Float[Array, "s z b g"]
-GoesOn = Bool[Array, "s z b 1"]  # False where an example starts
+Continues = Bool[Array, "s z b 1"]  # False where an example starts
 States = Float[Array, "s z b u"]
 
 
-class BiLSTM(Block):
+class BiLSTM(BertModule):
     size: int = 384
 
     @nn.compact
     def __call__(
         self, x: Float[Array, "b s i"], mask: Int[Array, "b s"]
     ) -> Float[Array, "b s two_u"]:
-        init, u = nn.initializers.glorot_uniform(batch_axis=0), self.size
+        init = declared(nn.initializers.glorot_uniform(batch_axis=0), (None, None, None))
+        zeros, u = declared(nn.initializers.zeros, (None, None), decay=False), self.size
         kernel = self.param("kernel", init, (2, x.shape[-1], 4 * u)).astype(self.dtype)
         recurrent = self.param("recurrent", init, (2, u, 4 * u)).astype(self.dtype)
-        bias = self.param("bias", nn.initializers.zeros, (2, 4 * u))
+        bias = self.param("bias", zeros, (2, 4 * u))
 
-        # Both directions in one loop over time, with the inputs' products taken out of it.
+        # Both directions in one loop over time, with the inputs' matmuls taken out of it.
         by_time = x.astype(self.dtype).swapaxes(0, 1)
-        ahead, back = (project("sbi,ig->sbg", by_time, own) for own in kernel)
+        ahead, back = (matmul(by_time, own) for own in kernel)
         from_input = jnp.stack([ahead, back[::-1]], axis=1) + bias[:, None]
         example = jnp.stack([mask.T, mask.T[::-1]], axis=1)[..., None]
         hidden = _recur(recurrent, from_input, example == jnp.roll(example, 1, axis=0))
@@ -41,29 +43,29 @@ class BiLSTM(Block):
         return both.swapaxes(0, 1).astype(self.dtype)
 
 
-def _loop(recurrent: Recurrent, from_input: Gates, goes_on: GoesOn) -> States:
-    def step(state: tuple[Array, Array], given: tuple[Array, Array]) -> tuple[tuple, Array]:
-        gates, keeps = given
+def _loop(recurrent: Recurrent, from_input: Gates, continues: Continues) -> States:
+    def step(state: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple, Array]:
+        gates, keeps = inputs
         cell, hidden = (jnp.where(keeps, part, 0) for part in state)
         gates += jnp.einsum("zbu,zug->zbg", hidden.astype(recurrent.dtype), recurrent)
-        write, forget, candidate, show = jnp.split(gates, 4, axis=-1)
+        input_gate, forget, candidate, output_gate = jnp.split(gates, 4, axis=-1)
         # The 1 makes a new LSTM remember by default.
-        cell = nn.sigmoid(forget + 1) * cell + nn.sigmoid(write) * jnp.tanh(candidate)
-        hidden = nn.sigmoid(show) * jnp.tanh(cell)
+        cell = nn.sigmoid(forget + 1) * cell + nn.sigmoid(input_gate) * jnp.tanh(candidate)
+        hidden = nn.sigmoid(output_gate) * jnp.tanh(cell)
         return (cell, hidden), hidden
 
     zeros = jnp.zeros((*from_input.shape[1:3], recurrent.shape[1]), jnp.float32)
-    return jax.lax.scan(step, (zeros, zeros), (from_input, goes_on))[1]
+    return jax.lax.scan(step, (zeros, zeros), (from_input, continues))[1]
 
 
 # Left to itself, JAX adds to the recurrent kernel's gradient at every time step, which takes most
-# of the loop's time and, in bfloat16, loses the small terms. One product afterwards does neither.
+# of the loop's time and, in bfloat16, loses the small terms. One matmul afterwards does neither.
 _recur = jax.custom_vjp(_loop)
 
 
-def _forward(recurrent: Recurrent, from_input: Gates, goes_on: GoesOn) -> tuple[States, Any]:
-    hidden, pull_back = jax.vjp(lambda gates: _loop(recurrent, gates, goes_on), from_input)
-    before = jnp.where(goes_on, jnp.roll(hidden, 1, axis=0), 0).at[0].set(0)
+def _forward(recurrent: Recurrent, from_input: Gates, continues: Continues) -> tuple[States, Any]:
+    hidden, pull_back = jax.vjp(lambda gates: _loop(recurrent, gates, continues), from_input)
+    before = jnp.where(continues, jnp.roll(hidden, 1, axis=0), 0).at[0].set(0)
     return hidden, (pull_back, before.astype(recurrent.dtype))
 
 

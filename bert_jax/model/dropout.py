@@ -16,7 +16,7 @@ RowKeys = UInt32[Array, "b 2"]
 
 
 def row_keys(key: PRNGKeyArray, rows: Int[Array, " b"]) -> RowKeys:
-    """The dropout keys of the given rows of a global batch."""
+    """The dropout keys of these rows of a global batch."""
     return jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(key, row), (2,)))(rows)
 
 

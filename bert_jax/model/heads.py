@@ -1,37 +1,56 @@
 """What sits on top of the encoder. Logits are float32."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
-from bert_jax.model.layers import Block, Hidden, constrain_hidden
+from bert_jax.model.module import BertModule, Hidden, constrain_hidden
+from bert_jax.model.weights import declared
+
+
+class LinearHead(NamedTuple):
+    reads_pooler: bool  # Otherwise it reads every token.
+    outputs: int | None  # None: one for each label
+    dropout: bool
+
+
+LINEAR_HEADS = {
+    "nsp": LinearHead(reads_pooler=True, outputs=2, dropout=False),
+    "classifier": LinearHead(reads_pooler=True, outputs=None, dropout=True),
+    "choice": LinearHead(reads_pooler=True, outputs=1, dropout=True),
+    "tagger": LinearHead(reads_pooler=False, outputs=None, dropout=True),
+    "span": LinearHead(reads_pooler=False, outputs=2, dropout=False),
+}
+HEADS = ("pooler", "mlm", *LINEAR_HEADS)
+READ_THE_POOLER = tuple(name for name, head in LINEAR_HEADS.items() if head.reads_pooler)
+WITH_LABELS = tuple(name for name, head in LINEAR_HEADS.items() if head.outputs is None)
 
 
 def pick(x: Hidden, positions: Int[Array, "b p"]) -> Float[Array, "b p h"]:
-    """Each row's vectors at its positions. A product, because TPUs gather and scatter slowly."""
+    """Each row's vectors at its positions. A matmul, because TPUs gather and scatter slowly."""
     chosen = nn.one_hot(positions, x.shape[1], dtype=x.dtype)
     return constrain_hidden(jnp.einsum("bps,bsh->bph", chosen, x))
 
 
-class Pooler(Block):
+class Pooler(BertModule):
     @nn.compact
     def __call__(self, cls: Float[Array, "... i"]) -> Float[Array, "... h"]:
-        dense = self.dense("dense", "...i,ih->...h", cls.shape[-1], self.arch.hidden_size)
-        return jnp.tanh(dense(cls))
+        return jnp.tanh(self.dense("dense", self.arch.hidden_size, ("hidden", None))(cls))
 
 
-class MaskedWordHead(Block):
+class MaskedWordHead(BertModule):
     """Scores every word of the vocabulary against the token table itself."""
 
     @nn.compact
     def __call__(
         self, x: Float[Array, "b p h"], table: Float[Array, "v h"]
     ) -> Float[Array, "b p v"]:
-        h = self.arch.hidden_size
-        x = self.norm("norm")(self.activate(self.dense("dense", "bpi,ih->bph", h, h)(x)))
+        x = self.activate(self.dense("dense", table.shape[1], ("hidden", None))(x))
         logits = jnp.einsum(
             "bph,vh->bpv",
-            constrain_hidden(x),
+            constrain_hidden(self.norm("norm")(x)),
             table.astype(self.dtype),
             preferred_element_type=jnp.float32,
         )
@@ -39,6 +58,15 @@ class MaskedWordHead(Block):
         return nn.with_logical_constraint(logits, ("batch", None, "vocab"))
 
 
-def output_layer(name: str, outputs: int, init_scale: float) -> nn.Dense:
-    init = nn.initializers.truncated_normal(init_scale)
-    return nn.Dense(outputs, dtype=jnp.float32, kernel_init=init, name=name)
+class OutputLayer(BertModule):
+    """From a head's input to its logits. A task may bring its own."""
+
+    outputs: int = 1
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... i"]) -> Float[Array, "... outputs"]:
+        normal = nn.initializers.truncated_normal(self.arch.init_scale)
+        init = declared(normal, (None, None), input_axes=1)
+        kernel = self.param("kernel", init, (x.shape[-1], self.outputs))
+        bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
+        return x.astype(jnp.float32) @ kernel + bias.reshape(*[1] * (x.ndim - 1), -1)

@@ -7,13 +7,35 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
+from bert_jax.config.kinds import COUNT, INTEGER, PATH, SWITCH, tuple_of
+from bert_jax.config.registry import read
+from bert_jax.config.schema import FINETUNING, Scope, key, settings
 from bert_jax.model.architecture import Architecture
 from bert_jax.model.bilstm import BiLSTM
 from bert_jax.model.dropout import Dropout, RowKeys
-from bert_jax.model.layers import Block, constrain_hidden
+from bert_jax.model.module import BertModule, constrain_hidden
 
 Features = Float[Array, "b s k width"]  # H wide, or 2H with a twin
 _LSTM_LAYERS = 2
+
+
+@settings("readout", Scope.STATE, read_in=FINETUNING)
+class ReadoutSettings:
+    layers: tuple[int, ...] = key(
+        (-1,),
+        tuple_of(INTEGER, "layer numbers"),
+        "The layers that a task's head reads. 0 is the embeddings, and -1 the last.",
+    )
+    weighted_sum: bool = key(False, SWITCH, "Learn a sum of them, instead of concatenating.")
+    bilstm: bool = key(False, SWITCH, "Put a new two-layer BiLSTM under the head.")
+    bilstm_size: int = key(384, COUNT, "Its width in each direction.")
+    frozen: bool = key(False, SWITCH, "Leave the encoder as it is, and run it only once.")
+    twin: str | None = key(
+        None,
+        PATH,
+        "A model of the opposite direction, whose layers are read too.",
+        scope=Scope.RESUMABLE,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,17 +49,17 @@ class Readout:
 
     @classmethod
     def from_config(cls, readout: ConfigDict, arch: Architecture) -> Self:
-        arch.check_layers(readout.layers, "readout.layers")
-        count = arch.num_layers + 1
+        stated, count = read(ReadoutSettings, {"readout": readout}), arch.num_layers + 1
+        arch.check_layers(stated.layers, "readout.layers")
         return cls(
-            layers=tuple(number % count - count for number in readout.layers),
-            weighted_sum=readout.weighted_sum,
-            bilstm_size=readout.bilstm_size if readout.bilstm else 0,
-            twin=readout.twin is not None,
+            layers=tuple(number % count - count for number in stated.layers),
+            weighted_sum=stated.weighted_sum,
+            bilstm_size=stated.bilstm_size if stated.bilstm else 0,
+            twin=stated.twin is not None,
         )
 
 
-class Reader(Block):
+class Reader(BertModule):
     readout: Readout = Readout()
 
     @nn.compact
@@ -45,10 +67,10 @@ class Reader(Block):
         self, features: Features, mask: Int[Array, "b s"], dropout_keys: RowKeys | None = None
     ) -> Float[Array, "b s width"]:
         if self.readout.weighted_sum:
-            # As in ELMo: shares that add up to 1, times one scale. Neither name gets weight decay.
-            shares = nn.softmax(self.param("bias", nn.initializers.zeros, (features.shape[2],)))
+            # As in ELMo: a softmax over the layers, times one scale.
+            mixture = nn.softmax(self.param("bias", nn.initializers.zeros, (features.shape[2],)))
             scale = self.param("scale", nn.initializers.ones, (1,))
-            x = (features * (scale * shares)[:, None]).sum(axis=2)
+            x = (features * (scale * mixture)[:, None]).sum(axis=2)
         else:
             x = features.reshape(*features.shape[:2], -1)
         for index in range(_LSTM_LAYERS if self.readout.bilstm_size else 0):

@@ -1,26 +1,46 @@
-"""Every task by its name. A new one gets a line here and a recipe in configs/finetune.py."""
+"""The two kinds of task. Importing them registers the built-in objectives and labelled tasks."""
 
+import dataclasses
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bert_jax.errors import InputError
-from bert_jax.tasks.choice import Swag
-from bert_jax.tasks.classification import Classification
-from bert_jax.tasks.glue import GLUE
-from bert_jax.tasks.spans import Squad
-from bert_jax.tasks.supervised import Supervised
-from bert_jax.tasks.tagging import Tagging
+from ml_collections import ConfigDict
 
-TASKS: dict[str, Supervised[Any, Any]] = {
-    **GLUE,
-    "squad1": Squad("1.1"),
-    "squad2": Squad("2.0"),
-    "swag": Swag(),
-    "ner": Tagging(),
-    "classify": Classification(),
-}
+from bert_jax.config.checks import run_kind
+from bert_jax.config.registry import register
+from bert_jax.config.schema import FINETUNING, PRETRAINING
+from bert_jax.tasks.finetuning import Finetuning
+from bert_jax.tasks.objectives import masked_lm  # noqa: F401
+from bert_jax.tasks.pretraining import Pretraining
+from bert_jax.tasks.supervised import choice, classification, glue, spans, tagging  # noqa: F401
+from bert_jax.tasks.supervised.base import Supervised, find_task
+from bert_jax.tasks.task import Task
+
+__all__ = ["TASKS", "find_task", "task_kind"]
+
+_KINDS: dict[str, type[Task]] = {PRETRAINING: Pretraining, FINETUNING: Finetuning}
 
 
-def find_task(name: str) -> Supervised[Any, Any]:
-    if name not in TASKS:
-        raise InputError(f"There is no task {name!r}. There are {', '.join(TASKS)}.")
-    return TASKS[name]
+def task_kind(config: ConfigDict) -> type[Task]:
+    return _KINDS[run_kind(config)]
+
+
+class _Tasks(Mapping[str, Supervised[Any, Any]]):
+    """The labelled tasks by name, each with its default settings."""
+
+    def __getitem__(self, name: str) -> Supervised[Any, Any]:
+        return Supervised.slot.parts[name]()
+
+    def __setitem__(self, name: str, task: Supervised[Any, Any]) -> None:
+        fields = dataclasses.fields(task)  # type: ignore[arg-type]
+        own = {field.name: getattr(task, field.name) for field in fields}
+        register(name, **own)(type(task))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(Supervised.slot.parts)
+
+    def __len__(self) -> int:
+        return len(Supervised.slot.parts)
+
+
+TASKS = _Tasks()

@@ -4,61 +4,33 @@ import dataclasses
 import logging
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-import jax
 from ml_collections import ConfigDict
 
 from bert_jax.config import checked
-from bert_jax.curriculum import Phase
-from bert_jax.data.examples import Batch
+from bert_jax.config.curriculum import Phase, check_lengths, phases_of
+from bert_jax.config.kinds import POSITIVE
+from bert_jax.config.registry import read
+from bert_jax.config.schema import FINETUNING, key, settings
+from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
 from bert_jax.errors import InputError
-from bert_jax.model import Architecture, Bert, Readout
-from bert_jax.model.bert import ENCODER_PARTS, READ_THE_POOLER, Params
-from bert_jax.model.dropout import RowKeys
-from bert_jax.tasks.catalog import find_task
-from bert_jax.tasks.labelled_data import LabelledData
-from bert_jax.tasks.packed_batches import PackedBatches, steps_per_epoch
-from bert_jax.tasks.supervised import Example, Setup, Supervised
-from bert_jax.tasks.task import DeviceBatch, Evaluator, GlobalBatch, Objective, Scalar, Scores, Sums
+from bert_jax.model import Architecture, Readout
+from bert_jax.tasks.objectives.supervised_loss import SupervisedLoss
+from bert_jax.tasks.scores import Scores
+from bert_jax.tasks.supervised.base import Example, Setup, find_task
+from bert_jax.tasks.supervised.labelled_data import LabelledData
+from bert_jax.tasks.supervised.packed_batches import PackedBatches, steps_per_epoch
+from bert_jax.tasks.task import Evaluator, Task
 from bert_jax.tokenization import Tokenizer
 
 log = logging.getLogger(__name__)
 
-_MODEL_INPUTS = ("token_ids", "segment_ids", "mask", "position_ids", "cls_positions", "features")
 
-
-class FinetuningObjective:
-    def __init__(self, kind: Supervised[Any, Any], setup: Setup, batches: PackedBatches) -> None:
-        self._kind, self._batches, config = kind, batches, setup.config
-        arch = Architecture.from_config(config.model)
-        self.module = Bert(
-            arch,
-            heads=("pooler", kind.head) if kind.head in READ_THE_POOLER else (kind.head,),
-            num_labels=len(setup.labels),
-            readout=Readout.from_config(config.readout, arch),
-        )
-        self.frozen: tuple[str, ...] = ENCODER_PARTS if config.readout.frozen else ()
-
-    def example_row(self, phase: Phase) -> Batch:
-        return self._batches.example_row()
-
-    def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
-        return {self._kind.head: self._kind.count(batch)}
-
-    def sums(self, module: Bert, params: Params, batch: DeviceBatch, keys: RowKeys | None) -> Sums:
-        inputs: Any = {name: batch[name] for name in _MODEL_INPUTS if name in batch}
-        out: Any = module.apply({"params": params}, **inputs, dropout_keys=keys)
-        return {self._kind.head: {"loss": self._kind.loss(out.logits[self._kind.head], batch)}}
-
-    def flops_per_step(self, phase: Phase) -> float:
-        """Of an average step's real tokens, in the encoders and the BiLSTM that are trained."""
-        module, tokens = self.module, float(self._batches.lengths.mean())
-        encoders = 0 if self.frozen else 1 + module.readout.twin
-        readout = sum(w.size for w in jax.tree.leaves(module.param_shapes().get("readout")))
-        forward = encoders * module.arch.encoder_flops(round(tokens)) + 2 * tokens * readout
-        return 3.0 * phase.batch_size * max(forward, 2 * tokens * module.arch.hidden_size)
+@settings("train", read_in=FINETUNING)
+class Epochs:
+    epochs: float | None = key(None, POSITIVE, "Passes over a task's data, if the steps are None.")
 
 
 class _Dev(NamedTuple):
@@ -66,17 +38,52 @@ class _Dev(NamedTuple):
     examples: list[Example]
 
 
-class Finetuning:
-    """Reads the data and completes the config from it: see `self.config`."""
-
+class Finetuning(Task):
+    verb = "finetune"
     scored_on = "dev"
-    asks_for_means = False
+
+    @classmethod
+    def check_config(cls, config: ConfigDict) -> list[Phase]:
+        find_task(config.task, config).check_config(config)
+        if len(config.curriculum.seq_lengths) > 1:
+            raise InputError(
+                "Fine-tuning has one phase, so curriculum.seq_lengths takes one length."
+            )
+        if config.curriculum.batch_sizes is not None:
+            raise InputError("Fine-tuning takes train.batch_size, not curriculum.batch_sizes.")
+        return phases_of(checked(config, {"train.steps": 1}))
+
+    @classmethod
+    def collection(cls, config: ConfigDict) -> str:
+        return find_task(config.task, config).collection
+
+    @classmethod
+    def check_data(cls, config: ConfigDict) -> None:
+        if not LabelledData.read(config).devs:
+            raise InputError("there is no dev data to score on.")
+
+    @classmethod
+    def choose_tokenizer(cls, config: ConfigDict, inherited: Tokenizer | None) -> Tokenizer:
+        if inherited is None:
+            raise InputError(
+                "Set --config.init_from to the model to fine-tune: a workdir, a folder, or a name "
+                "such as google-bert/bert-base-uncased."
+            )
+        return inherited
+
+    @classmethod
+    def open(cls, config: ConfigDict, tokenizer: Tokenizer, batch_shards: int) -> Self:
+        [phase] = cls.check_config(config)
+        return cls(config, tokenizer, row_multiple=batch_shards * phase.accumulation)
 
     def __init__(self, config: ConfigDict, tokenizer: Tokenizer, row_multiple: int) -> None:
-        self._kind, self.tokenizer = find_task(config.task), tokenizer
+        self._kind, self.tokenizer = find_task(config.task, config), tokenizer
+        arch = Architecture.from_config(config.model)
+        check_lengths(config, arch.max_positions)
+        readout = Readout.from_config(config.readout, arch)
         data = LabelledData.read(config)
         self.labels, self.fingerprints = data.labels, data.fingerprints()
-        self.best_by: str | None = "spearman" if config.data.regression else self._kind.best_by
+        self.best_by = "spearman" if config.data.regression else self._kind.best_by
         self._setup = Setup(data.config, tokenizer, self.labels)
         examples = self._kind.checked_examples(data.train, self._setup, training=True)
         self._devs = {
@@ -88,7 +95,14 @@ class Finetuning:
         self._batches = PackedBatches(
             examples, train_keys.batch_size, train_keys.steps, config.seed, row_multiple
         )
-        self.objective: Objective = FinetuningObjective(self._kind, self._setup, self._batches)
+        self.objective = SupervisedLoss(
+            arch,
+            task=self._kind,
+            batches=self._batches,
+            num_labels=len(self.labels),
+            readout=readout,
+            frozen_encoder=config.readout.frozen,
+        )
 
     def batch_sizes(self, phase: Phase) -> list[int]:
         sizes, length = self._batches.sizes, self._batches.row_length
@@ -109,7 +123,7 @@ class Finetuning:
     def attach_features(self, with_features: Callable[[Sequence[Input]], Sequence[Input]]) -> None:
         """Gives every input what the frozen encoder makes of it."""
         for examples in (self._batches.examples, *(dev.examples for dev in self._devs.values())):
-            inputs = iter(with_features([given for e in examples for given in e.inputs]))
+            inputs = iter(with_features([sequence for e in examples for sequence in e.inputs]))
             for index, example in enumerate(examples):
                 own = tuple(next(inputs) for _ in example.inputs)
                 examples[index] = dataclasses.replace(example, inputs=own)
@@ -117,8 +131,8 @@ class Finetuning:
 
 def _with_steps(config: ConfigDict, examples: int) -> ConfigDict:
     train, epoch = config.train, steps_per_epoch(examples, config.train.batch_size)
-    if train.steps is None and train.epochs is None:
+    if not (epochs := read(Epochs, config).epochs or 0) and train.steps is None:
         raise InputError("Set train.epochs or train.steps.")
-    steps = train.steps or math.ceil(round(train.epochs * epoch, 6))
+    steps = train.steps or math.ceil(round(epochs * epoch, 6))
     log.info(f"{steps:,} steps of {train.batch_size}: {steps / epoch:.3g} epochs of {examples:,}.")
     return checked(config, {"train.steps": steps, "eval.every": config.eval.every or epoch})

@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
-from bert_jax.tasks.task import Scalar
+from bert_jax.tasks.objectives.objective import Scalar
 
 
 def cross_entropy_sums(
     logits: Float[Array, "b ... classes"], labels: Int[Array, "b p"], weights: Shaped[Array, "b p"]
 ) -> dict[str, Scalar]:
+    """The weighted sums of the losses and of the right guesses."""
     logits = logits.reshape(*labels.shape, -1)
     # Selected by comparison: a gather is slow on TPUs and would pull a split vocabulary together.
     is_label = labels[..., None] == jnp.arange(logits.shape[-1])

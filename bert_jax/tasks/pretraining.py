@@ -1,155 +1,142 @@
-"""Pre-training: a masked or a one-directional language model, and next-sentence prediction."""
+"""Pre-training: an objective on the rows of a prepared corpus."""
 
+import dataclasses
 import functools
 import logging
-import math
 from collections.abc import Iterator
+from typing import Self
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 from ml_collections import ConfigDict
 
-from bert_jax.config import KEYS, checked, flatten
-from bert_jax.curriculum import Phase, check_lengths, phases_of
-from bert_jax.data.corpus import Corpus, Split
-from bert_jax.data.examples import Batch, Examples, RowShape
+from bert_jax.config.curriculum import Phase, key_of, phases_of
+from bert_jax.config.kinds import NATURAL
+from bert_jax.config.registry import read
+from bert_jax.config.schema import PRETRAINING, Scope, key, settings
+from bert_jax.data.batches import Batch, GlobalBatch
+from bert_jax.data.corpus import Corpus, Split, read_manifest, read_tokenizer
+from bert_jax.data.pretraining.examples import Examples
+from bert_jax.data.pretraining.row_format import RowFormat
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
-from bert_jax.model import Architecture, Bert
-from bert_jax.model.bert import Params
-from bert_jax.model.dropout import RowKeys
-from bert_jax.tasks.losses import cross_entropy_sums
-from bert_jax.tasks.task import DeviceBatch, Evaluator, GlobalBatch, Objective, Scalar, Scores, Sums
+from bert_jax.model import Architecture
+from bert_jax.storage import files
+from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective, build_objective
+from bert_jax.tasks.scores import Scores
+from bert_jax.tasks.task import Evaluator, RunSettings, Task
+from bert_jax.tokenization import Tokenizer, placeholder_tokenizer
 
 log = logging.getLogger(__name__)
 
 _WITHOUT_NSP = "or train without NSP: --config.objective.nsp=False"
 
 
-class PretrainingObjective:
-    frozen: tuple[str, ...] = ()
-
-    def __init__(self, config: ConfigDict, arch: Architecture) -> None:
-        check_lengths(config, arch.max_positions)
-        _check_switches(config, arch)
-        if arch.num_segments < 2:
-            raise InputError("model.num_segments is 1, and pre-training needs one for A and for B.")
-        self._config = config
-        self._terms = ("mlm", "nsp") if config.objective.nsp else ("mlm",)
-        # Without NSP nothing would train the pooler, so there is none.
-        self.module = Bert(
-            arch, heads=("pooler", "mlm", "nsp") if config.objective.nsp else ("mlm",)
-        )
-
-    def example_row(self, phase: Phase) -> Batch:
-        return RowShape.from_config(self._config, phase.seq_length).empty_batch(1)
-
-    def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
-        return {term: batch[f"{term}_weights"].sum(dtype=jnp.float32) for term in self._terms}
-
-    def sums(self, module: Bert, params: Params, batch: DeviceBatch, keys: RowKeys | None) -> Sums:
-        logits = module.apply(
-            {"params": params},
-            batch["token_ids"],
-            batch["segment_ids"],
-            batch["mask"],
-            position_ids=batch.get("position_ids"),
-            cls_positions=batch.get("cls_positions"),
-            mlm_positions=batch["mlm_positions"],
-            dropout_keys=keys,
-        ).logits  # type: ignore[union-attr]
-        return {
-            term: cross_entropy_sums(
-                logits[term], batch[f"{term}_labels"], batch[f"{term}_weights"]
-            )
-            for term in self._terms
-        }
-
-    def flops_per_step(self, phase: Phase) -> float:
-        """Of the matrix products, forward and backward. Recomputation is not counted."""
-        arch, s = self.module.arch, phase.seq_length
-        targets = RowShape.from_config(self._config, s).targets
-        head = 2 * targets * arch.hidden_size * (arch.hidden_size + arch.vocab_size)
-        return 3.0 * phase.batch_size * (arch.encoder_flops(s) + head)
+@settings("eval", Scope.RESUMABLE, read_in=PRETRAINING)
+class HeldoutSettings:
+    batches: int = key(16, NATURAL, "The most batches in one evaluation. 0: none.")
 
 
-class Pretraining:
-    labels: tuple[str, ...] = ()
+class Pretraining(Task):
+    verb = "pretrain"
     scored_on = "heldout"
-    best_by: str | None = None
+    objective: PretrainingObjective
+
+    @classmethod
+    def check_config(cls, config: ConfigDict) -> list[Phase]:
+        phases = phases_of(config)
+        if config.init_from is None:
+            build_objective(config, Architecture.from_config(config.model), placeholder_tokenizer())
+        return phases
+
+    @classmethod
+    def collection(cls, config: ConfigDict) -> str:
+        return "corpus"
+
+    @classmethod
+    def check_data(cls, config: ConfigDict) -> None:
+        if config.data.path is None:
+            raise InputError("Set --config.data.path to a corpus made by `bert-jax prepare`.")
+        read_manifest(files.as_path(config.data.path))
+
+    @classmethod
+    def choose_tokenizer(cls, config: ConfigDict, inherited: Tokenizer | None) -> Tokenizer:
+        cls.check_data(config)
+        tokenizer = read_tokenizer(files.as_path(config.data.path))
+        if inherited not in (None, tokenizer):
+            raise InputError(
+                f"data.path: {config.data.path} was prepared with another vocabulary or casing "
+                f"than init_from has: {tokenizer} against {inherited}. "
+                f"Prepare it with --tokenizer={config.init_from}"
+            )
+        return tokenizer
+
+    @classmethod
+    def open(cls, config: ConfigDict, tokenizer: Tokenizer, batch_shards: int) -> Self:
+        check_batches_split(config, batch_shards)
+        return cls(config, Architecture.from_config(config.model), Corpus.open(config.data.path))
 
     def __init__(self, config: ConfigDict, arch: Architecture, corpus: Corpus) -> None:
-        if corpus.tokenizer.vocab_size > arch.vocab_size:
-            raise InputError(
-                f"The corpus has a vocabulary of {corpus.tokenizer.vocab_size}, "
-                f"but model.vocab_size is {arch.vocab_size}."
-            )
-        self.objective: Objective = PretrainingObjective(config, arch)
+        self.config, self.objective = config, build_objective(config, arch, corpus.tokenizer)
         self.tokenizer, self.fingerprints = corpus.tokenizer, {"data.path": corpus.fingerprint}
-        self._config, self._corpus = config, corpus
-        self.asks_for_means = bool(config.eval.batches and corpus.heldout.num_documents)
-        if config.objective.nsp:
-            _check_nsp_is_possible(corpus.train, config.data.path)
+        self._run, self._corpus = read(RunSettings, config), corpus
+        self._heldout_batches = read(HeldoutSettings, config).batches
+        self.needs_means = bool(self._heldout_batches and corpus.heldout.num_documents)
+        if self.objective.rows.nsp:
+            _check_nsp_is_possible(corpus.train, self._run.path)
         if not corpus.heldout.num_documents:
             log.warning("The corpus has no held-out documents, so the run will have no scores.")
         self._train = {phase: self._train_examples(phase) for phase in phases_of(config)}
         self._heldout = {phase: self._heldout_examples(phase) for phase in phases_of(config)}
+        self._unigram_loss = functools.cache(self._compute_unigram_loss)
 
     def batch_sizes(self, phase: Phase) -> list[int]:
         return [phase.batch_size]
 
     def train_batch(self, phase: Phase, step: int) -> GlobalBatch:
-        first = (step - phase.start) * phase.batch_size
-        return GlobalBatch(phase.batch_size, lambda rows: self._train[phase].batch(first + rows))
+        first, examples = (step - phase.start) * phase.batch_size, self._train[phase]
+        return GlobalBatch(phase.batch_size, lambda rows: self._batch(examples, first + rows))
 
     def heldout_batches(self, phase: Phase) -> Iterator[GlobalBatch]:
-        """Rows of no weight fill the last."""
+        """Rows of padding fill the last."""
         if (examples := self._heldout[phase]) is None:
             return
-        count = min(examples.rows_per_epoch, self._config.eval.batches * phase.batch_size)
+        count = min(examples.rows_per_epoch, self._heldout_batches * phase.batch_size)
 
         def take(first: int, rows: Int[np.ndarray, " b"]) -> Batch:
-            batch = examples.batch(first + rows)
-            batch["mlm_weights"][first + rows >= count] = 0
-            batch["nsp_weights"][(first + rows >= count) | (examples.split_bins == 0)] = 0
+            batch = self._batch(examples, first + rows)
+            for array in batch.values():
+                array[first + rows >= count] = 0
+            batch["nsp_weights"] *= examples.split_bins > 0
             return batch
 
         for first in range(0, count, phase.batch_size):
             yield GlobalBatch(phase.batch_size, functools.partial(take, first))
 
     def evaluate(self, phase: Phase, model: Evaluator) -> Scores:
-        """Accuracies are percentages. A score that could not be measured is None."""
         means = model.means(phase, self.heldout_batches(phase))
+        unigram_loss = self._unigram_loss(phase) if "mlm_loss" in means else None
+        return {**self.objective.scores(means), "unigram_loss": unigram_loss}
 
-        def percent(name: str) -> float | None:
-            return 100 * means[name] if name in means else None
+    def _batch(self, examples: Examples, rows: Int[np.ndarray, " b"]) -> Batch:
+        return self.objective.prepare(examples.batch(rows), examples.row_keys(rows))
 
-        loss = means.get("mlm_loss")
-        return {
-            "mlm_loss": loss,
-            "mlm_perplexity": None if loss is None else math.exp(min(loss, 700)),
-            "mlm_accuracy": percent("mlm_accuracy"),
-            "nsp_loss": means.get("nsp_loss"),
-            "nsp_accuracy": percent("nsp_accuracy"),
-            "unigram_loss": None if loss is None else self._unigram_loss(phase),
-        }
-
-    def _unigram_loss(self, phase: Phase) -> float:
+    def _compute_unigram_loss(self, phase: Phase) -> float:
         """On the same targets, of a model that knows only how often each token occurs."""
         counts = self._corpus.token_counts + 1
         batches = (batch.take(np.arange(batch.size)) for batch in self.heldout_batches(phase))
         targets = np.concatenate([b["mlm_labels"][b["mlm_weights"] > 0] for b in batches])
         return float(-np.log(counts[targets] / counts.sum()).mean())
 
+    def _examples(self, split: Split, rows: RowFormat, phase: Phase, keys: Keys) -> Examples:
+        return Examples(split, self.tokenizer, rows, phase.seq_length, keys, self.objective.mask)
+
     def _train_examples(self, phase: Phase) -> Examples:
-        keys = Keys.from_seed(self._config.seed).fold("phase", phase.index)
-        examples = Examples(
-            self._corpus.train, self.tokenizer, self._config, phase.seq_length, keys
-        )
-        if self._config.objective.nsp and not examples.split_bins:
+        keys = Keys.from_seed(self._run.seed).fold("phase", phase.index)
+        examples = self._examples(self._corpus.train, self.objective.rows, phase, keys)
+        if self.objective.rows.nsp and not examples.split_bins:
             raise InputError(
-                f"data.path: {self._config.data.path} fills only one row of {phase.seq_length}, "
+                f"data.path: {self._run.path} fills only one row of {phase.seq_length}, "
                 f"so all NSP labels would be alike. Add text, {_WITHOUT_NSP}"
             )
         epochs = (phase.stop - phase.start) * phase.batch_size / examples.rows_per_epoch
@@ -161,27 +148,27 @@ class Pretraining:
 
     def _heldout_examples(self, phase: Phase) -> Examples | None:
         """The same whatever the seed, so that runs can be compared."""
-        split = self._corpus.heldout
+        split, rows = self._corpus.heldout, self.objective.rows
         if not split.num_documents:
             return None
-        nsp = self._config.objective.nsp and 1 < split.num_documents < split.num_sentences
-        config = checked(self._config, {"objective.nsp": nsp})
+        nsp = rows.nsp and 1 < split.num_documents < split.num_sentences
         keys = Keys.from_seed(0).fold("heldout")
-        return Examples(split, self.tokenizer, config, phase.seq_length, keys)
+        return self._examples(split, dataclasses.replace(rows, nsp=nsp), phase, keys)
 
 
-def _check_switches(config: ConfigDict, arch: Architecture) -> None:
-    if config.objective.full_sentences and (config.objective.nsp or config.data.pack):
-        raise InputError(
-            "objective.full_sentences fills a row with one run of text, so it needs "
-            "objective.nsp=False and data.pack=False."
-        )
-    for name, value in flatten(config).items() if arch.direction != "both" else ():
-        if name.startswith("masking.") and name != "masking.copies" and value != KEYS[name].default:
-            raise InputError(f"{name} has no effect: a {arch.direction} model is not masked.")
+def check_batches_split(config: ConfigDict, batch_shards: int) -> None:
+    for phase in phases_of(config):
+        unit = batch_shards * phase.accumulation
+        if phase.batch_size % unit:
+            below = phase.batch_size // unit * unit
+            raise InputError(
+                f"{key_of(config, 'batch_size', phase)} is {phase.batch_size}, which does not "
+                f"split over {batch_shards} device(s) and {phase.accumulation} "
+                f"micro-batch(es). {below or 2 * unit} or {below + unit} would do."
+            )
 
 
-def _check_nsp_is_possible(split: Split, path: str) -> None:
+def _check_nsp_is_possible(split: Split, path: str | None) -> None:
     if split.num_documents < 2:
         raise InputError(
             f"data.path: {path} has one document to train on, and NSP draws its random B from "

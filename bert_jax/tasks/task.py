@@ -1,78 +1,97 @@
-"""What the training loop asks of a task."""
+"""What a run asks of its task. There are two kinds: `Pretraining` and `Finetuning`."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, Protocol
+import abc
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float
+from ml_collections import ConfigDict
 
-from bert_jax.curriculum import Phase
-from bert_jax.data.examples import Batch
+from bert_jax.config.curriculum import Phase
+from bert_jax.config.kinds import PART, PATH, SEED
+from bert_jax.config.registry import Part
+from bert_jax.config.schema import Scope, key, settings
+from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
-from bert_jax.model import Bert
-from bert_jax.model.bert import Params
-from bert_jax.model.dropout import RowKeys
+from bert_jax.tasks.objectives.objective import Objective
+from bert_jax.tasks.scores import Scores
 from bert_jax.tokenization import Tokenizer
 
-DeviceBatch = dict[str, Array]
-Scalar = Float[Array, ""]
-Sums = dict[str, dict[str, Scalar]]  # by term of the loss, then by measure
-Scores = dict[str, float | None]
 
-
-class GlobalBatch(NamedTuple):
-    """A batch before it is built. Each host takes only the rows that its devices hold."""
-
-    size: int
-    take: Callable[[Int[np.ndarray, " b"]], Batch]
-
-
-class Objective(Protocol):
-    """The part that runs on the devices. It needs no data, so it can be compiled without any.
-
-    The loss is a sum of terms, each a sum over the batch divided by a count. Keeping sums and
-    counts apart lets a batch be split over micro-batches and hosts without changing its gradient.
-    """
-
-    module: Bert
-    frozen: tuple[str, ...]  # the parts of the weights that are not trained
-
-    def example_row(self, phase: Phase) -> Batch:
-        """A batch of one row, for its shapes and types."""
-
-    def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
-        """What each term's sums are divided by."""
-
-    def sums(self, module: Bert, params: Params, batch: DeviceBatch, keys: RowKeys | None) -> Sums:
-        """Each term's summed "loss" and other measures. `module` is ours, set up for the mesh."""
-
-    def flops_per_step(self, phase: Phase) -> float: ...
+@settings("")
+class RunSettings:
+    seed: int = key(0, SEED, "Decides the initial weights, the data order, the masks and dropout.")
+    task: Part | None = key(
+        None, PART, "What to fine-tune on. None: pre-training.", scope=Scope.STATE
+    )
+    init_from: str | None = key(
+        None, PATH, "A model whose weights start the run.", scope=Scope.RESUMABLE
+    )
+    path: str | None = key(
+        None,
+        PATH,
+        "The prepared corpus, or a task's folder.",
+        scope=Scope.RESUMABLE,
+        section="data",
+    )
 
 
 class Evaluator(Protocol):
-    """The weights of the moment, without dropout. Every host gets the same answers."""
+    """The current weights, without dropout. Every host gets the same answers."""
 
     def means(self, phase: Phase, batches: Iterable[GlobalBatch]) -> dict[str, float]:
-        """The objective's sums over its counts, named `TERM_MEASURE`."""
+        """The objective's sums over its counts, named `TERM_METRIC`."""
 
     def logits(self, inputs: Sequence[Input], head: str) -> list[Float[np.ndarray, "..."]]: ...
 
 
-class Task(Protocol):
+class Task(abc.ABC):
     """An objective and its data."""
 
+    verb: ClassVar[str]
+    scored_on: ClassVar[str]  # the name of the data that `evaluate` reads
+
+    config: ConfigDict  # with whatever the data decided, such as the steps in an epoch
     objective: Objective
     tokenizer: Tokenizer
-    labels: tuple[str, ...]  # of the classifier or the tagger
     fingerprints: dict[str, str]  # of the data by its key, which a resumed run must find unchanged
-    scored_on: str  # the name of the data that `evaluate` reads
-    best_by: str | None  # the score that chooses the run's model. None: its last step.
-    asks_for_means: bool  # of its Evaluator, which then compiles that before the first step
+    labels: tuple[str, ...] = ()  # of the classifier or the tagger
+    best_by: str | None = None  # the score that chooses the run's model. None: its last step.
+    needs_means: bool = False  # of its Evaluator, which then compiles that before the first step
 
+    @classmethod
+    @abc.abstractmethod
+    def check_config(cls, config: ConfigDict) -> list[Phase]:
+        """What can be checked without the model or the data. The phases' steps may be unknown."""
+
+    @classmethod
+    @abc.abstractmethod
+    def collection(cls, config: ConfigDict) -> str:
+        """The key under `data` that gives a sweep the path of its data."""
+
+    @classmethod
+    @abc.abstractmethod
+    def check_data(cls, config: ConfigDict) -> None:
+        """That a sweep will be able to train and score on it."""
+
+    @classmethod
+    @abc.abstractmethod
+    def choose_tokenizer(cls, config: ConfigDict, inherited: Tokenizer | None) -> Tokenizer:
+        """`inherited` is that of `init_from`."""
+
+    @classmethod
+    @abc.abstractmethod
+    def open(cls, config: ConfigDict, tokenizer: Tokenizer, batch_shards: int) -> Self:
+        """Reads the data, for batches that split into `batch_shards`. The model's keys are set."""
+
+    @abc.abstractmethod
     def batch_sizes(self, phase: Phase) -> Sequence[int]:
         """The numbers of rows that its batches are expected to have."""
 
+    @abc.abstractmethod
     def train_batch(self, phase: Phase, step: int) -> GlobalBatch:
         """Must depend on nothing but its arguments and the config."""
 
+    @abc.abstractmethod
     def evaluate(self, phase: Phase, model: Evaluator) -> Scores: ...

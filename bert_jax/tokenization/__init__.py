@@ -4,7 +4,8 @@ from typing import Any
 
 from bert_jax.errors import InputError
 from bert_jax.tokenization.sentence_piece import SentencePiece
-from bert_jax.tokenization.tokenizer import Encoding, Tokenizer
+from bert_jax.tokenization.template import Template
+from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS, Encoding, Tokenizer
 from bert_jax.tokenization.word_piece import WordPiece
 
 KINDS: dict[str, type[Tokenizer]] = {kind.kind: kind for kind in (WordPiece, SentencePiece)}
@@ -18,4 +19,18 @@ def tokenizer_from_json(stored: dict[str, Any], source: object) -> Tokenizer:
         raise InputError(f"{source} does not hold a valid tokenizer: {error}") from None
 
 
-__all__ = ["KINDS", "Encoding", "SentencePiece", "Tokenizer", "WordPiece", "tokenizer_from_json"]
+def placeholder_tokenizer() -> Tokenizer:
+    """For work that has no corpus and needs only the shapes of a batch."""
+    return WordPiece([*SPECIAL_TOKENS, "word"], lowercase=False, strip_accents=False)
+
+
+__all__ = [
+    "KINDS",
+    "Encoding",
+    "SentencePiece",
+    "Template",
+    "Tokenizer",
+    "WordPiece",
+    "placeholder_tokenizer",
+    "tokenizer_from_json",
+]

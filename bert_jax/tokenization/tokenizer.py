@@ -4,11 +4,15 @@ import abc
 import dataclasses
 import functools
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Bool, Int
+
+from bert_jax.errors import InputError
+from bert_jax.tokenization.template import Template
 
 PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _PLACEHOLDER = re.compile(r"\[unused\d+\]")
@@ -23,7 +27,7 @@ class Encoding:
 
 
 class Tokenizer(abc.ABC):
-    """Text to ids. It adds no special token, and a typed `[SEP]` is ordinary text."""
+    """Text to ids. Only `encode_batch` adds special tokens. A typed `[SEP]` is ordinary text."""
 
     kind: ClassVar[str]
 
@@ -31,6 +35,7 @@ class Tokenizer(abc.ABC):
         self.vocab = list(vocab)
         self.special_ids = tuple(special_ids)
         self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = special_ids
+        self.template = Template((self.cls_id,), (self.sep_id,), (self.sep_id,))
 
     @classmethod
     @abc.abstractmethod
@@ -60,6 +65,45 @@ class Tokenizer(abc.ABC):
     @abc.abstractmethod
     def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids alone, which is quicker."""
+
+    def encode_batch(
+        self,
+        texts: str | Iterable[str],
+        pairs: str | Iterable[str] | None = None,
+        length: int | None = None,
+        *,
+        truncate: bool = False,
+        masks: bool = False,
+    ) -> dict[str, Int[np.ndarray, "b s"]]:
+        """`token_ids`, `segment_ids` and `mask`, padded, as the Flax module takes them.
+
+        Args:
+          texts: one text or many.
+          pairs: the B that goes with each text.
+          length: to pad to. By default the longest input's.
+          truncate: whether to cut input that is longer than that, which is otherwise an error.
+          masks: whether a typed `[MASK]` is the mask token.
+        """
+        encode = self.encode_with_masks if masks else self.encode
+        joined = [
+            self.template.join(
+                encode(a).ids, None if b is None else encode(b).ids, length or sys.maxsize
+            )
+            for a, b in paired(texts, pairs)
+        ]
+        for index, (ids, _, cut) in enumerate(joined):
+            if length and ((cut and not truncate) or len(ids) > length):
+                raise InputError(
+                    f"Text {index} has {len(ids) + cut} tokens, and length is {length}. Raise "
+                    "that, or allow cutting with truncate=True."
+                )
+        shape = (len(joined), length or max((len(one.ids) for one in joined), default=0))
+        token_ids = np.full(shape, self.pad_id, np.int32)
+        segment_ids, mask = np.zeros_like(token_ids), np.zeros_like(token_ids)
+        for row, (ids, b_start, _) in enumerate(joined):
+            token_ids[row, : len(ids)], mask[row, : len(ids)] = ids, 1
+            segment_ids[row, b_start : len(ids)] = 1
+        return {"token_ids": token_ids, "segment_ids": segment_ids, "mask": mask}
 
     @abc.abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
@@ -108,3 +152,19 @@ class Tokenizer(abc.ABC):
     def _encoding(self, ids: list[int], offsets: list[tuple[int, int]]) -> Encoding:
         starts = self.word_start_table[ids].tolist()
         return Encoding(ids, [self.vocab[index] for index in ids], offsets, starts)
+
+
+def paired(
+    texts: str | Iterable[str], pairs: str | Iterable[str] | None
+) -> list[tuple[str, str | None]]:
+    """Each text with its B, from one text or many."""
+    firsts = [texts] if isinstance(texts, str) else list(texts)
+    seconds: list[str | None] = [None] * len(firsts)
+    if pairs is not None:
+        seconds = [pairs] if isinstance(pairs, str) else list(pairs)
+    if len(firsts) != len(seconds):
+        raise InputError(f"There are {len(firsts)} texts but {len(seconds)} pairs.")
+    for index, (a, b) in enumerate(both := list(zip(firsts, seconds, strict=True))):
+        if not isinstance(a, str) or not isinstance(b, str | None):
+            raise InputError(f"Text {index} is not a string. Give the B of each pair in `pairs`.")
+    return both

@@ -45,7 +45,7 @@ class WordPiece(Tokenizer):
         strip_accents: bool | None = None,
         split_chinese: bool = True,
     ) -> Self:
-        """Reads a `vocab.txt`. Casing that is not given is read from the tokens."""
+        """Reads a `vocab.txt`. Casing that is not stated is read from the tokens."""
         vocab = [line.strip(" \t") for line in read_whole(path).split("\n")]
         while vocab and not vocab[-1]:
             vocab.pop()

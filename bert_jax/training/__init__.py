@@ -1,1 +1,1 @@
-"""The one training loop, and what it stands on: the mesh, the step, the feed and the workdir."""
+"""The one set-up and the one loop of every run, with its step, optimizer, logs and workdir."""

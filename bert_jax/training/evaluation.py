@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from bert_jax.curriculum import Phase
+from bert_jax.config.curriculum import Phase
+from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
-from bert_jax.model.bert import Params
-from bert_jax.tasks.task import GlobalBatch
-from bert_jax.training.feed import to_devices
+from bert_jax.model.weights import Params
+from bert_jax.parallel.feed import to_devices
 from bert_jax.training.forward import head_logits
 from bert_jax.training.programs import Programs
 
@@ -31,15 +31,15 @@ class MeshEvaluator:
         for sums, counts in jax.device_get(results):
             for term, count in counts.items():
                 sizes[term] += float(count)
-                for measure, value in sums[term].items():
-                    totals[term, measure] += float(value)
+                for metric, value in sums[term].items():
+                    totals[term, metric] += float(value)
         return {
-            f"{term}_{measure}": total / sizes[term]
-            for (term, measure), total in totals.items()
+            f"{term}_{metric}": total / sizes[term]
+            for (term, metric), total in totals.items()
             if sizes[term]
         }
 
     def logits(self, inputs: Sequence[Input], head: str) -> list[Float[np.ndarray, "..."]]:
         """In float32, as `evaluate` and `predict` will compute them."""
         steps = self.programs.steps
-        return head_logits(steps.objective.module, self.params, inputs, head, steps.mesh)
+        return head_logits(steps.objective.model(), self.params, inputs, head, steps.mesh)

@@ -15,12 +15,15 @@ from jax.sharding import Mesh
 from jaxtyping import Float
 
 from bert_jax.data import packing
+from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input, fill_rows, slots_in_row
+from bert_jax.errors import InputError
 from bert_jax.model import Bert
-from bert_jax.model.bert import READ_THE_POOLER, Params
-from bert_jax.tasks.task import GlobalBatch
-from bert_jax.training import sharding
-from bert_jax.training.feed import to_devices
+from bert_jax.model.heads import READ_THE_POOLER
+from bert_jax.model.weights import Params
+from bert_jax.parallel import sharding
+from bert_jax.parallel.feed import to_devices
+from bert_jax.parallel.mesh import local_mesh
 
 _SHORTEST_ROW = 32
 _USUAL_ROW = 128
@@ -52,8 +55,8 @@ def run_model(
     """
     if not inputs:
         return
-    mesh = mesh or sharding.local_mesh()
-    lengths = np.array([len(given) for given in inputs])
+    mesh = mesh or local_mesh()
+    lengths = np.array([*map(len, inputs)])
     needed = max(lengths.max(), min(lengths.sum(), _USUAL_ROW), _SHORTEST_ROW)
     length = min(_power_of_two(needed), module.arch.max_positions)
     table = packing.pack(lengths, length, slots_in_row(length))
@@ -88,6 +91,8 @@ def head_logits(
 def _program(module: Bert, wanted: Wanted, mesh: Mesh) -> Any:
     def forward(params: Params, batch: dict[str, Any]) -> Result:
         out: Any = module.apply({"params": params}, **batch)
+        if wanted.attentions and any(layer is None for layer in out.attentions):
+            raise InputError("This model's attention does not return its probabilities.")
         return Result(
             {layer: out.layers[layer] for layer in wanted.layers},
             out.attentions if wanted.attentions else None,

@@ -6,6 +6,7 @@ train different heads share what they can.
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import pathlib
 import shutil
@@ -16,14 +17,16 @@ import tqdm
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
+from bert_jax.checkpoints import store
 from bert_jax.checkpoints.saved_model import fingerprint_of
 from bert_jax.data.inputs import Input
 from bert_jax.errors import InputError
 from bert_jax.model import Bert
-from bert_jax.model.architecture import FIXED_BY_WEIGHTS, OPPOSITE
-from bert_jax.model.bert import Params
+from bert_jax.model.weights import Params
+from bert_jax.parallel import hosts, sharding
 from bert_jax.storage import files
-from bert_jax.training import hosts, sharding
+from bert_jax.tasks.finetuning import Finetuning
+from bert_jax.tasks.task import Task
 from bert_jax.training.forward import Wanted, run_model
 
 log = logging.getLogger(__name__)
@@ -31,12 +34,24 @@ log = logging.getLogger(__name__)
 _ABANDONED_SECONDS = 24 * 3600
 
 
-def with_features(module: Bert, params: Params, mesh: Mesh, inputs: Sequence[Input]) -> list[Input]:
+def attach_frozen_features(
+    task: Task, mesh: Mesh, inherited: Params, checkpoint: files.Path | None
+) -> None:
+    """If the task's encoder is frozen. A run that resumes has its weights in the `checkpoint`."""
+    if isinstance(task, Finetuning) and task.objective.frozen():
+        params = store.read_model(checkpoint).params if checkpoint else inherited
+        task.attach_features(
+            functools.partial(_with_features, task.objective.model(), params, mesh)
+        )
+
+
+def _with_features(
+    module: Bert, params: Params, mesh: Mesh, inputs: Sequence[Input]
+) -> list[Input]:
     """The inputs, each with its vectors at the layers that `module` reads."""
     encoders = [(module.arch, params)]
     if module.readout.twin:
-        opposite = dataclasses.replace(module.arch, direction=OPPOSITE[module.arch.direction])
-        encoders.append((opposite, params["twin"]))
+        encoders.append((module.arch.reversed(), params["twin"]))
     starts = np.cumsum([0, *map(len, inputs)])
     tables = [
         _layers(Bert(arch, heads=()), weights, mesh, inputs, starts, module.readout.layers)
@@ -44,8 +59,10 @@ def with_features(module: Bert, params: Params, mesh: Mesh, inputs: Sequence[Inp
     ]
     by_layer = list(zip(*tables, strict=True))
     return [
-        dataclasses.replace(given, features=[[t[start:stop] for t in layer] for layer in by_layer])
-        for given, start, stop in zip(inputs, starts, starts[1:], strict=False)
+        dataclasses.replace(
+            sequence, features=[[t[start:stop] for t in layer] for layer in by_layer]
+        )
+        for sequence, start, stop in zip(inputs, starts, starts[1:], strict=False)
     ]
 
 
@@ -58,8 +75,12 @@ def _layers(
     layers: Sequence[int],
 ) -> list[Float[np.ndarray, "tokens h"]]:
     params = {part: params[part] for part in ("embeddings", "encoder")}
-    shape = repr([getattr(encoder.arch, name) for name in FIXED_BY_WEIGHTS]).encode()
-    text = [np.concatenate([given.ids for given in inputs]), [g.b_start for g in inputs], starts]
+    shape = repr(encoder.arch.fixed_by_weights()).encode()
+    text = [
+        np.concatenate([sequence.ids for sequence in inputs]),
+        [s.b_start for s in inputs],
+        starts,
+    ]
     key = fingerprint_of([params, np.frombuffer(shape, np.uint8), *map(np.asarray, text)])
     folder = pathlib.Path(files.cache_dir()) / "features" / key
     paths = {n: folder / f"layer_{n + encoder.arch.num_layers + 1}.npy" for n in layers}
@@ -99,7 +120,7 @@ def _compute(
         for file in outputs.values():
             np.lib.format.write_array_header_1_0(file, header)
             first_byte = file.tell()
-        placed = sharding.place_weights(params, mesh)
+        placed = sharding.place(params, sharding.weight_shardings(encoder.weights(), mesh))
         results = run_model(encoder, placed, inputs, Wanted(layers=tuple(paths)), mesh)
         for index, result in tqdm.tqdm(results, total=len(inputs), leave=False, disable=None):
             for number, file in outputs.items():

@@ -2,104 +2,101 @@
 
 import contextlib
 import logging
-from typing import Any, NamedTuple
 
-from ml_collections import ConfigDict
-
-from bert_jax.checkpoints import store
-from bert_jax.curriculum import Phase, phases_of
-from bert_jax.model.bert import Params
-from bert_jax.tasks.task import Scores, Task
-from bert_jax.training import hosts
+from bert_jax.checkpoints.writer import CheckpointWriter
+from bert_jax.config.curriculum import phases_of
+from bert_jax.config.kinds import COUNT, PATH
+from bert_jax.config.registry import read
+from bert_jax.config.schema import Scope, key, settings
+from bert_jax.model.weights import Params
+from bert_jax.parallel import hosts
+from bert_jax.tasks.scores import Scores
+from bert_jax.tasks.task import Task
+from bert_jax.training.compilation_cache import compilation_cache_for
 from bert_jax.training.evaluation import MeshEvaluator
-from bert_jax.training.feed import step_inputs
 from bert_jax.training.metrics import MetricsWriter
 from bert_jax.training.monitor import Monitor
-from bert_jax.training.programs import Programs, use_compilation_cache
+from bert_jax.training.programs import Programs
 from bert_jax.training.step import Steps, TrainState
+from bert_jax.training.step_inputs import step_inputs
 from bert_jax.training.stopping import StopSignals
 from bert_jax.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
 
-def train(
-    task: Task, steps: Steps, workdir: Workdir, initial_params: Params | None = None
-) -> dict[str, Any]:
-    """Starts or resumes the run in a locked workdir. Returns its model's step and scores."""
-    config, step = steps.config, workdir.latest_step()
-    if step >= config.train.steps:
-        log.info("The run in %s is finished, at step %d.", workdir.path, step)
-        return workdir.outcome()
-    use_compilation_cache(config.train.compilation_cache, workdir.path)
-    phases = [phase for phase in phases_of(config) if phase.stop > step]
+@settings("train", Scope.RESUMABLE)
+class LoopSettings:
+    log_every: int = key(100, COUNT, "Steps between rows of metrics.")
+    profile_at: int | None = key(None, COUNT, "Trace five steps, starting with this one.")
+    compilation_cache: str | None = key(
+        None,
+        PATH,
+        "Folder for compiled steps, or `off`. None: in a `gs://` workdir, else in the local cache.",
+    )
+    every: int | None = key(
+        5_000,
+        COUNT,
+        "Steps between evaluations. None: a task's epoch.",
+        optional=True,
+        section="eval",
+    )
+    threads: int = key(4, COUNT, "Threads on each host that build batches ahead.", section="data")
+
+
+def train(task: Task, steps: Steps, workdir: Workdir, inherited: Params) -> None:
+    """Takes an unfinished run in a locked workdir to its end."""
+    options, step = read(LoopSettings, task.config), workdir.latest_step()
+    phases = [phase for phase in phases_of(task.config) if phase.stop > step]
     with contextlib.ExitStack() as stack:
-        checkpoints = store.CheckpointWriter(
-            workdir.checkpoints, config, task.tokenizer, task.labels, task.best_by
+        stack.enter_context(compilation_cache_for(options.compilation_cache, workdir.path))
+        checkpoints = CheckpointWriter(
+            workdir.checkpoints, task.config, task.tokenizer, task.labels, task.best_by
         )
         stack.callback(checkpoints.close)
-        metrics = None
+        writer = None
         with hosts.together():
-            state = _starting_state(steps, checkpoints, step, initial_params)
+            if step:
+                log.info("Resuming from step %d.", step)
+                state = TrainState(*checkpoints.restore(step, *steps.state_shapes))
+            else:
+                state = steps.initial_state(task.config.seed, inherited)
             if hosts.is_leader():
-                metrics = stack.enter_context(contextlib.closing(MetricsWriter(workdir.path, step)))
+                writer = stack.enter_context(contextlib.closing(MetricsWriter(workdir.path, step)))
         programs = Programs(steps)
         programs.compile_ahead(task, phases)
-        monitor = Monitor(phases, task, step, metrics, config.train.profile_at)
+        monitor = Monitor(phases, task, step, writer, options.profile_at)
         signals = stack.enter_context(StopSignals())
         stack.callback(checkpoints.wait)  # While signals are still held off.
         stack.enter_context(monitor.watching())
 
         for phase in phases:
-            for given in stack.enter_context(step_inputs(task, config, steps.mesh, phase, step)):
-                state, measures = programs.train(phase, len(given.batch["mask"]))(state, given)
-                monitor.add(measures)
+            feed = stack.enter_context(step_inputs(task, steps.mesh, phase, step, options.threads))
+            for inputs in feed:
+                state, metrics = programs.train(phase, len(inputs.batch["mask"]))(state, inputs)
+                monitor.add(metrics)
                 step += 1
 
-                due = _due_after(step, phase, config, signals.reached())
-                scores: Scores = {}
-                if any(due):
+                is_last, signalled = step == phases[-1].stop, signals.reached()
+                evaluates = step == phase.stop or _is_multiple(step, options.every)
+                logs = evaluates or _is_multiple(step, options.log_every)
+                saves = signalled or is_last or checkpoints.is_due(step)
+                if logs or saves:
                     monitor.settle(phase)
                     checkpoints.check()
-                if due.evaluate:
+                scores: Scores = {}
+                if evaluates:
                     scores = task.evaluate(phase, MeshEvaluator(programs, state.params))
-                if due.log:
+                if logs:
                     monitor.report(phase, scores)
-                if due.save or checkpoints.is_best(scores):
+                if saves or checkpoints.is_best(scores):
                     workdir.check_lock()
-                    if metrics:
-                        metrics.sync()
-                    checkpoints.save(step, state._asdict(), scores)
-                if due.stop:
+                    if writer:
+                        writer.sync()
+                    checkpoints.save(step, state.params, state.optimizer, scores)
+                if signalled and not is_last:
                     raise signals.reason(step)
-    return workdir.outcome()
 
 
-class _Due(NamedTuple):
-    evaluate: bool
-    log: bool
-    save: bool
-    stop: bool
-
-
-def _due_after(step: int, phase: Phase, config: ConfigDict, signalled: bool) -> _Due:
-    def every(*periods: int) -> bool:
-        return any(period and step % period == 0 for period in periods)
-
-    train, is_last = config.train, step == config.train.steps
-    evaluates = step == phase.stop or every(config.eval.every)
-    return _Due(
-        evaluate=evaluates,
-        log=evaluates or every(train.log_every),
-        save=signalled or is_last or every(train.checkpoint_every, train.keep_every),
-        stop=signalled and not is_last,
-    )
-
-
-def _starting_state(
-    steps: Steps, checkpoints: store.CheckpointWriter, step: int, initial_params: Params | None
-) -> TrainState:
-    if step == 0:
-        return steps.initial_state(initial_params)
-    log.info("Resuming from step %d.", step)
-    return TrainState(**checkpoints.restore(step, steps.state_shapes._asdict()))
+def _is_multiple(step: int, period: int | None) -> bool:
+    return period is not None and step % period == 0

@@ -9,13 +9,13 @@ import json
 import logging
 import pathlib
 import shutil
+import sys
 import tempfile
 import time
 from typing import Any
 
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.training.events import EventFile
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class MetricsWriter:
         self.tensorboard.mkdir(exist_ok=True)
         kept = [_line(row) for row in read_metrics(workdir) if row["step"] <= step]
         files.write_bytes(files.Path(self._folder / METRICS), b"".join(kept))
-        self._events = EventFile(self.tensorboard, step + 1)
+        self._events = _summary_writer(self.tensorboard, step + 1)
         self._uploader = concurrent.futures.ThreadPoolExecutor(1)
         self._uploaded: dict[pathlib.Path, int] = {}
         self._next_upload = 0.0
@@ -55,16 +55,16 @@ class MetricsWriter:
     def write(self, row: dict[str, Any]) -> None:
         with (self._folder / METRICS).open("ab") as file:
             file.write(_line(row))
-        scalars = {
-            name: value for name, value in row.items() if value is not None and name != "step"
-        }
-        self._events.write(row["step"], scalars)
+        for name, value in row.items():
+            if value is not None and name != "step":
+                self._events.add_scalar(name, value, row["step"])
         if time.monotonic() > self._next_upload:
             self._next_upload = time.monotonic() + _UPLOAD_SECONDS
             self._uploader.submit(self._upload)
 
     def sync(self) -> None:
         """Call before a checkpoint, so that a run resumed from it finds every earlier row."""
+        self._events.flush()
         self._uploader.submit(self._upload).result()
 
     def close(self) -> None:
@@ -86,6 +86,24 @@ class MetricsWriter:
                     self._uploaded[path] = size
         except Exception as error:  # Not worth the run; the next upload makes up for it.
             log.warning("Could not upload the metrics to %s: %s", self._bucket, error)
+
+
+def _summary_writer(folder: pathlib.Path, first_step: int) -> Any:
+    """TensorBoard will forget what earlier files have from `first_step` on."""
+    # tensorboardX imports PyTorch if it can, which takes seconds and is of no use here.
+    hides_torch = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        from tensorboardX import SummaryWriter
+    finally:
+        if hides_torch:
+            del sys.modules["torch"]
+    suffix = f".{time.time_ns()}"  # Two starts within a second must not share a file.
+    # Its thread dies if the disk fills. Neither the run nor its exit may then wait on the queue.
+    writer = SummaryWriter(
+        str(folder), purge_step=first_step, max_queue=0, flush_secs=5, filename_suffix=suffix
+    )
+    writer.file_writer.event_writer._event_queue.cancel_join_thread()
+    return writer
 
 
 def _line(row: dict[str, Any]) -> bytes:

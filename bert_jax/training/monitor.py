@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import logging
 import math
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -12,12 +13,13 @@ import jax
 import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from bert_jax.curriculum import Phase
+from bert_jax.config.curriculum import Phase
 from bert_jax.errors import Diverged
-from bert_jax.tasks.task import Scores, Task
-from bert_jax.training import hosts
+from bert_jax.parallel import hosts
+from bert_jax.tasks.scores import Scores
+from bert_jax.tasks.task import Task
 from bert_jax.training.metrics import MetricsWriter
-from bert_jax.training.step import Measures
+from bert_jax.training.step import Metrics
 
 log = logging.getLogger(__name__)
 
@@ -25,38 +27,39 @@ _PROFILED_STEPS = 5
 
 
 class Monitor:
-    """Measures stay on the devices until `settle`, so the host does not wait between log steps."""
+    """Metrics stay on the devices until `settle`, so the host does not wait between log steps."""
 
     def __init__(
         self,
         phases: list[Phase],
         task: Task,
         step: int,
-        metrics: MetricsWriter | None,  # on the leader alone
+        writer: MetricsWriter | None,  # on the leader alone
         profile_at: int | None,
     ) -> None:
         self._flops = {phase: task.objective.flops_per_step(phase) for phase in phases}
         self._scored_on = task.scored_on
-        self._metrics, self._profile_at = metrics, profile_at
+        self._writer, self._profile_at = writer, profile_at
         self._step, self._last_step = step, phases[-1].stop
-        self._pending: list[Measures] = []
+        self._pending: list[Metrics] = []
         self._latest: dict[str, float] = {}
         self._profile = contextlib.ExitStack()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        hidden = None if hosts.is_leader() else True  # None: hidden unless on a terminal
+        is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        hidden = not (is_watched and hosts.is_leader())
         self._bar = tqdm.tqdm(
             total=self._last_step, initial=self._step, unit="step", disable=hidden
         )
-        above_bar = contextlib.nullcontext() if self._bar.disable else logging_redirect_tqdm()
-        with self._bar, above_bar, self._profile:
+        loggers = [own for own in (logging.root, logging.getLogger("bert_jax")) if own.handlers]
+        with self._bar, logging_redirect_tqdm([] if hidden else loggers), self._profile:
             self._restart_clock()
             self._start_or_stop_profile()
             yield
 
-    def add(self, measures: Measures) -> None:
-        self._pending.append(measures)
+    def add(self, metrics: Metrics) -> None:
+        self._pending.append(metrics)
         self._step += 1
         self._bar.update()
         self._start_or_stop_profile()
@@ -64,8 +67,8 @@ class Monitor:
     def settle(self, phase: Phase) -> None:
         """Waits for the steps so far, and raises Diverged at the first that was not finite."""
         pending, self._pending = jax.device_get(self._pending), []
-        for step, measures in enumerate(pending, self._step - len(pending) + 1):
-            self._latest = {name: float(value) for name, value in measures.items()}
+        for step, metrics in enumerate(pending, self._step - len(pending) + 1):
+            self._latest = {name: float(value) for name, value in metrics.items()}
             if not all(map(math.isfinite, self._latest.values())):
                 raise Diverged(
                     f"The run diverged at step {step}: the loss is {self._latest['loss']:.4g} and "
@@ -90,8 +93,8 @@ class Monitor:
             "seconds_left": left * seconds / self._work,
             **{f"{self._scored_on}_{name}": value for name, value in scores.items()},
         }
-        if self._metrics:
-            self._metrics.write(row)
+        if self._writer:
+            self._writer.write(row)
         self._show(row, scores)  # On every host: the leader need not be gcloud's worker 0.
         self._restart_clock()
 
@@ -105,18 +108,18 @@ class Monitor:
         if self._bar.disable:
             left = datetime.timedelta(seconds=round(row["seconds_left"]))
             log.info(f"Step {self._step:,} of {self._last_step:,}: {status}, about {left} left")
-        if measured := [f"{k} {round(v, 3)}" for k, v in scores.items() if v is not None]:
-            log.info(f"On {self._scored_on} at step {self._step:,}: {', '.join(measured)}")
+        if known := [f"{k} {round(v, 3)}" for k, v in scores.items() if v is not None]:
+            log.info(f"On {self._scored_on} at step {self._step:,}: {', '.join(known)}")
 
     def _restart_clock(self) -> None:
         self._started_at, self._tokens, self._work = time.monotonic(), 0.0, 0.0
 
     def _start_or_stop_profile(self) -> None:
-        if self._profile_at is None or self._metrics is None:
+        if self._profile_at is None or self._writer is None:
             return
         if self._step + 1 == self._profile_at:
             jax.block_until_ready(self._pending)
-            self._profile.enter_context(jax.profiler.trace(self._metrics.tensorboard))
+            self._profile.enter_context(jax.profiler.trace(self._writer.tensorboard))
         elif self._step + 1 == self._profile_at + _PROFILED_STEPS:
             jax.block_until_ready(self._pending)
             self._profile.close()

@@ -1,18 +1,23 @@
-"""`init_from`: the model that a run starts from."""
+"""The models that a run starts from: `init_from`, and its `readout.twin` if there is one."""
 
 import dataclasses
 import logging
+from typing import NamedTuple, Self
 
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints import store
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.sources import open_model
-from bert_jax.config import checked, flatten
+from bert_jax.config.checks import checked
+from bert_jax.config.registry import values_of
+from bert_jax.config.schema import value_at
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert
-from bert_jax.model.architecture import FIXED_BY_WEIGHTS
-from bert_jax.model.bert import ENCODER_PARTS, HEADS, Params
+from bert_jax.model.architecture import OPPOSITE
+from bert_jax.model.bert import ENCODER_PARTS
+from bert_jax.model.heads import HEADS, WITH_LABELS, OutputLayer
+from bert_jax.model.weights import Params
 from bert_jax.tokenization import Tokenizer
 from bert_jax.training.workdir import Workdir
 
@@ -21,48 +26,61 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """Without `init_from`, every field is None."""
+    """Every field is None if its key is."""
 
-    model: ConfigDict | None = None
+    arch: Architecture | None = None
     fingerprint: str | None = None
     tokenizer: Tokenizer | None = None
     source: SavedModel | None = None  # None when the run resumes
 
-    def fill(self, config: ConfigDict, vocab_size: int = 30_522) -> ConfigDict:
-        """The config with every `model` key set: by this model, by the config, or derived."""
-        arch = Architecture.from_config(self._impose(config).model, vocab_size)
-        return checked(config, flatten({"model": dataclasses.asdict(arch)}))
+    @classmethod
+    def find(cls, config: ConfigDict, workdir: Workdir | None, key: str = "init_from") -> Self:
+        """The model that `key` names."""
+        if (name := value_at(config, key)) is None:
+            return cls()
+        if workdir and (checkpoint := workdir.latest_checkpoint()):
+            stored = workdir.stored_config()
+            # A resumed run has no need of the source, which may be gone or have moved on by now.
+            if stored is not None and value_at(stored, key) == name:
+                fingerprint = workdir.record()["fingerprints"].get(key)
+                arch = Architecture.from_config(stored.model)
+                return cls(arch, fingerprint, store.read_tokenizer(checkpoint))
+        source = open_model(name)
+        return cls(source.module.arch, source.fingerprint(), source.tokenizer, source)
 
-    def _impose(self, config: ConfigDict) -> ConfigDict:
-        """A config may repeat this model's architecture, but not contradict it."""
-        if self.model is None:
-            return config
-        fixed = {name: self.model[name] for name in FIXED_BY_WEIGHTS}
+    def fill(self, config: ConfigDict, vocab_size: int = 30_522) -> ConfigDict:
+        """The config with every `model` key set: by this model, by the config, or derived.
+
+        A config may repeat this model's architecture, but not contradict it.
+        """
+        fixed = self.arch.fixed_by_weights() if self.arch else {}
         conflicts = [
-            f"\n  model.{name} is {config.model[name]} in the config and {value} in the weights"
+            f"\n  {name} is {value_at(config, name)} in the config and {value} in the weights"
             for name, value in fixed.items()
-            if config.model[name] not in (None, value)
+            if value_at(config, name) not in (None, value)
         ]
         if conflicts:
             raise InputError(
                 f"init_from: {config.init_from} is another model:{''.join(conflicts)}\n"
                 "Leave these keys as None, as --config=pretrain:continued does."
             )
-        return checked(config, {f"model.{name}": value for name, value in fixed.items()})
+        config = checked(config, fixed)
+        return checked(config, values_of(Architecture.from_config(config.model, vocab_size)))
 
-    def params_for(self, module: Bert, labels: tuple[str, ...] = ()) -> Params | None:
+    def params_for(self, module: Bert, labels: tuple[str, ...] = ()) -> Params:
         """The parts of the source that mean in `module` what they meant there."""
         if (source := self.source) is None:
-            return None
-        wanted = module.param_shapes()
+            return {}
+        wanted, theirs = module.weights(), source.module
         params = {part: weights for part, weights in source.params.items() if part in wanted}
-        if source.module.readout != module.readout:
+        if theirs.readout != module.readout:
             params = {part: params[part] for part in (*ENCODER_PARTS, "mlm") if part in params}
-        for head in {"classifier", "tagger"} & set(params):
-            head_params = params.pop(head)
-            if sorted(source.labels) == sorted(labels):
-                order = [source.labels.index(label) for label in labels]
-                params[head] = {name: weight[..., order] for name, weight in head_params.items()}
+        for head in set(WITH_LABELS) & set(params):
+            if sorted(source.labels) != sorted(labels):
+                del params[head]
+            elif source.labels != labels:
+                params |= _in_order(head, params.pop(head), source, labels)
+        params = {part: w for part, w in params.items() if theirs.weights()[part] == wanted[part]}
         if new := [head for head in HEADS if head in wanted and head not in params]:
             log.warning("init_from has none that fit, so these heads are new: %s.", ", ".join(new))
         if dropped := [part for part in source.params if part not in params]:
@@ -70,15 +88,44 @@ class Origin:
         return params
 
 
-def find_origin(config: ConfigDict, workdir: Workdir, key: str = "init_from") -> Origin:
-    """The model that `key` names."""
-    if (name := flatten(config)[key]) is None:
-        return Origin()
-    checkpoint = workdir.latest_checkpoint()
-    stored = workdir.stored_config() if checkpoint else None
-    if checkpoint and stored is not None and flatten(stored)[key] == name:
-        # A resumed run has no need of the source, which may be gone or have moved on by now.
-        fingerprint = workdir.record()["fingerprints"].get(key)
-        return Origin(stored.model, fingerprint, store.read_tokenizer(checkpoint))
-    source = open_model(name)
-    return Origin(source.config.model, source.fingerprint(), source.tokenizer, source)
+class Origins(NamedTuple):
+    start: Origin
+    twin: Origin
+
+    @classmethod
+    def find(cls, config: ConfigDict, workdir: Workdir) -> Self:
+        return cls(Origin.find(config, workdir), Origin.find(config, workdir, "readout.twin"))
+
+    def fingerprints(self) -> dict[str, str | None]:
+        return {"init_from": self.start.fingerprint, "readout.twin": self.twin.fingerprint}
+
+    def fill(self, config: ConfigDict, vocab_size: int) -> ConfigDict:
+        config = self.start.fill(config, vocab_size)
+        if self.twin.source is not None:
+            self._check_twin(Architecture.from_config(config.model), self.twin.source)
+        return config
+
+    def params_for(self, module: Bert, labels: tuple[str, ...]) -> Params:
+        params = self.start.params_for(module, labels)
+        if (twin := self.twin.source) is not None:
+            params["twin"] = {part: twin.params[part] for part in ("embeddings", "encoder")}
+        return params
+
+    def _check_twin(self, arch: Architecture, twin: SavedModel) -> None:
+        opposite = OPPOSITE.get(arch.direction, "opposite to a one-way init_from")
+        found = twin.module.arch.fixed_by_weights()
+        for name, value in (arch.fixed_by_weights() | {"model.direction": opposite}).items():
+            if found.get(name) != value:
+                raise InputError(
+                    f"readout.twin: its {name} is {found.get(name)}, and must be {value}."
+                )
+        if twin.tokenizer != self.start.tokenizer:
+            raise InputError("readout.twin has another vocabulary or casing than init_from.")
+
+
+def _in_order(head: str, params: Params, source: SavedModel, labels: tuple[str, ...]) -> Params:
+    """A linear head with its outputs in the order of `labels`. Any other head is left out."""
+    if source.module.output_layer is not OutputLayer:
+        return {}
+    order = [source.labels.index(label) for label in labels]
+    return {head: {name: weight[..., order] for name, weight in params.items()}}

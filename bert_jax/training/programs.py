@@ -1,18 +1,16 @@
 """A run's compiled steps, one for each phase and number of rows."""
 
 import logging
-import os
 import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
-from bert_jax.curriculum import Phase
+from bert_jax.config.curriculum import Phase
 from bert_jax.errors import InputError
-from bert_jax.storage import files
+from bert_jax.parallel import hosts
 from bert_jax.tasks.task import Task
-from bert_jax.training import hosts
 from bert_jax.training.step import Steps
 
 log = logging.getLogger(__name__)
@@ -30,7 +28,7 @@ class Programs:
             log.info("Compiling for length %d in %s.", phase.seq_length, self.steps.dtype)
             for rows in task.batch_sizes(phase):
                 self.train(phase, rows)
-            if task.asks_for_means:
+            if task.needs_means:
                 self.evaluate(phase)
             log.info("That took %.0f s.", time.monotonic() - started)
         hosts.exchange(None)
@@ -54,12 +52,3 @@ class Programs:
                     f"compile` tries them without a TPU.\n{str(error).splitlines()[0]}"
                 ) from None
         return self._compiled[phase, rows]
-
-
-def use_compilation_cache(setting: str | None, workdir: files.Path) -> None:
-    # Only host 0 writes to the cache, and a TPU's disks do not outlive it, so a bucket is better.
-    home = workdir if files.is_remote(workdir) else files.cache_dir()
-    folder = setting or os.environ.get("JAX_COMPILATION_CACHE_DIR")
-    if folder != "off":
-        path = files.as_path(folder or home / "compiled")
-        jax.config.update("jax_compilation_cache_dir", os.fspath(path))

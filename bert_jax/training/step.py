@@ -11,19 +11,37 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
-from bert_jax.curriculum import Phase
-from bert_jax.model.bert import Params
+from bert_jax.config.curriculum import Phase, phases_of
+from bert_jax.config.kinds import one_of
+from bert_jax.config.registry import read
+from bert_jax.config.schema import key, settings
+from bert_jax.data.batches import DeviceBatch
 from bert_jax.model.dropout import RowKeys, row_keys
-from bert_jax.tasks.task import DeviceBatch, Objective, Scalar, Sums
-from bert_jax.training import sharding
-from bert_jax.training.optimizer import Moments, apply_gradients, initial_moments
+from bert_jax.model.weights import Params
+from bert_jax.parallel import sharding
+from bert_jax.tasks.objectives.objective import Objective, Scalar, Sums
+from bert_jax.training.optimizers import OptimizerSettings
 
-Measures = dict[str, Scalar]
+Metrics = dict[str, Scalar]
+
+
+@settings("train")
+class Precision:
+    dtype: str | None = key(
+        None,
+        one_of("float32", "bfloat16"),
+        "Type of the matmuls. None: bfloat16 on accelerators, float32 on CPUs.",
+    )
+
+    def on(self, mesh: Mesh) -> np.dtype:
+        """The mesh decides, so compiling for a TPU on a CPU gives the TPU's step."""
+        on_cpu = mesh.devices.flat[0].platform == "cpu"
+        return jnp.dtype(self.dtype or ("float32" if on_cpu else "bfloat16"))
 
 
 class TrainState(NamedTuple):
     params: Params
-    optimizer: Moments
+    optimizer: optax.OptState
 
 
 class StepInput(NamedTuple):
@@ -39,35 +57,39 @@ class Steps:
     """An objective on a mesh: its state's layout, and the programs that make and change it."""
 
     def __init__(self, objective: Objective, config: ConfigDict, mesh: Mesh) -> None:
-        self.objective, self.config, self.mesh = objective, config, mesh
-        # The mesh decides, so compiling for a TPU on a CPU gives the TPU's step.
-        on_cpu = mesh.devices.flat[0].platform == "cpu"
-        self.dtype = jnp.dtype(config.train.dtype or ("float32" if on_cpu else "bfloat16"))
-        params = objective.module.param_shapes()
-        shapes = TrainState(params, jax.eval_shape(initial_moments, self._trained(params)))
-        weights = sharding.weight_shardings(params, mesh)
-        moments = dict.fromkeys(shapes.optimizer, self._trained(weights))
-        self.shardings = TrainState(weights, moments)
-        self.state_shapes: TrainState = jax.tree.map(_placed, shapes, self.shardings)
+        self.mesh, self.dtype = mesh, read(Precision, config).on(mesh)
+        self.objective, self._first_phase = objective.clone(dtype=self.dtype), phases_of(config)[0]
+        weights = objective.weights(self._first_phase)
+        self._optimizer = functools.partial(
+            read(OptimizerSettings, config).build, weights=self._trained(weights)
+        )
+        layouts = sharding.weight_shardings(weights, mesh)
+        params = jax.tree.map(lambda w, s: _placed(w.shape, jnp.float32, s), weights, layouts)
+        state = jax.eval_shape(self._initial_optimizer_state, params)
+        self.shardings = TrainState(layouts, sharding.shardings_like(state, params, mesh))
+        self.state_shapes: TrainState = jax.tree.map(
+            lambda x, s: _placed(x.shape, x.dtype, s), TrainState(params, state), self.shardings
+        )
 
-    def initial_state(self, given: Params | None = None) -> TrainState:
-        """Made already sharded. Parts of the model that are in `given` take those weights."""
+    def initial_state(self, seed: int, inherited: Params | None = None) -> TrainState:
+        """Made already sharded. Parts of the model that are in `inherited` take those weights."""
 
-        def make(seed: Int[Array, ""], given: Params) -> TrainState:
-            params = self.objective.module.initial_params(_key(seed, "weights")) | given
-            return TrainState(params, initial_moments(self._trained(params)))
+        def make(seed: Int[Array, ""], inherited: Params) -> TrainState:
+            params = self.objective.initial_params(_key(seed, "weights"), self._first_phase)
+            params |= inherited
+            return TrainState(params, self._initial_optimizer_state(params))
 
-        placed = sharding.place_weights(given or {}, self.mesh)
-        return jax.jit(make, out_shardings=self.shardings)(np.int32(self.config.seed), placed)
+        layouts = {part: self.shardings.params[part] for part in inherited or {}}
+        placed = sharding.place(inherited or {}, layouts)
+        return jax.jit(make, out_shardings=self.shardings)(np.int32(seed), placed)
 
     def trace_train(self, phase: Phase, rows: int | None = None) -> jax.stages.Traced:
-        """(state, StepInput) -> (state, measures). The old state is donated."""
+        """(state, StepInput) -> (state, metrics). The old state is donated."""
         whole = sharding.replicated(self.mesh)
-        dtypes = (jnp.int32, jnp.int32, jnp.float32)
-        scalars: list[Any] = [jax.ShapeDtypeStruct((), dtype, sharding=whole) for dtype in dtypes]
+        scalars = [_placed((), dtype, whole) for dtype in (jnp.int32, jnp.int32, jnp.float32)]
 
-        def train_step(state: TrainState, given: StepInput) -> tuple[TrainState, Measures]:
-            return self._train(phase, state, given)
+        def train_step(state: TrainState, inputs: StepInput) -> tuple[TrainState, Metrics]:
+            return self._train(phase, state, inputs)
 
         step = jax.jit(train_step, out_shardings=(self.shardings, whole), donate_argnums=0)
         with sharding.activation_rules(self.mesh):
@@ -80,10 +102,9 @@ class Steps:
 
     def lower_eval(self, phase: Phase) -> jax.stages.Lowered:
         """(params, batch) -> (sums, counts), without dropout."""
-        module = self.objective.module.clone(dtype=self.dtype)
 
         def eval_step(params: Params, batch: DeviceBatch) -> tuple[Sums, dict[str, Scalar]]:
-            sums = functools.partial(self.objective.sums, module, params, keys=None)
+            sums = functools.partial(self.objective.sums, params, dropout_keys=None)
             totals = _sum_over_micro_batches(sums, phase.accumulation, batch)
             return totals, self.objective.counts(batch)
 
@@ -93,52 +114,56 @@ class Steps:
 
     def gradients(
         self, phase: Phase, params: Params, batch: DeviceBatch, keys: RowKeys | None
-    ) -> tuple[Params, Measures]:
-        """The gradient of the whole batch's loss, and each term of that loss."""
-        module = self.objective.module.clone(dtype=self.dtype, remat=phase.remat)
+    ) -> tuple[Params, Metrics]:
+        """The gradient of the whole batch's loss, and each term of that loss before its factor."""
         counts = self.objective.counts(batch)
 
         def loss(
             trained: Params, batch: DeviceBatch, keys: RowKeys | None
-        ) -> tuple[Scalar, Measures]:
-            sums = self.objective.sums(module, params | trained, batch, keys)
+        ) -> tuple[Scalar, Metrics]:
+            sums = self.objective.sums(params | trained, batch, keys, phase.remat)
             terms = {f"{t}_loss": sums[t]["loss"] / jnp.maximum(counts[t], 1) for t in counts}
-            return sum(terms.values(), jnp.float32(0)), terms
+            return self._total(terms), terms
 
-        def share(batch: DeviceBatch, keys: RowKeys | None) -> tuple[Params, Measures]:
+        def micro_batch(batch: DeviceBatch, keys: RowKeys | None) -> tuple[Params, Metrics]:
             return jax.grad(loss, has_aux=True)(self._trained(params), batch, keys)
 
-        return _sum_over_micro_batches(share, phase.accumulation, batch, keys)
+        return _sum_over_micro_batches(micro_batch, phase.accumulation, batch, keys)
 
     def _train(
-        self, phase: Phase, state: TrainState, given: StepInput
-    ) -> tuple[TrainState, Measures]:
-        key = jax.random.fold_in(_key(given.seed, "dropout"), given.step)
-        keys = row_keys(key, jnp.arange(len(given.batch["mask"])))
-        grads, terms = self.gradients(phase, state.params, given.batch, keys)
+        self, phase: Phase, state: TrainState, inputs: StepInput
+    ) -> tuple[TrainState, Metrics]:
+        key = jax.random.fold_in(_key(inputs.seed, "dropout"), inputs.step)
+        keys = row_keys(key, jnp.arange(len(inputs.batch["mask"])))
+        grads, terms = self.gradients(phase, state.params, inputs.batch, keys)
         grads = jax.lax.with_sharding_constraint(grads, self._trained(self.shardings.params))
-        trained, moments = apply_gradients(
-            self.config.optimizer,
-            self._trained(state.params),
-            state.optimizer,
-            grads,
-            given.step,
-            given.learning_rate,
-        )
-        return TrainState(state.params | trained, moments), {
-            "loss": sum(terms.values(), jnp.float32(0)),
+        loss, trained = self._total(terms), self._trained(state.params)
+        optimizer = self._optimizer(inputs.learning_rate)
+        updates, optimizer_state = optimizer.update(grads, state.optimizer, trained, value=loss)
+        params = state.params | optax.apply_updates(trained, updates)
+        return TrainState(params, optimizer_state), {
+            "loss": loss,
             **terms,
             "grad_norm": optax.tree.norm(grads),
-            "tokens": (given.batch["mask"] > 0).sum(),
+            "tokens": (inputs.batch["mask"] > 0).sum(),
         }
 
+    def _total(self, terms: Metrics) -> Scalar:
+        total = jnp.float32(0)
+        for term, factor in self.objective.loss_weights().items():
+            total += terms[f"{term}_loss"] if factor == 1 else factor * terms[f"{term}_loss"]
+        return total
+
+    def _initial_optimizer_state(self, params: Params) -> optax.OptState:
+        return self._optimizer(jnp.float32(0)).init(self._trained(params))
+
     def _trained(self, params: Params) -> Params:
-        return {part: params[part] for part in params if part not in self.objective.frozen}
+        return {part: params[part] for part in params if part not in self.objective.frozen()}
 
     def _batch_shapes(self, phase: Phase, rows: int) -> dict[str, Any]:
         layout = sharding.batch_sharding(self.mesh)
         return {
-            name: jax.ShapeDtypeStruct((rows, *row.shape[1:]), row.dtype, sharding=layout)
+            name: _placed((rows, *row.shape[1:]), jax.dtypes.canonicalize_dtype(row.dtype), layout)
             for name, row in self.objective.example_row(phase).items()
         }
 
@@ -147,12 +172,12 @@ def _sum_over_micro_batches(function: Any, count: int, *batches: Any) -> Any:
     if count == 1:
         return function(*batches)
     # Micro-batch i has every count-th row from the i-th, so no row leaves its device.
-    dealt = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), batches)
+    split = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), batches)
     function = jax.jit(function)  # Traced once for both the shapes and the loop.
-    shapes = function.eval_shape(*jax.tree.map(lambda x: x[0], dealt))
+    shapes = function.eval_shape(*jax.tree.map(lambda x: x[0], split))
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
     total, _ = jax.lax.scan(
-        lambda done, x: (optax.tree.add(done, function(*x)), None), zeros, dealt
+        lambda done, x: (optax.tree.add(done, function(*x)), None), zeros, split
     )
     return total
 
@@ -161,5 +186,5 @@ def _key(seed: Int[Array, ""], purpose: str) -> Array:
     return jax.random.fold_in(jax.random.key(seed), ("weights", "dropout").index(purpose))
 
 
-def _placed(shape: Any, layout: jax.sharding.Sharding) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(shape.shape, shape.dtype, sharding=layout)
+def _placed(shape: tuple[int, ...], dtype: Any, layout: jax.sharding.Sharding) -> Any:
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=layout)

@@ -11,7 +11,7 @@ import jax
 from jax.experimental import multihost_utils
 
 from bert_jax.errors import BertJaxError, Interrupted, Preempted
-from bert_jax.training import hosts
+from bert_jax.parallel import hosts
 
 log = logging.getLogger(__name__)
 

@@ -3,19 +3,22 @@
 import contextlib
 import logging
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints import store
-from bert_jax.config import KEYS, checked, flatten
+from bert_jax.config.checks import checked, values_in_scope
+from bert_jax.config.registry import values_of
+from bert_jax.config.schema import Scope
 from bert_jax.errors import InputError
-from bert_jax.model.architecture import FIXED_BY_WEIGHTS
+from bert_jax.model import Architecture
+from bert_jax.parallel import hosts
 from bert_jax.storage import files
 from bert_jax.storage.lock import LOCK_FOLDER, FolderLock
-from bert_jax.training import hosts
+from bert_jax.tokenization import Tokenizer
 from bert_jax.training.metrics import METRICS, TENSORBOARD, read_metrics
 
 log = logging.getLogger(__name__)
@@ -24,9 +27,6 @@ FORMAT_VERSION = 1
 CONFIG = "config.json"
 RECORD = store.RUN_RECORD
 _RECORD_FIELDS = {"fingerprints": dict, "accepted_changes": list}
-
-# No flag can make the stored weights and optimizer state fit another value of these.
-_NEVER_CHANGE = ("task", "objective.nsp", "readout.", *(f"model.{n}" for n in FIXED_BY_WEIGHTS))
 
 
 class Workdir:
@@ -87,13 +87,17 @@ class Workdir:
     def begin(
         self, config: ConfigDict, fingerprints: dict[str, str | None], accept_changes: bool
     ) -> None:
-        """Records the run, unless its mathematics differ from those of the run that is here."""
+        """Records the run, unless it would give other results than the run that is here."""
         record = self.record()
-        changes = self._changes(config, fingerprints, record)
+        fixed = self._changed_keys(config, Scope.WEIGHTS, Scope.STATE)
+        changes = fixed | self._changed_keys(config, Scope.RUN)
+        if self.stored_config() is not None:
+            pairs = {n: (old, fingerprints.get(n)) for n, old in record["fingerprints"].items()}
+            changes |= {f"fingerprint of {n}": p for n, p in pairs.items() if p[0] != p[1]}
         listed = "".join(f"\n  {name}: {old} -> {new}" for name, (old, new) in changes.items())
-        if self.latest_step() and any(name.startswith(_NEVER_CHANGE) for name in changes):
+        if self.latest_step() and fixed:
             raise InputError(
-                f"{self.path} holds another model:{listed}\n"
+                f"{self.path} holds another model or optimizer:{listed}\n"
                 "Use a new --workdir, with --config.init_from to start from these weights."
             )
         if "fingerprint of data.dev" in changes and store.has_best(self.checkpoints):
@@ -113,19 +117,30 @@ class Workdir:
         files.write_json(self.path / CONFIG, config.to_dict())
         store.remove_unfinished(self.checkpoints)
 
-    def _changes(
-        self, config: ConfigDict, fingerprints: dict[str, str | None], record: dict[str, Any]
-    ) -> dict[str, tuple[Any, Any]]:
+    def check_same_vocabulary_and_labels(self, tokenizer: Tokenizer, labels: Sequence[str]) -> None:
+        if (checkpoint := self.latest_checkpoint()) is None:
+            return
+        if store.read_tokenizer(checkpoint) != tokenizer:
+            raise InputError(
+                f"The run in {self.path} has another vocabulary than data.path or init_from now "
+                "has, so their fingerprint differs too. Use a new --workdir."
+            )
+        if (stored := tuple(store.read_description(checkpoint)["labels"])) != labels:
+            raise InputError(
+                f"The run in {self.path} has the labels {stored}, and this one {labels}. "
+                "Use a new --workdir."
+            )
+
+    def _changed_keys(self, config: ConfigDict, *scopes: Scope) -> dict[str, tuple[Any, Any]]:
         if (stored := self.stored_config()) is None:
             return {}
-        old, new = flatten(stored), flatten(config)
-        pairs = {name: (old[name], new[name]) for name, key in KEYS.items() if not key.free}
-        for name, fingerprint in record["fingerprints"].items():
-            pairs[f"fingerprint of {name}"] = (fingerprint, fingerprints.get(name))
-        pairs["readout.twin is set"] = (
-            old["readout.twin"] is not None,
-            new["readout.twin"] is not None,
-        )
+        # A run from before a model's key existed has None there, which stands for its default.
+        stored = checked(stored, values_of(Architecture.from_config(stored.model)))
+        old, new = values_in_scope(stored, *scopes), values_in_scope(config, *scopes)
+        if Scope.STATE in scopes:  # Its path may change, but it is part of the model.
+            old["readout.twin is set"] = stored.readout.twin is not None
+            new["readout.twin is set"] = config.readout.twin is not None
+        pairs = {name: (old.get(name), new.get(name)) for name in old | new}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
     def _check_not_someone_elses(self) -> None:

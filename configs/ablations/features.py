@@ -1,7 +1,6 @@
 """Table 7: frozen layers under a BiLSTM, on CoNLL-2003. Needs data.conll, and at mini .corpus."""
 
 from bert_jax.configs.ablations import scales
-
 from bert_jax.experiments.experiment import Experiment, Variant
 
 LAST_FOUR = (-4, -3, -2, -1)

@@ -4,7 +4,6 @@ For another model, pass --config.init_from. The paper's figures are those of bas
 """
 
 from bert_jax.configs.ablations import scales
-
 from bert_jax.experiments.experiment import Column, Experiment, Variant
 
 # The paper's average is over these nine. It leaves WNLI out.

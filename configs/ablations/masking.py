@@ -4,7 +4,6 @@ The paper's NER scores are those of a cased vocabulary.
 """
 
 from bert_jax.configs.ablations import scales
-
 from bert_jax.experiments.experiment import Column, Experiment, Variant
 
 # Percent masked, left the same and made random, and the paper's figures.

@@ -2,7 +2,6 @@
 
 from bert_jax.configs.ablations import scales
 from bert_jax.configs.ablations.scales import LEFT_TO_RIGHT, MNLI, MRPC, QNLI, SQUAD, SST2
-
 from bert_jax.experiments.experiment import Experiment, Variant
 
 

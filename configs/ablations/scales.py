@@ -3,7 +3,6 @@
 import dataclasses
 
 from bert_jax.configs import pretrain
-
 from bert_jax.experiments.experiment import Column, Experiment
 
 MNLI = Column("MNLI-m", "mnli", "accuracy")

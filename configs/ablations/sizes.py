@@ -2,7 +2,6 @@
 
 from bert_jax.configs.ablations import scales
 from bert_jax.configs.ablations.scales import MNLI, MRPC, SST2
-
 from bert_jax.experiments.experiment import Column, Experiment, Variant
 
 KEYS = ("model.num_layers", "model.hidden_size", "model.num_heads")

@@ -4,7 +4,6 @@ The paper has a plot and no figures: the masked model is ahead almost from the s
 """
 
 from bert_jax.configs.ablations import scales
-
 from bert_jax.experiments.experiment import Changes, Experiment, Variant
 
 OBJECTIVES: dict[str, Changes] = {"Masked": {}, "Left to right": scales.LEFT_TO_RIGHT}

@@ -13,15 +13,15 @@ from hypothesis import strategies as st
 import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model, open_tokenizer
-from bert_jax.config_files import load_config
-from bert_jax.curriculum import phases_of
+from bert_jax.config.curriculum import phases_of
+from bert_jax.config.files import load_config
 from bert_jax.data.corpus import Corpus
 from bert_jax.data.prepare import prepare
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tokenization import KINDS
-from bert_jax.training.pretrain import pretrain
+from bert_jax.training.run import pretrain
 from tests.support.models import saved_model
 from tests.support.runs import column, flat, in_process, micro_config, weights
 from tests.support.texts import WORDS, documents, wordpiece
@@ -133,9 +133,7 @@ def test_googles_weights_score_well_on_our_examples(data, tmp_path):
     bert = bert_jax.load(BASE)
     task = Pretraining(config, bert.module.arch, Corpus.open(config.data.path))
     batches = [b.take(np.arange(32)) for b in task.heldout_batches(phases_of(config)[0])][:4]
-    score = jax.jit(
-        lambda p, b: (task.objective.sums(bert.module, p, b, None), task.objective.counts(b))
-    )
+    score = jax.jit(lambda p, b: (task.objective.sums(p, b, None), task.objective.counts(b)))
     sums, counts = jax.tree.map(
         lambda *parts: sum(parts), *(score(bert.params, b) for b in batches)
     )

@@ -12,7 +12,7 @@ import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.errors import InputError
-from bert_jax.training.pretrain import pretrain
+from bert_jax.training.run import pretrain
 from tests.support.models import saved_model
 from tests.support.runs import flat, in_process, micro_config, snapshot, weights
 from tests.support.texts import WORDS, wordpiece

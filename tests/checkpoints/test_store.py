@@ -9,7 +9,7 @@ import pytest
 import bert_jax
 from bert_jax.checkpoints import store
 from bert_jax.errors import BertJaxError, InputError
-from bert_jax.training.pretrain import pretrain
+from bert_jax.training.run import pretrain
 from tests.support.runs import flat, micro_config, pretrain_arguments, run, snapshot, weights
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from bert_jax.config import checked
 from bert_jax.data.corpus import Split
-from bert_jax.data.examples import Examples
+from bert_jax.data.pretraining.examples import Examples
+from bert_jax.data.pretraining.row_format import RowFormat
 from bert_jax.data.randomness import Keys
 from tests.support.texts import numbered_split
 
@@ -27,7 +28,7 @@ class Example(NamedTuple):
 
 def stream(length=128, seed=0, split=SPLIT, **changes):
     config = checked({}, {name.replace("__", "."): value for name, value in changes.items()})
-    return Examples(split, TOKENIZER, config, length, Keys.from_seed(seed))
+    return Examples(split, TOKENIZER, RowFormat.from_config(config), length, Keys.from_seed(seed))
 
 
 def unpack(batch):

@@ -3,8 +3,8 @@ import textwrap
 
 import pytest
 
-from bert_jax.data import layouts
-from bert_jax.data.blocks import blocks_of, tokenize_block
+from bert_jax.data.prepare import layouts
+from bert_jax.data.prepare.blocks import blocks_of, tokenize_block
 from bert_jax.errors import InputError
 from bert_jax.storage import limits
 from bert_jax.storage.files import Path

@@ -6,10 +6,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from bert_jax.data import blocks
-from bert_jax.data import prepare as prepare_module
 from bert_jax.data.corpus import Corpus
-from bert_jax.data.prepare import prepare
+from bert_jax.data.prepare import blocks, prepare
+from bert_jax.data.prepare import pipeline as prepare_module
 from bert_jax.errors import InputError
 from tests.support.runs import alone, in_process, snapshot
 from tests.support.texts import WORDS, documents, sentence_lines, wordpiece

@@ -6,9 +6,8 @@ import re
 import pytest
 import tensorflow_datasets as tfds
 
-from bert_jax.data import sources
-from bert_jax.data.prepare import prepare
-from bert_jax.data.sources import ReadOptions
+from bert_jax.data.prepare import prepare, sources
+from bert_jax.data.prepare.sources import ReadOptions
 from bert_jax.errors import InputError
 from tests.support.texts import WORDS, documents, sentence_lines, wordpiece
 from tests.support.tfds_sets import build_set

@@ -6,19 +6,20 @@ import numpy as np
 import pytest
 
 from bert_jax.config import checked
-from bert_jax.curriculum import phases_of
-from bert_jax.data.examples import Examples
+from bert_jax.config.curriculum import phases_of
+from bert_jax.data.pretraining.examples import Examples
+from bert_jax.data.pretraining.row_format import RowFormat
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Variant, load_experiment
 from bert_jax.experiments.plan import Plan
 from bert_jax.model import Architecture
+from bert_jax.parallel.mesh import local_mesh
 from bert_jax.tasks.catalog import TASKS
 from bert_jax.tasks.finetuning import Finetuning
-from bert_jax.tasks.pretraining import PretrainingObjective
 from bert_jax.training.origin import Origin
-from bert_jax.training.sharding import local_mesh
 from bert_jax.training.step import Steps
+from tests.support.models import objective_of
 from tests.support.runs import in_process
 from tests.support.tasks import task_file
 from tests.support.texts import numbered_split
@@ -69,14 +70,16 @@ def test_each_masking_mix_has_the_rates_in_its_name():
     experiment = load_experiment("masking")
     for variant in experiment.variants:
         config = checked(experiment.pretrain, variant.pretrain)
-        batch = Examples(split, tokenizer, config, 128, Keys.from_seed(0)).batch(np.arange(800))
+        batch = Examples(
+            split, tokenizer, RowFormat.from_config(config), 128, Keys.from_seed(0)
+        ).batch(np.arange(800))
         chosen = batch["mlm_weights"] > 0
         seen = np.take_along_axis(batch["token_ids"], batch["mlm_positions"], 1)[chosen]
         masked, same = (
             (seen == tokenizer.mask_id).mean(),
             (seen == batch["mlm_labels"][chosen]).mean(),
         )
-        stated = [int(share) / 100 for share in variant.name.split("/")]
+        stated = [int(percent) / 100 for percent in variant.name.split("/")]
         assert [masked, same, 1 - masked - same] == pytest.approx(stated, abs=0.012)
 
 
@@ -124,13 +127,13 @@ def test_each_distinct_model_and_objective_traces_a_step(bert, tmp_path):
         "tagger": 7,
     }
     for config, arch, head in distinct.values():
-        objective = PretrainingObjective(config, arch) if head is None else None
+        objective = objective_of(config) if head is None else None
         if head is not None:
             task = {"classifier": "classify", "span": "squad2", "tagger": "ner"}[head]
             changes = {"task": task, "data.train": task_file(task, tmp_path)}
-            config = Origin(checked({"model": vars(arch)}).model).fill(checked(config, changes))
+            config = Origin(arch).fill(checked(config, changes))
             finetuning = Finetuning(config, bert.tokenizer, row_multiple=1)
             objective, config = finetuning.objective, finetuning.config
         steps, phase = Steps(objective, config, local_mesh()), phases_of(config)[-1]
-        state, measures = steps.trace_train(phase).out_info
-        assert measures["loss"].shape == () and len(state.params["encoder"]) == arch.num_layers
+        state, metrics = steps.trace_train(phase).out_info
+        assert metrics["loss"].shape == () and len(state.params["encoder"]) == arch.num_layers

@@ -25,8 +25,8 @@ PREAMBLE = """
 import json, re, sys
 from bert_jax.experiments.tpu_slices import Slice, keep_jax_local
 keep_jax_local()
-from bert_jax.config_files import load_config
-from bert_jax.curriculum import phases_of
+from bert_jax.config.files import load_config
+from bert_jax.config.curriculum import phases_of
 from bert_jax.experiments.compile import steps_for_slice
 """
 ON_SIMULATED_CPUS = """

@@ -10,8 +10,7 @@ import pytest
 import bert_jax
 from bert_jax.config import checked
 from bert_jax.data.corpus import Corpus
-from bert_jax.training.finetune import finetune
-from bert_jax.training.pretrain import pretrain
+from bert_jax.training.run import finetune, pretrain
 from tests.formats.record import SWEEP, TEXT
 from tests.support.runs import column, in_process, snapshot, weights
 

@@ -209,6 +209,24 @@ def test_mistakes_are_refused_before_any_call(cloud, arguments, message):
     assert ended.returncode == 2 and message in ended.stderr and not cloud.lines("calls")
 
 
+def test_the_workers_get_a_config_from_anywhere_with_its_modules_and_nothing_else(cloud):
+    own = ["my ideas/mine.py", "my ideas/helper.py", "my ideas/kit/__init__.py", "other/layer.py"]
+    for name in (*own, "my ideas/kit/deep/more.py", "my ideas/secret.txt", "my ideas/runs/a.py"):
+        (cloud.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (cloud.root / name).write_text(name)
+    cloud.create()
+    files = [f"--config={cloud.root}/{own[0]}:base", f"--import={cloud.root}/{own[3]}"]
+    assert cloud.launch(*ON_POD, *A_RUN, *files, "--import=a.module").returncode == 0
+    wait_until(lambda: len(cloud.lines("jobs")) == 2)
+    _, config, _, layer, module = json.loads(cloud.lines("jobs")[0])
+    for home in (cloud.root / "workers").iterdir():
+        folder = (home / config.removeprefix("--config=").removesuffix(":base")).parent
+        shipped = {path.read_text() for path in folder.rglob("*") if path.is_file()}
+        assert shipped == {*own[:3], "my ideas/kit/deep/more.py"}
+        assert (home / layer.removeprefix("--import=")).read_text() == own[3]
+    assert module == "--import=a.module"
+
+
 def test_a_real_run_is_carried_through_a_preemption(cloud, corpus, unbroken, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         cloud.variables |= {

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from bert_jax.config_files import load_config
+from bert_jax.config.files import load_config
 from bert_jax.model import Architecture, Bert
 from tests.support.models import architecture, random_params
 

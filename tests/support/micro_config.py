@@ -25,7 +25,7 @@ def get_config():
 
 
 def arrange(name, moment, step, host="0"):
-    from bert_jax.checkpoints.store import CheckpointWriter
+    from bert_jax.checkpoints.writer import CheckpointWriter
     from bert_jax.training.monitor import Monitor
 
     owner, method = (Monitor, "add") if moment == "step" else (CheckpointWriter, "save")

@@ -1,13 +1,14 @@
 """Models with weights large enough that a mistake anywhere shows in the output."""
 
-import dataclasses
-
 import jax
 import numpy as np
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config import checked
+from bert_jax.config.registry import values_of
 from bert_jax.model import Architecture, Bert
+from bert_jax.tasks.objectives.pretraining_objective import build_objective
+from bert_jax.tokenization import placeholder_tokenizer
 
 
 def architecture(vocab_size=50, **changes):
@@ -27,6 +28,9 @@ def random_params(module, seed=0):
 def saved_model(tokenizer, heads=("pooler", "mlm", "nsp"), labels=(), **changes):
     arch = architecture(tokenizer.vocab_size, **changes)
     params = random_params(Bert(arch, heads=heads, num_labels=len(labels)))
-    return SavedModel(
-        "test", checked({"model": dataclasses.asdict(arch)}), tokenizer, params, labels
-    )
+    return SavedModel("test", checked(values_of(arch)), tokenizer, params, labels)
+
+
+def objective_of(config, vocab_size=30_522):
+    arch = Architecture.from_config(config.model, vocab_size)
+    return build_objective(config, arch, placeholder_tokenizer())

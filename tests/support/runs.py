@@ -12,7 +12,7 @@ import numpy as np
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.cli import main
 from bert_jax.config import checked
-from bert_jax.config_files import load_config
+from bert_jax.config.files import load_config
 
 CHECKOUT = pathlib.Path(__file__).parents[2]
 MICRO = str(CHECKOUT / "tests/support/micro_config.py")

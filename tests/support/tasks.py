@@ -5,7 +5,7 @@ import json
 import random
 
 from bert_jax.config import checked, flatten
-from bert_jax.config_files import load_config
+from bert_jax.config.files import load_config
 from tests.support.texts import WORDS
 
 ANIMALS, PLACES = ("owl", "mouse"), ("river", "forest", "village")

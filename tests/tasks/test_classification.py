@@ -4,7 +4,7 @@ import pytest
 from bert_jax.config import checked
 from bert_jax.errors import InputError
 from bert_jax.tasks.catalog import TASKS
-from bert_jax.tasks.classification import Text
+from bert_jax.tasks.supervised.classification import Text
 from tests.support.runs import in_process
 
 

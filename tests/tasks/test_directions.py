@@ -8,12 +8,12 @@ import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.config import checked
-from bert_jax.data.examples import Examples
+from bert_jax.data.pretraining.examples import Examples
+from bert_jax.data.pretraining.row_format import RowFormat
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.model import Bert
-from bert_jax.training.finetune import finetune
-from bert_jax.training.pretrain import pretrain
+from bert_jax.training.run import finetune, pretrain
 from tests.support.models import architecture, random_params
 from tests.support.runs import micro_config
 from tests.support.tasks import task_config, task_file
@@ -53,7 +53,9 @@ def test_every_token_is_predicted_from_the_one_before_it(direction, step, pack):
     config = checked(
         {"model": {"direction": direction}, "objective": {"nsp": False}, "data": {"pack": pack}}
     )
-    batch = Examples(SPLIT, TOKENIZER, config, 48, Keys.from_seed(0)).batch(np.arange(12))
+    batch = Examples(SPLIT, TOKENIZER, RowFormat.from_config(config), 48, Keys.from_seed(0)).batch(
+        np.arange(12)
+    )
     row, slot = np.nonzero(batch["mlm_weights"])
     reader, ids = batch["mlm_positions"][row, slot], batch["token_ids"]
     np.testing.assert_array_equal(batch["mlm_labels"][row, slot], ids[row, reader + step])
@@ -66,7 +68,7 @@ def test_full_sentences_cover_the_corpus_with_a_separator_between_documents(leng
     config = checked(
         {"objective": {"nsp": False, "full_sentences": True}, "masking": {"mask": 0, "random": 0}}
     )
-    examples = Examples(SPLIT, TOKENIZER, config, length, Keys.from_seed(0))
+    examples = Examples(SPLIT, TOKENIZER, RowFormat.from_config(config), length, Keys.from_seed(0))
     batch = examples.batch(np.arange(examples.rows_per_epoch))
     found = sorted(
         ids[mask > 0].tolist() for ids, mask in zip(batch["token_ids"], batch["mask"], strict=True)

@@ -10,9 +10,9 @@ from scipy.special import log_softmax
 from bert_jax.config import checked, flatten
 from bert_jax.data.inputs import Input
 from bert_jax.tasks.finetuning import Finetuning
-from bert_jax.tasks.packed_batches import PackedBatches
-from bert_jax.tasks.span_windows import CANDIDATE, END, START
-from bert_jax.tasks.supervised import Example
+from bert_jax.tasks.supervised.base import Example
+from bert_jax.tasks.supervised.packed_batches import PackedBatches
+from bert_jax.tasks.supervised.span_windows import CANDIDATE, END, START
 from tests.support.models import architecture, random_params
 from tests.support.tasks import task_config, task_file
 
@@ -84,15 +84,13 @@ def test_a_packed_batch_has_the_loss_of_its_examples_one_by_one(bert, tmp_path, 
     finetuning = Finetuning(checked(config, model | changes), bert.tokenizer, row_multiple=4)
     objective, batches = finetuning.objective, finetuning._batches
     batches.row_length, batches._slots = 160, 4
-    params, batch = random_params(objective.module), whole(batches.batch(0))
+    params, batch = random_params(objective.model()), whole(batches.batch(0))
     assert batch["weights"].sum(axis=1).max() > 1
-    [(head, sums)] = jax.jit(objective.sums, static_argnums=0)(
-        objective.module, params, batch, None
-    ).items()
+    [(head, sums)] = jax.jit(objective.sums)(params, batch, None).items()
 
     @jax.jit
     def alone(ids, segments, mask):
-        return objective.module.apply({"params": params}, ids, segments, mask).logits[head][0]
+        return objective.model().apply({"params": params}, ids, segments, mask).logits[head][0]
 
     def logits(given):
         arrays = (given.ids, given.segments, np.ones(len(given), np.int32))

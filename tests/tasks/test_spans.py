@@ -12,8 +12,8 @@ from bert_jax.data.labelled.squad import GoldAnswer, Question
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.tasks.catalog import TASKS
-from bert_jax.tasks.span_windows import END, START, Answer, Span
-from bert_jax.tasks.supervised import Setup
+from bert_jax.tasks.supervised.base import Setup
+from bert_jax.tasks.supervised.span_windows import END, START, Answer, Span
 from tests.support.runs import in_process
 from tests.support.texts import wordpiece
 

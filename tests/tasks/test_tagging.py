@@ -10,10 +10,10 @@ from bert_jax.data.labelled.conll import Sentence, conll_text, read_sentences
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.tasks import entities
 from bert_jax.tasks.catalog import TASKS
-from bert_jax.tasks.supervised import Setup
-from bert_jax.tasks.tagging import Tagged
+from bert_jax.tasks.scores import entities
+from bert_jax.tasks.supervised.base import Setup
+from bert_jax.tasks.supervised.tagging import Tagged
 from tests.support.texts import wordpiece
 
 NER, TOKENIZER = TASKS["ner"], wordpiece("a", "##a", "ada", "rome")

@@ -11,8 +11,8 @@ import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.errors import InputError
-from bert_jax.tasks.classification import Classification
-from bert_jax.training.finetune import finetune
+from bert_jax.tasks.supervised.classification import Classification
+from bert_jax.training.run import finetune
 from tests.support.models import saved_model
 from tests.support.runs import alone, column, flat, in_process, on_pod, rows, weights
 from tests.support.tasks import classify_file, flags_for, task_config, task_file, write_table
@@ -202,6 +202,7 @@ def test_frozen_features_are_computed_once_and_leave_the_encoder_alone(
         ({"init_from": None}, "Set --config.init_from"),
         ({"curriculum.seq_lengths": (128,)}, "model.max_positions is 64"),
         ({"readout.layers": (-4,)}, "readout.layers: there is no layer -4"),
+        ({"task": "mrpc", "data.regression": True}, "labels of mrpc are not numbers"),
         ({"masking.rate": 0.3}, "no effect in fine-tuning"),
         ({"model.num_layers": 3}, "is another model"),
         ({"data.dev": "dev.csv"}, r"dev\.csv:2: the label 'SEA'"),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import bert_jax
-from bert_jax.training.pretrain import pretrain
+from bert_jax.training.run import pretrain
 from tests.support.runs import (
     CHECKOUT,
     column,

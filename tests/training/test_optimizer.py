@@ -1,27 +1,33 @@
 import numpy as np
+import optax
 import pytest
 
 from bert_jax.config import checked
-from bert_jax.training.optimizer import apply_gradients, initial_moments
+from bert_jax.config.registry import read
+from bert_jax.model import Weight
+from bert_jax.training.optimizers import OptimizerSettings
 
 
 @pytest.mark.parametrize("name", ["adamw", "google_adam", "lamb"])
 def test_five_steps_match_numpy(name):
     rng, options = (
         np.random.default_rng(0),
-        checked({"optimizer": {"name": name, "weight_decay": 0.3}}).optimizer,
+        read(OptimizerSettings, checked({"optimizer": {"name": name, "weight_decay": 0.3}})),
     )
     shapes = {"kernel": (3, 4), "tokens": (5, 2), "bias": (2, 2), "scale": (4,)}
     expected = {key: rng.normal(size=shape) for key, shape in shapes.items()}
     params = {"layer": {key: value.astype(np.float32) for key, value in expected.items()}}
-    moments, m, v = initial_moments(params), dict.fromkeys(shapes, 0), dict.fromkeys(shapes, 0)
+    weights = {
+        k: Weight(s, (None,) * len(s), k not in ("bias", "scale"), 0) for k, s in shapes.items()
+    }
+    optimizer = options.build(0.01, {"layer": weights})
+    state, m, v = optimizer.init(params), dict.fromkeys(shapes, 0), dict.fromkeys(shapes, 0)
     for step, size in enumerate([5, 0.01, 1, 0.1, 2]):
         grads = {
             key: size * rng.normal(size=shape).astype(np.float32) for key, shape in shapes.items()
         }
-        params, moments = apply_gradients(
-            options, params, moments, {"layer": grads}, np.int32(step), 0.01
-        )
+        updates, state = optimizer.update({"layer": grads}, state, params)
+        params = optax.apply_updates(params, updates)
         norm = np.sqrt(sum((g**2).sum() for g in grads.values()))
         for key, weight in expected.items():
             g = grads[key] / max(1, norm)

@@ -1,18 +1,22 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
 import bert_jax
-from bert_jax.curriculum import Schedule
+from bert_jax.config.curriculum import phases_of
+from bert_jax.config.schedules import Schedule
 from bert_jax.data.prepare import prepare
-from bert_jax.data.vocabulary import NewVocabulary
+from bert_jax.data.prepare.vocabulary import NewVocabulary
 from bert_jax.errors import Diverged, InputError
 from bert_jax.storage import files
 from bert_jax.storage.lock import FolderLock
-from bert_jax.training.pretrain import pretrain
+from bert_jax.tasks.pretraining import Pretraining
+from bert_jax.training.compilation_cache import compilation_cache_for
+from bert_jax.training.run import pretrain
 from bert_jax.training.step import Steps
 from tests.support.runs import (
     column,
@@ -88,7 +92,7 @@ def test_resuming_exactly_at_the_switch_of_length(copy, corpus, unbroken):
     assert bert_jax.load(copy).steps == [8, 16, 20]
 
 
-def test_a_change_to_the_mathematics_is_refused_unless_accepted(copy, corpus):
+def test_a_change_that_affects_the_results_is_refused_unless_accepted(copy, corpus):
     before = weights(copy)
     with pytest.raises(InputError, match=r"train\.steps: 20 -> 21"):
         pretrain(micro_config(corpus, {"train.steps": 21}), copy)
@@ -211,3 +215,37 @@ def test_tensorboard_shows_each_step_once_after_a_resume(copy, corpus):
     events = EventAccumulator(str(copy / "tensorboard")).Reload().Scalars("loss")
     assert [event.step for event in events] == column(copy, "step")
     assert [event.value for event in events] == pytest.approx(column(copy, "loss"))
+
+
+def test_the_optimizer_cannot_change_even_if_changes_are_accepted(copy, corpus):
+    with pytest.raises(InputError, match=r"(?s)another model or optimizer.*adamw -> lamb"):
+        pretrain(micro_config(corpus, {"optimizer.name": "lamb"}), copy, accept_changes=True)
+
+
+def test_full_sentences_need_only_one_segment(corpus, tmp_path):
+    changes = {"objective.nsp": False, "objective.full_sentences": True, "model.num_segments": 1}
+    changes |= {"model.num_layers": 1, "eval.batches": 0}
+    bert = bert_jax.train(micro_config(corpus, ONE_PHASE | changes), tmp_path)
+    assert bert.params["embeddings"]["segments"].shape == (1, 32) and bert.step == 4
+
+
+def test_the_unigram_loss_is_worked_out_once_for_each_phase(corpus, monkeypatch):
+    config, calls = micro_config(corpus), []
+    monkeypatch.setattr(Pretraining, "_compute_unigram_loss", lambda _, phase: calls.append(phase))
+    task = Pretraining.open(config, None, batch_shards=1)
+    for phase in phases_of(config) * 3:
+        task.evaluate(phase, SimpleNamespace(means=lambda *_: {"mlm_loss": 1.0}))
+    assert calls == phases_of(config)
+
+
+@pytest.mark.parametrize(("setting", "used"), [("off", None), (None, "from_jax"), ("own", "own")])
+def test_the_configs_compilation_cache_wins_over_the_environments(
+    tmp_path, monkeypatch, setting, used
+):
+    monkeypatch.chdir(tmp_path)
+    with compilation_cache_for("from_jax", files.Path(tmp_path)):  # as its variable sets it
+        with compilation_cache_for(setting, files.Path(tmp_path)):
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+            jax.jit(lambda x: x + 1)(np.ones(3))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        assert [path.name for path in tmp_path.iterdir()] == ([used] if used else [])

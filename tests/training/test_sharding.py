@@ -1,54 +1,70 @@
-"""On 8 simulated devices, which take a process of their own."""
+"""On 8 simulated devices."""
 
-import json
+import re
 import shutil
-import sys
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 
-from bert_jax.training import sharding
-from bert_jax.training.pretrain import pretrain
-from tests.support.runs import alone, column, micro_config, pretrain_arguments, rows, run, weights
+import bert_jax
+from bert_jax.config.curriculum import phases_of
+from bert_jax.config.files import load_config
+from bert_jax.parallel import mesh as mesh_module
+from bert_jax.config.registry import read
+from bert_jax.parallel.mesh import MeshShape
+from bert_jax.training.step import Steps
+from tests.support.models import objective_of
+from tests.support.runs import column, micro_config, rows, weights
 
+MIXED = {"mesh.fsdp": 2, "mesh.tensor": 2}
 MESHES = {
-    "data": [],
-    "fsdp": ["--config.mesh.fsdp=8"],
-    "tensor": ["--config.mesh.tensor=8"],
-    "mixed": ["--config.mesh.fsdp=2", "--config.mesh.tensor=2", "--config.train.accumulation=2"],
+    "data": {},
+    "fsdp": {"mesh.fsdp": 8},
+    "tensor": {"mesh.tensor": 8},
+    "mixed": MIXED | {"train.accumulation": 2},
 }
 
-MEASURE_STATE = """
-import jax
-from bert_jax.config_files import load_config
-from bert_jax.model import Architecture
-from bert_jax.tasks.pretraining import PretrainingObjective
-from bert_jax.training.sharding import build_mesh
-from bert_jax.training.step import Steps
-config = load_config("pretrain:tiny", {"mesh.fsdp": "8", "model.vocab_size": "2000"})
-objective = PretrainingObjective(config, Architecture.from_config(config.model))
-state = jax.tree.leaves(Steps(objective, config, build_mesh(config, jax.devices())).initial_state())
-print(sum(x.addressable_shards[3].data.nbytes for x in state) / sum(x.nbytes for x in state))
-"""
+
+def mesh_for(config, devices):
+    return read(MeshShape, config).build(devices, config.model.hidden_size, phases_of(config))
 
 
 @pytest.mark.parametrize("mesh", MESHES)
-def test_every_mesh_gives_the_losses_of_one_device(corpus, unbroken, tmp_path, mesh):
-    ended = alone(pretrain_arguments(corpus, tmp_path, *MESHES[mesh]), JAX_NUM_CPU_DEVICES="8")
-    assert ended.returncode == 0 and "rematerialization" not in ended.stderr, ended.stderr
+def test_every_mesh_gives_the_losses_of_one_device(
+    corpus, unbroken, tmp_path, eight_devices, capfd, mesh
+):
+    with eight_devices():
+        bert_jax.train(micro_config(corpus, MESHES[mesh]), tmp_path)
+    assert "rematerialization" not in capfd.readouterr().err
     np.testing.assert_allclose(column(tmp_path, "loss"), column(unbroken, "loss"), atol=1e-4)
-    assert json.loads(ended.stdout)["mlm_loss"] == pytest.approx(
-        rows(unbroken)[-1]["heldout_mlm_loss"], abs=1e-4
-    )
+    ours, plain = (rows(run)[-1]["heldout_mlm_loss"] for run in (tmp_path, unbroken))
+    assert ours == pytest.approx(plain, abs=1e-4)
     shutil.rmtree(tmp_path / "checkpoints/20")
-    pretrain(micro_config(corpus), tmp_path)  # on one device
+    bert_jax.train(micro_config(corpus), tmp_path)  # on one device
     np.testing.assert_allclose(weights(tmp_path), weights(unbroken), atol=1e-4)
 
 
-def test_with_fsdp_8_a_device_holds_an_eighth_of_the_state():
-    ended = run([sys.executable, "-c", MEASURE_STATE], JAX_NUM_CPU_DEVICES="8")
-    assert 1 / 8 <= float(ended.stdout) < 1.1 / 8
+def test_with_fsdp_8_a_device_holds_an_eighth_of_the_state(eight_devices):
+    config = load_config("pretrain:tiny", {"mesh.fsdp": "8", "model.vocab_size": "2000"})
+    with eight_devices():
+        steps = Steps(objective_of(config), config, mesh_for(config, jax.devices()))
+    state = jax.tree.leaves(steps.initial_state(0))
+    held = sum(x.addressable_shards[3].data.nbytes for x in state) / sum(x.nbytes for x in state)
+    assert 1 / 8 <= held < 1.1 / 8
+
+
+def test_a_step_for_cpus_has_no_collective_inside_a_call(eight_devices):
+    """XLA's CPU runtime leaves those unordered, and a mixed mesh then deadlocks now and then."""
+    config = micro_config(changes=MIXED | {"model.num_layers": 1})
+    with eight_devices():
+        steps = Steps(objective_of(config, 120), config, mesh_for(config, jax.devices()))
+    called, _, entry = (
+        steps.lower_train(phases_of(config)[0]).compile().as_text().partition("ENTRY")
+    )
+    collective = re.compile(r" (all-reduce|all-gather|all-to-all|collective-permute)\(")
+    assert collective.search(entry) and not collective.search(called)
 
 
 def v5e_chips(count, slices=1):
@@ -79,14 +95,14 @@ def v5e_chips(count, slices=1):
     ],
 )
 def test_the_weights_are_split_by_default_only_where_it_pays(monkeypatch, chips, changes, shape):
-    monkeypatch.setattr(sharding, "Mesh", lambda grid, *_, **__: grid)
-    assert sharding.build_mesh(micro_config(changes=changes), chips).shape == shape
+    monkeypatch.setattr(mesh_module, "Mesh", lambda grid, *_, **__: grid)
+    assert mesh_for(micro_config(changes=changes), chips).shape == shape
 
 
 def test_only_the_data_axis_crosses_slices(monkeypatch):
     devices = v5e_chips(8, slices=2)
-    monkeypatch.setattr(sharding, "Mesh", lambda grid, *_, **__: grid)
-    grid = sharding.build_mesh(micro_config(changes={"mesh.fsdp": 2, "mesh.tensor": 2}), devices)
+    monkeypatch.setattr(mesh_module, "Mesh", lambda grid, *_, **__: grid)
+    grid = mesh_for(micro_config(changes={"mesh.fsdp": 2, "mesh.tensor": 2}), devices)
     assert [{device.slice_index for device in replica.flat} for replica in grid] == [
         {0},
         {0},

@@ -5,16 +5,15 @@ import jax
 import numpy as np
 import pytest
 
-from bert_jax.config_files import load_config
-from bert_jax.curriculum import phases_of
-from bert_jax.data.examples import Examples, RowShape
+from bert_jax.config.curriculum import phases_of
+from bert_jax.config.files import load_config
+from bert_jax.data.pretraining.examples import Examples
+from bert_jax.data.pretraining.row_format import RowFormat, RowShape
 from bert_jax.data.randomness import Keys
-from bert_jax.model import Architecture
 from bert_jax.model.dropout import row_keys
-from bert_jax.tasks.pretraining import PretrainingObjective
-from bert_jax.training.sharding import build_mesh
+from bert_jax.parallel.mesh import local_mesh
 from bert_jax.training.step import StepInput, Steps
-from tests.support.models import random_params
+from tests.support.models import objective_of, random_params
 from tests.support.runs import flat, micro_config
 from tests.support.texts import numbered_split
 
@@ -23,15 +22,16 @@ SPLIT, TOKENIZER = numbered_split(30, sentences=(2, 5), tokens=(2, 9))
 
 def setup(changes=()):
     config = micro_config(changes={"curriculum.seq_lengths": (48, 48), **dict(changes)})
-    objective = PretrainingObjective(
-        config, Architecture.from_config(config.model, TOKENIZER.vocab_size)
+    steps = Steps(objective_of(config, TOKENIZER.vocab_size), config, local_mesh())
+    return (
+        steps,
+        phases_of(config)[0],
+        Examples(SPLIT, TOKENIZER, RowFormat.from_config(config), 48, Keys.from_seed(0)),
     )
-    steps = Steps(objective, config, build_mesh(config, jax.devices()))
-    return steps, phases_of(config)[0], Examples(SPLIT, TOKENIZER, config, 48, Keys.from_seed(0))
 
 
 def gradient(steps, phase, batch, keys=None):
-    params = random_params(steps.objective.module)
+    params = random_params(steps.objective.model())
     grads, terms = jax.jit(functools.partial(steps.gradients, phase))(params, batch, keys)
     return np.concatenate([flat(terms), flat(grads)])
 
@@ -78,16 +78,16 @@ def test_an_all_padding_row_is_finite_in_bfloat16():
 def test_dropout_follows_seed_and_step_and_the_state_is_donated():
     steps, phase, examples = setup()
     step, batch = steps.lower_train(phase).compile(), examples.batch(np.arange(8))
-    state, losses = steps.initial_state(random_params(steps.objective.module)), []
+    state, losses = steps.initial_state(0, random_params(steps.objective.model())), []
     for seed, number in ((0, 0), (0, 0), (0, 1), (1, 0)):
-        old, given = state, StepInput(batch, np.int32(seed), np.int32(number), np.float32(0))
-        state, measures = step(old, given)
-        losses.append(float(measures["loss"]))
+        old, inputs = state, StepInput(batch, np.int32(seed), np.int32(number), np.float32(0))
+        state, metrics = step(old, inputs)
+        losses.append(float(metrics["loss"]))
         assert all(leaf.is_deleted() for leaf in jax.tree.leaves(old))
     assert losses[0] == losses[1] and len(set(losses)) == 3
 
 
 def test_base_takes_70_gigaflops_for_a_row_of_128():
     config = load_config("pretrain:base")
-    objective = PretrainingObjective(config, Architecture.from_config(config.model))
+    objective = objective_of(config)
     assert objective.flops_per_step(phases_of(config)[0]) / 256 == pytest.approx(69.9e9, rel=2e-3)

@@ -19,7 +19,9 @@ class Question(NamedTuple):
     id: str
     question: str
     context: str
-    answers: tuple[GoldAnswer, ...] | None = None  # empty if it has none; None if not given
+    answers: tuple[GoldAnswer, ...] | None = (
+        None  # empty if it has none; None if the file does not say
+    )
 
 
 def read_questions(source: Source) -> list[Question]:
@@ -50,25 +52,25 @@ def _nested_records(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _question(where: str, record: dict[str, Any]) -> Question:
-    given = record.get("answers")
-    if isinstance(given, dict):  # a list for each field
-        texts = _field(given, "text", list, where)
-        starts = _field(given, "answer_start", list, where)
+    answers = record.get("answers")
+    if isinstance(answers, dict):  # a list for each field
+        texts = _field(answers, "text", list, where)
+        starts = _field(answers, "answer_start", list, where)
         if len(texts) != len(starts):
             raise InputError(f"{where}: {len(texts)} answer(s), but {len(starts)} start(s).")
-        given = [{"text": t, "answer_start": s} for t, s in zip(texts, starts, strict=True)]
-    elif given is not None:
+        answers = [{"text": t, "answer_start": s} for t, s in zip(texts, starts, strict=True)]
+    elif answers is not None:
         _field(record, "answers", list, where)
     if record.get("is_impossible") is True:
-        if given:
+        if answers:
             raise InputError(f"{where}: is_impossible is true, but it has answers.")
-        given = []
+        answers = []
     return Question(
         where,
         str(_field(record, "id", (str, int), where)),
         _field(record, "question", str, where),
         _field(record, "context", str, where),
-        None if given is None else tuple(_answer(answer, where) for answer in given),
+        None if answers is None else tuple(_answer(answer, where) for answer in answers),
     )
 
 

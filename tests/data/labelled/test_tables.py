@@ -11,7 +11,7 @@ from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage import files, spreadsheet
 from bert_jax.tasks.catalog import TASKS
-from bert_jax.tasks.labelled_data import LabelledData
+from bert_jax.tasks.supervised.labelled_data import LabelledData
 from tests.support.tasks import write_table
 
 CLEAN = [('She said "no", twice', "neg"), ("One line\nand another; here", "pos"), ("Né", "pos")]

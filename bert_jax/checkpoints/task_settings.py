@@ -1,0 +1,33 @@
+"""How a fine-tuned model reads its input. In an export, transformers carries this along unread."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.config.checks import checked
+from bert_jax.config.registry import values_of
+from bert_jax.config.schema import flatten, key_names
+from bert_jax.model import Architecture
+from bert_jax.tasks.supervised.base import InputSettings
+
+INPUT_KEYS = ("curriculum.seq_lengths", "curriculum.fractions", *key_names(InputSettings).values())
+_SECTION = "bert_jax"  # of config.json
+
+
+def is_input_key(name: str, task: str | None) -> bool:
+    return name in INPUT_KEYS or name.startswith(f"data.{task}.")
+
+
+def for_export(model: SavedModel) -> dict[str, Any]:
+    if (task := model.config.task) is None:
+        return {}
+    values = {k: v for k, v in flatten(model.config).items() if is_input_key(k, task)}
+    return {_SECTION: {"task": task, **values, "null_threshold": model.null_threshold}}
+
+
+def from_export(theirs: dict[str, Any], arch: Architecture) -> tuple[ConfigDict, float]:
+    """The model's config, and its null threshold."""
+    stored = dict(theirs.get(_SECTION) or {})
+    values = {k: v for k, v in stored.items() if k == "task" or is_input_key(k, stored.get("task"))}
+    return checked(values_of(arch), values), float(stored.get("null_threshold", 0))

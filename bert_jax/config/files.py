@@ -1,0 +1,122 @@
+"""Reading `--config=FILE:VARIANT`, `--config.KEY=VALUE` and `--import=FILE`."""
+
+import ast
+import contextlib
+import importlib
+import importlib.resources
+import os
+import pathlib
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from ml_collections import ConfigDict
+
+from bert_jax.config.checks import checked, find_key, refuse_shadowed_keys
+from bert_jax.config.kinds import Kind
+from bert_jax.config.schema import assign
+from bert_jax.errors import InputError
+
+Returned = TypeVar("Returned")
+
+
+def load_config(name: str, overrides: Mapping[str, str] = {}) -> ConfigDict:
+    """Runs `configs/pretrain.py:base`, or the shipped `pretrain:base`, and applies overrides."""
+    config = run_config_file(name, ConfigDict)
+    # In place, so that values which the file derives through `get_ref` follow.
+    with config.unlocked(), config.ignore_type():
+        for key, value in parse_overrides(overrides).items():
+            assign(config, key, value)
+    config = checked(config)
+    refuse_shadowed_keys(config, overrides)
+    return config
+
+
+def run_config_file(name: str, expected: type[Returned]) -> Returned:
+    file, _, variant = name.partition(":")
+    path = _find(file)
+    with _explaining_errors_in(path):
+        get_config = runpy.run_path(path).get("get_config")
+        if get_config is None:
+            raise InputError(f"{path} defines no get_config().")
+        config = get_config(variant) if variant else get_config()
+    if not isinstance(config, expected):
+        raise InputError(
+            f"{path}: get_config() must return a {expected.__name__} for this verb, not a "
+            f"{type(config).__name__}. `sweep` takes an Experiment, and other verbs a ConfigDict."
+        )
+    return config
+
+
+def import_parts(name: str) -> None:
+    """Runs a Python file, or imports a module, for the parts that it registers."""
+    path = os.path.expanduser(name)
+    with _explaining_errors_in(path):
+        if os.path.isfile(path):
+            runpy.run_path(_with_its_neighbours(path))
+        elif name.endswith(".py"):
+            raise InputError(f"--import: {name} does not exist.")
+        else:
+            importlib.import_module(name)
+
+
+@contextlib.contextmanager
+def _explaining_errors_in(path: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        folder = os.path.dirname(os.path.abspath(path))
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f for f in frames if os.path.dirname(os.path.abspath(f.filename)) == folder]
+        where = f"{own[-1].filename}:{own[-1].lineno}" if own else path
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from None
+
+
+def _with_its_neighbours(path: str) -> str:
+    """Lets a file import the files beside it. Last in the path, so that they hide no library."""
+    if (folder := os.path.dirname(os.path.abspath(path))) not in sys.path:
+        sys.path.append(folder)
+    importlib.invalidate_caches()
+    return path
+
+
+def parse_overrides(overrides: Mapping[str, str]) -> dict[str, Any]:
+    return {key: parse_value(text, find_key(key).kind) for key, text in overrides.items()}
+
+
+def _find(file: str) -> str:
+    if os.path.isfile(path := os.path.expanduser(file)):
+        return _with_its_neighbours(path)
+    folder = pathlib.Path(str(importlib.resources.files("bert_jax.configs")))
+    shipped = {p.stem: p for p in sorted(folder.rglob("[!_]*.py")) if p.stem != "scales"}
+    if (name := file.removeprefix("ablations/")) not in shipped:
+        raise InputError(
+            f"--config: {file} is neither a file nor a shipped config ({', '.join(shipped)})."
+        )
+    return str(shipped[name])
+
+
+def parse_value(text: str, kind: Kind) -> Any:
+    if kind.item is None:
+        return _parse_scalar(text, kind)
+    items = text.strip().strip("()[]").rstrip(", ").split(",")
+    values = tuple(_parse_scalar(item.strip(" '\""), kind.item) for item in items)
+    return None if values == (None,) else values
+
+
+def _parse_scalar(text: str, kind: Kind) -> Any:
+    # In lower case it is a word like any other, wherever a word will do.
+    if text == "None" or (text == "none" and not (kind.type is str and kind.accepts(text))):
+        return None
+    if kind.type is str:
+        return text
+    if kind.type is bool:
+        return {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text  # The key's check words the error.

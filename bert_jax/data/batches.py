@@ -1,0 +1,17 @@
+"""A batch: arrays by name, each with the rows as its first axis."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Int
+
+Batch = dict[str, np.ndarray]
+DeviceBatch = dict[str, Array]
+
+
+class GlobalBatch(NamedTuple):
+    """A batch before it is built. Each host takes only the rows that its devices hold."""
+
+    size: int
+    take: Callable[[Int[np.ndarray, " b"]], Batch]

@@ -1,0 +1,1 @@
+"""From a prepared corpus to batches: chunks, pairs, masks and packed rows."""

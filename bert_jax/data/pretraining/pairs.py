@@ -1,0 +1,119 @@
+"""From chunks to pairs of texts, in the tokenizer's template."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from bert_jax.data.corpus import Split
+from bert_jax.data.pretraining.chunks import Chunks
+from bert_jax.data.randomness import Keys
+from bert_jax.tokenization import Tokenizer
+
+Numbers = Int[np.ndarray, " n"]
+
+# What an example makes of its chunk, which is split in two at a random sentence.
+WHOLE = 0  # A is the front and B is the back: label 0
+FRONT = 1  # A is the front and B is from another document: label 1
+BACK = 2  # A is the back and B is from another document: label 1
+
+_CANDIDATES = 8
+
+
+class Spans(NamedTuple):
+    """Ranges of a split's tokens."""
+
+    start: Numbers
+    length: Numbers
+
+
+class Pairs(NamedTuple):
+    token_ids: Int[np.ndarray, "n s"]
+    segment_ids: Int[np.ndarray, "n s"]
+    lengths: Numbers
+    is_text: Bool[np.ndarray, "n s"]  # neither a special token nor padding
+
+
+def choose_spans(
+    split: Split, chunks: Chunks, parts: Numbers, chunk_keys: Keys
+) -> tuple[Spans, Spans]:
+    """A and B for each chunk. B is empty only for a chunk of one sentence."""
+    starts = split.sentence_starts
+    # Drawn from the chunk's key, so that its FRONT and its BACK meet.
+    middle = chunks.first + 1 + chunk_keys.fold("middle").below(np.maximum(chunks.count - 1, 1))
+    begin, cut, end = starts[chunks.first], starts[middle], starts[chunks.first + chunks.count]
+    is_back, is_random = parts == BACK, np.flatnonzero(parts != WHOLE)
+    a = Spans(np.where(is_back, cut, begin), np.where(is_back, end - cut, cut - begin))
+    b = Spans(cut.copy(), end - cut)
+    keys = chunk_keys.fold("part", parts)
+    b.start[is_random], b.length[is_random] = _from_another_document(
+        split,
+        sentence=chunks.first[is_random],
+        wanted=np.maximum(chunks.size - a.length, 1)[is_random],
+        overflows=(end - begin > chunks.size)[is_random],
+        keys=keys[is_random].fold("other"),
+    )
+    return _truncate(a, b, chunks.size, keys)
+
+
+def assemble(split: Split, a: Spans, b: Spans, tokenizer: Tokenizer, seq_length: int) -> Pairs:
+    made, template = empty_pairs(a.length, b.length, tokenizer, seq_length), tokenizer.template
+    b_shift = b.start - a.length - len(template.separator)
+    shift = np.where(made.segment_ids, b_shift[:, None], a.start[:, None]) - len(template.prefix)
+    made.token_ids[made.is_text] = split.tokens[(np.arange(seq_length) + shift)[made.is_text]]
+    return made
+
+
+def empty_pairs(a_length: Numbers, b_length: Numbers, tokenizer: Tokenizer, length: int) -> Pairs:
+    """Special tokens and padding, around room for the text. An empty B makes a single text."""
+    template, has_b, rows = tokenizer.template, b_length > 0, np.arange(len(a_length))
+    a_end = len(template.prefix) + a_length.astype(np.int64)
+    b_start = a_end + has_b * len(template.separator)
+    b_end = b_start + b_length
+    token_ids = np.full((len(rows), length), tokenizer.pad_id, np.int32)
+    is_special = np.zeros(token_ids.shape, bool)
+    for ids, own, start in (
+        (template.prefix, rows, np.zeros_like(rows)),
+        (template.separator, rows[has_b], a_end),
+        (template.suffix, rows, b_end),
+    ):
+        place = own[:, None], start[own, None] + np.arange(len(ids))
+        token_ids[place], is_special[place] = ids, True
+    lengths, position = b_end + len(template.suffix), np.arange(length)
+    is_real = position < lengths[:, None]
+    in_b = is_real & has_b[:, None] & (position >= b_start[:, None])
+    return Pairs(token_ids, in_b.astype(np.int32), lengths, is_real & ~is_special)
+
+
+def _from_another_document(
+    split: Split, sentence: Numbers, wanted: Numbers, overflows: Bool[np.ndarray, " n"], keys: Keys
+) -> Spans:
+    """Whole sentences from outside the document of `sentence`, about `wanted` tokens long.
+
+    The shape of a pair must not give its label away. Where the true B would have overflowed and
+    been cut, so does this one; where it would have ended with a sentence, this one is the best fit
+    of a few candidates.
+    """
+    starts, documents = split.sentence_starts, split.document_starts
+    own = np.searchsorted(documents, sentence, side="right")[:, None] - 1
+    own_size = documents[own + 1] - documents[own]
+    first = keys.spread(_CANDIDATES).below(split.num_sentences - own_size)
+    first += own_size * (first >= documents[own])
+    goal = starts[first] + wanted[:, None]
+    end = np.searchsorted(starts, goal).clip(max=split.num_sentences)
+    end -= ~overflows[:, None] & (starts[end] > goal)
+    end = end.clip(first + 1, documents[np.searchsorted(documents, first, side="right")])
+    short_by = goal - starts[end]
+    would_be_cut = np.where(overflows[:, None], 0, wanted[:, None] - short_by)
+    best = np.arange(len(first)), np.where(short_by >= 0, short_by, would_be_cut).argmin(axis=1)
+    return Spans(starts[first[best]], starts[end[best]] - starts[first[best]])
+
+
+def _truncate(a: Spans, b: Spans, size: Numbers, keys: Keys) -> tuple[Spans, Spans]:
+    """Takes tokens from the longer side until the pair fits, a random number at each end."""
+    a_length = np.minimum(a.length, np.maximum(size - b.length, (size + 1) // 2))
+    b_length = np.minimum(b.length, size - a_length)
+    return (
+        Spans(a.start + keys.fold("a").below(a.length - a_length + 1), a_length),
+        Spans(b.start + keys.fold("b").below(b.length - b_length + 1), b_length),
+    )

@@ -1,0 +1,48 @@
+"""The base class of BERT's Flax modules, with the small layers that they are built from."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from bert_jax.model.architecture import Architecture
+from bert_jax.model.dense import Dense
+from bert_jax.model.weights import Axes
+
+Hidden = Float[Array, "b s h"]
+
+
+class BertModule(nn.Module):
+    """Weights are float32. `dtype` is that of the matmuls."""
+
+    arch: Architecture
+    dtype: DTypeLike = jnp.float32
+
+    @nn.nowrap
+    def dense(self, name: str, features: int | tuple[int, ...], axes: Axes) -> Dense:
+        """`features` are the output's last axes. `axes` name the kernel's: inputs, then outputs."""
+        features = (features,) if isinstance(features, int) else features
+        return Dense(features, axes, self.arch.dense_init_scale, self.dtype, name=name)
+
+    @nn.nowrap
+    def norm(self, name: str) -> nn.LayerNorm:
+        # Flax takes the statistics in float32 and in one pass.
+        return nn.LayerNorm(self.arch.layer_norm_epsilon, dtype=self.dtype, name=name)
+
+    @nn.nowrap
+    def activate(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
+        if self.arch.activation == "relu":
+            return nn.relu(x)
+        wide = x.astype(jnp.float32)
+        if self.arch.activation == "gelu_tanh":
+            return nn.gelu(wide, approximate=True).astype(x.dtype)
+        # nn.gelu's exact form goes through erfc, which costs several times as much.
+        return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(x.dtype)
+
+
+def constrain_hidden(x: Hidden) -> Hidden:
+    """Splits the rows over the devices, and nothing else."""
+    return nn.with_logical_constraint(x, ("batch", None, None))

@@ -1,0 +1,52 @@
+"""All that a file of your own needs to add a part. docs/extending.md explains each kind."""
+
+from bert_jax.config import key, register
+from bert_jax.config.schedules import Decay
+from bert_jax.data.batches import Batch, DeviceBatch
+from bert_jax.data.inputs import build_input
+from bert_jax.data.labelled.splits import Layout
+from bert_jax.data.labelled.tables import read_table
+from bert_jax.data.pretraining.pairs import Pairs
+from bert_jax.data.randomness import Keys
+from bert_jax.model import Attention, EncoderLayer, Mlp, OutputLayer
+from bert_jax.tasks.losses import cross_entropy_sums
+from bert_jax.tasks.objectives.masked_lm import MaskedLM
+from bert_jax.tasks.objectives.objective import Sums
+from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
+from bert_jax.tasks.supervised import Example, Setup, Supervised
+from bert_jax.tasks.supervised.choice import Swag
+from bert_jax.tasks.supervised.classification import Classification, Label
+from bert_jax.tasks.supervised.spans import Squad
+from bert_jax.tasks.supervised.tagging import Tagging
+from bert_jax.training.optimizers import AdamW, Optimizer
+
+__all__ = [
+    "AdamW",
+    "Attention",
+    "Batch",
+    "Classification",
+    "Decay",
+    "DeviceBatch",
+    "EncoderLayer",
+    "Example",
+    "Keys",
+    "Label",
+    "Layout",
+    "MaskedLM",
+    "Mlp",
+    "Optimizer",
+    "OutputLayer",
+    "Pairs",
+    "PretrainingObjective",
+    "Setup",
+    "Squad",
+    "Sums",
+    "Supervised",
+    "Swag",
+    "Tagging",
+    "build_input",
+    "cross_entropy_sums",
+    "key",
+    "read_table",
+    "register",
+]

@@ -1,0 +1,1 @@
+"""What a training step minimizes. Each pre-training objective has a file."""

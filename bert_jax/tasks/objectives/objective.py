@@ -1,0 +1,125 @@
+"""What a training step asks of an objective."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from bert_jax.config.curriculum import Phase
+from bert_jax.data.batches import Batch, DeviceBatch
+from bert_jax.errors import InputError
+from bert_jax.model import Bert, BertModule, BertOutput
+from bert_jax.model.bert import matmul_precision
+from bert_jax.model.dropout import RowKeys
+from bert_jax.model.weights import Params, Weights, describe
+
+Scalar = Float[Array, ""]
+Sums = dict[str, dict[str, Scalar]]  # by term of the loss, then by metric
+
+# Where an objective's own weights are among those of the model that it delivers.
+OWN = "objective"
+_MODEL_INPUTS = ("token_ids", "segment_ids", "mask", "position_ids", "cls_positions", "features")
+
+
+class Objective(BertModule):
+    """The part of a task that runs on the devices. It needs no data to be compiled.
+
+    It trains one `Bert`, which is the model that the run delivers. It is also a Flax module, so any
+    other models or heads are its submodules. Their weights are kept only for resuming.
+
+    The loss is a weighted sum of terms, each a sum over the batch divided by a count. Keeping sums
+    and counts apart lets a batch be split over micro-batches and hosts with the same gradient.
+    """
+
+    def __call__(self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None) -> Sums:
+        """Each term's summed "loss" and other metrics. `bert` is bound to its weights."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def model(self) -> Bert:
+        """The model to deliver."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def loss_weights(self) -> dict[str, float]:
+        """Every term, with its factor in the loss."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def frozen(self) -> tuple[str, ...]:
+        """The top-level names of the weights that are not trained."""
+        return ()
+
+    @nn.nowrap
+    def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
+        """What each term's sums are divided by: by default, the sum of its `TERM_weights`."""
+        if missing := [term for term in self.loss_weights() if f"{term}_weights" not in batch]:
+            raise InputError(
+                f"{type(self).__name__} has the term {missing[0]!r}, so it must put "
+                f"{missing[0]}_weights in the batch, or override `counts`."
+            )
+        return {t: batch[f"{t}_weights"].sum(dtype=jnp.float32) for t in self.loss_weights()}
+
+    @nn.nowrap
+    def example_row(self, phase: Phase) -> Batch:
+        """A batch of one row, for its shapes and types."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def flops_per_step(self, phase: Phase) -> float:
+        """Of the matmuls, forward and backward. Recomputation is not counted."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def encode(
+        self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None, **others: Any
+    ) -> BertOutput:
+        """Calls a model on a batch, packed or not. `others` add or replace arguments."""
+        inputs = {name: batch[name] for name in _MODEL_INPUTS if name in batch}
+        return bert(**inputs | others, dropout_keys=dropout_keys)
+
+    @nn.nowrap
+    def sums(
+        self, params: Params, batch: DeviceBatch, dropout_keys: RowKeys | None, remat: bool = False
+    ) -> Sums:
+        """`__call__`, as a pure function of all the weights."""
+        bert = self.model().clone(dtype=self.dtype, remat=remat).bind({"params": params})
+        with matmul_precision(self.dtype):
+            sums: Any = self.apply({"params": params.get(OWN, {})}, bert, batch, dropout_keys)
+        computed = sorted(term for term in sums if "loss" in sums[term])
+        if computed != (terms := sorted(self.loss_weights())) or len(sums) > len(terms):
+            raise InputError(
+                f"{type(self).__name__} has loss_weights for {terms}, and must return a loss for "
+                f"exactly those terms. It returns {sorted(sums)}, with a loss for {computed}."
+            )
+        return sums
+
+    @nn.nowrap
+    def initial_params(self, key: PRNGKeyArray, phase: Phase) -> Params:
+        params = self.model().initial_params(key)
+        if OWN not in self.weights(phase):
+            return params
+        return params | {OWN: nn.meta.unbox(self._init(jax.random.fold_in(key, 1), params, phase))}
+
+    @nn.nowrap
+    def weights(self, phase: Phase) -> Weights:
+        """What each of the weights declares about itself, the model's and the objective's own."""
+        weights = self.model().weights()
+
+        def init() -> Params:
+            zeros = jax.tree.map(lambda weight: jnp.zeros(weight.shape), weights)
+            return self._init(jax.random.key(0), zeros, phase)
+
+        # Only a compact method or `setup` can make any, and looking means tracing the whole model.
+        can_have_own = (
+            hasattr(type(self).__call__, "compact") or type(self).setup != Objective.setup
+        )
+        own = describe(init) if can_have_own else {}
+        return weights | ({OWN: own} if own else {})
+
+    @nn.nowrap
+    def _init(self, key: PRNGKeyArray, params: Params, phase: Phase) -> Params:
+        row = jax.tree.map(jnp.asarray, self.example_row(phase))
+        return self.init(key, self.model().bind({"params": params}), row, None).get("params", {})

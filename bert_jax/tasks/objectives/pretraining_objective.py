@@ -1,0 +1,97 @@
+"""The base class of the objectives that `objective.name` chooses."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+from flax import linen as nn
+from jaxtyping import Bool, Int
+
+from bert_jax.config.curriculum import Phase, check_lengths
+from bert_jax.config.kinds import PART
+from bert_jax.config.registry import Part, Slot, read
+from bert_jax.config.schema import PRETRAINING, Config, Scope, key, settings
+from bert_jax.data.batches import Batch
+from bert_jax.data.pretraining.pairs import Pairs
+from bert_jax.data.pretraining.row_format import RowFormat, RowShape
+from bert_jax.data.randomness import Keys
+from bert_jax.errors import InputError
+from bert_jax.model import Architecture, Bert
+from bert_jax.model.weights import matmul_flops
+from bert_jax.tasks.objectives.objective import OWN, Objective
+from bert_jax.tasks.scores import Scores
+from bert_jax.tokenization import Tokenizer
+
+
+@settings("objective", Scope.STATE, read_in=PRETRAINING)
+class ObjectiveChoice:
+    name: Part = key("mlm", PART, "`mlm`, or an objective [of your own](extending.md).")
+
+
+class PretrainingObjective(Objective):
+    """It sees rows of the corpus. docs/extending.md lists the arrays of a batch."""
+
+    slot: ClassVar = Slot("objective.name", "objective")
+    tokenizer: Tokenizer = None  # type: ignore[assignment]
+    rows: RowFormat = None  # type: ignore[assignment]
+
+    @nn.nowrap
+    def heads(self) -> tuple[str, ...]:
+        """Those of the delivered model. It must train them all."""
+        return ()
+
+    @nn.nowrap
+    def mask(
+        self, examples: Pairs, keys: Keys
+    ) -> tuple[Int[np.ndarray, "n s"], Bool[np.ndarray, "n s"]]:
+        """On the host: the ids that the model sees, and the MLM targets. Each example has a key."""
+        return self.rows.masking.apply(examples, self.tokenizer, keys)
+
+    @nn.nowrap
+    def prepare(self, batch: Batch, keys: Keys) -> Batch:
+        """On the host: changes or adds arrays. Each row has a key, its one source of randomness."""
+        return batch
+
+    @nn.nowrap
+    def scores(self, means: Mapping[str, float]) -> Scores:
+        """The held-out scores, from each `TERM_METRIC`'s mean. Accuracies become percentages."""
+        return {name: (100 if name.endswith("accuracy") else 1) * x for name, x in means.items()}
+
+    @nn.nowrap
+    def model(self) -> Bert:
+        return Bert(self.arch, heads=self.heads(), parent=None)
+
+    @nn.nowrap
+    def row_shape(self, phase: Phase) -> RowShape:
+        return self.rows.shape(phase.seq_length, self.tokenizer.template)
+
+    @nn.nowrap
+    def example_row(self, phase: Phase) -> Batch:
+        return self.prepare(self.row_shape(phase).empty_batch(1), Keys.from_seed(0).spread(1))
+
+    @nn.nowrap
+    def flops_per_step(self, phase: Phase) -> float:
+        """It assumes that every token passes once through each of the objective's own kernels."""
+        h, length = self.arch.hidden_size, phase.seq_length
+        targets = self.row_shape(phase).targets if "mlm" in self.heads() else 0
+        head = 2 * targets * h * (h + self.arch.vocab_size)
+        own = length * matmul_flops(self.weights(phase).get(OWN, {}))
+        return 3.0 * phase.batch_size * (self.arch.encoder_flops(length) + head + own)
+
+
+def build_objective(
+    config: Config, arch: Architecture, tokenizer: Tokenizer
+) -> PretrainingObjective:
+    check_lengths(config, arch.max_positions)
+    rows = RowFormat.from_config(config)
+    if arch.num_segments < 2 and not rows.full_sentences:
+        raise InputError(
+            "model.num_segments is 1, and a pair needs one for A and one for B. Set it to 2, or "
+            "train without pairs: objective.full_sentences=True"
+        )
+    if tokenizer.vocab_size > arch.vocab_size:
+        raise InputError(
+            f"The corpus has a vocabulary of {tokenizer.vocab_size}, "
+            f"but model.vocab_size is {arch.vocab_size}."
+        )
+    return read(ObjectiveChoice, config).name(arch, tokenizer=tokenizer, rows=rows)

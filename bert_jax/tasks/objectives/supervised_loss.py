@@ -1,0 +1,63 @@
+"""The objective of fine-tuning: a labelled task's loss on its head's logits."""
+
+import jax
+from flax import linen as nn
+
+from bert_jax.config.curriculum import Phase
+from bert_jax.data.batches import Batch, DeviceBatch
+from bert_jax.model import Bert, Readout
+from bert_jax.model.bert import ENCODER_PARTS
+from bert_jax.model.dropout import RowKeys
+from bert_jax.model.heads import READ_THE_POOLER
+from bert_jax.tasks.objectives.objective import Objective, Scalar, Sums
+from bert_jax.tasks.supervised.base import Supervised
+from bert_jax.tasks.supervised.packed_batches import PackedBatches
+
+
+class SupervisedLoss(Objective):
+    task: Supervised = None  # type: ignore[assignment]
+    batches: PackedBatches = None  # type: ignore[assignment]
+    num_labels: int = 0
+    readout: Readout = Readout()
+    frozen_encoder: bool = False
+
+    def __call__(self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None) -> Sums:
+        logits = self.encode(bert, batch, dropout_keys).logits[self.task.head]
+        return {self.task.head: {"loss": self.task.loss(logits, batch)}}
+
+    @nn.nowrap
+    def model(self) -> Bert:
+        head = self.task.head
+        return Bert(
+            self.arch,
+            heads=("pooler", head) if head in READ_THE_POOLER else (head,),
+            num_labels=self.num_labels,
+            readout=self.readout,
+            output_layer=self.task.output_layer(),
+            parent=None,
+        )
+
+    @nn.nowrap
+    def frozen(self) -> tuple[str, ...]:
+        return ENCODER_PARTS if self.frozen_encoder else ()
+
+    @nn.nowrap
+    def loss_weights(self) -> dict[str, float]:
+        return {self.task.head: 1.0}
+
+    @nn.nowrap
+    def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
+        return {self.task.head: self.task.count(batch)}
+
+    @nn.nowrap
+    def example_row(self, phase: Phase) -> Batch:
+        return self.batches.example_row()
+
+    @nn.nowrap
+    def flops_per_step(self, phase: Phase) -> float:
+        """Of an average step's real tokens, in the encoders and the BiLSTM that are trained."""
+        tokens = float(self.batches.lengths.mean())
+        encoders = 0 if self.frozen_encoder else 1 + self.readout.twin
+        readout = sum(w.size for w in jax.tree.leaves(self.model().weights().get("readout")))
+        forward = encoders * self.arch.encoder_flops(round(tokens)) + 2 * tokens * readout
+        return 3.0 * phase.batch_size * max(forward, 2 * tokens * self.arch.hidden_size)

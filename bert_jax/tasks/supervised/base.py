@@ -1,0 +1,220 @@
+"""What a kind of labelled task defines. Fine-tuning, `evaluate` and `predict` all go through it.
+
+file --read--> records --examples--> inputs --model--> logits --decode--> predictions --> scores
+"""
+
+import abc
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jaxtyping import Array, Float, Int
+from ml_collections import ConfigDict
+
+from bert_jax.config.kinds import COUNT, NAME, SWITCH, tuple_of
+from bert_jax.config.registry import Slot, read
+from bert_jax.config.schema import FINETUNING, Config, key, settings
+from bert_jax.data.batches import DeviceBatch
+from bert_jax.data.inputs import Input
+from bert_jax.data.labelled.splits import Layout, Source
+from bert_jax.errors import InputError
+from bert_jax.model import OutputLayer
+from bert_jax.storage import files
+from bert_jax.tasks.objectives.objective import Scalar
+from bert_jax.tasks.scores import Scores
+from bert_jax.tokenization import Tokenizer
+
+log = logging.getLogger(__name__)
+
+Record = TypeVar("Record")
+Prediction = TypeVar("Prediction")
+Logits = Float[np.ndarray, "*s outputs"]  # of one input: for each token, or for the whole
+
+
+@settings("data", read_in=FINETUNING)
+class InputSettings:
+    """How a task reads its text. A fine-tuned model remembers these, through `export` too."""
+
+    text_columns: tuple[str, ...] | None = key(
+        None,
+        tuple_of(NAME, "one or two names", 2),
+        "Where `classify` finds the text or the pair. None: by their usual names.",
+    )
+    label_column: str | None = key(
+        None, NAME, "Where `classify` and `ner` find labels. In a CoNLL file, a number from 1."
+    )
+    regression: bool = key(False, SWITCH, "The labels of `classify` are numbers to predict.")
+    window_step: int = key(128, COUNT, "Tokens from one window of a long text to the next.")
+    max_question_length: int = key(64, COUNT, "The most tokens that are kept of a question.")
+    max_answer_length: int = key(30, COUNT, "The most tokens in a predicted answer.")
+    document_context: bool = key(False, SWITCH, "A tagger sees a document's sentences together.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What decides how text becomes inputs, and logits become predictions."""
+
+    config: ConfigDict
+    tokenizer: Tokenizer
+    labels: tuple[str, ...] = ()
+    null_threshold: float = 0.0
+
+    @functools.cached_property
+    def inputs(self) -> InputSettings:
+        return read(InputSettings, self.config)
+
+    @functools.cached_property
+    def length(self) -> int:
+        return self.config.curriculum.seq_lengths[0]
+
+
+@dataclasses.dataclass(frozen=True, slots=True, eq=False)
+class Example:
+    """The unit that a batch counts. A long record makes several, one for each window."""
+
+    inputs: tuple[Input, ...]
+    label: float = 0.0  # in a batch: `labels` and `weights`, with a slot for each example
+    targets: Int[np.ndarray, " s"] | None = None  # in a batch: `targets`, 0 at the padding
+    record: int = 0
+    window_start: int = 0
+
+
+class Supervised(abc.ABC, Generic[Record, Prediction]):
+    """A record is a NamedTuple of JSON values. Its first, `where`, names the file and line."""
+
+    slot: ClassVar = Slot("task", "data")
+    head: ClassVar[str]  # one of `model.heads.LINEAR_HEADS`
+    collection: ClassVar[str]  # the key under `data` that gives a sweep its folder
+    layout: Layout
+    best_by: str  # the score that chooses the best checkpoint. Higher is better.
+    dev_splits: tuple[str, ...] = ("dev",)
+    takes_regression: bool = False  # whether `data.regression` may be set
+
+    def check_config(self, config: ConfigDict) -> None:
+        if config.data.regression and not self.takes_regression:
+            raise InputError(
+                f"data.regression is True, but the labels of {config.task} are not numbers to "
+                "predict. For a table of your own, use finetune:classify."
+            )
+
+    def output_layer(self) -> Callable[..., nn.Module]:
+        """The head's last module, if it is to be other than linear."""
+        return OutputLayer
+
+    def read(self, source: Source, config: ConfigDict, labelled: bool = True) -> list[Record]:
+        """With `labelled`, every record must have its label. Without, labels are not checked."""
+        if not (records := self.read_records(source, config, labelled)):
+            raise InputError(f"{source} has no examples.")
+        return records
+
+    @abc.abstractmethod
+    def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Record]: ...
+
+    @abc.abstractmethod
+    def records_from(self, texts: Sequence[Any], pairs: Sequence[Any] | None) -> list[Record]:
+        """The arguments of `bert.predict`."""
+
+    def settings_from(self, source: Source, config: ConfigDict) -> dict[str, Any]:
+        """Config keys that the training file decides, and that the model should remember."""
+        return {}
+
+    def labels_in(self, records: Sequence[Record], config: ConfigDict) -> tuple[str, ...]:
+        """The names of the head's outputs, from the training data."""
+        return ()
+
+    def own_labels(self, labels: Sequence[str], model: str) -> tuple[str, ...]:
+        """A model's labels in its order, as this task spells them."""
+        return tuple(labels)
+
+    def check_labels(self, records: Sequence[Record], labels: Sequence[str]) -> None:
+        """Refuses a record whose label the model could never predict."""
+
+    @abc.abstractmethod
+    def examples(
+        self, records: Sequence[Record], setup: Setup, training: bool
+    ) -> list[Example]: ...
+
+    def checked_examples(
+        self, records: Sequence[Record], setup: Setup, training: bool = False
+    ) -> list[Example]:
+        examples = self.examples(records, setup, training)
+        if cut := sum(
+            any(sequence.tokens_cut for sequence in example.inputs) for example in examples
+        ):
+            log.warning(f"Cut {cut:,} of {len(examples):,} example(s) to {setup.length} tokens.")
+        has_pairs = any(sequence.b_start < len(sequence) for e in examples for sequence in e.inputs)
+        if has_pairs and setup.config.model.num_segments < 2:
+            raise InputError("These are pairs of texts, but model.num_segments is 1.")
+        return examples
+
+    @abc.abstractmethod
+    def loss(self, logits: Float[Array, "b x outputs"], batch: DeviceBatch) -> Scalar:
+        """Summed over the batch."""
+
+    def count(self, batch: DeviceBatch) -> Scalar:
+        """What that sum is divided by."""
+        return batch["weights"].sum(dtype=jnp.float32)
+
+    @abc.abstractmethod
+    def decode(
+        self,
+        records: Sequence[Record],
+        examples: Sequence[Example],
+        logits: Sequence[Logits],  # of the examples' inputs, in order
+        setup: Setup,
+    ) -> list[Prediction]:
+        """One prediction for each record."""
+
+    @abc.abstractmethod
+    def scores(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> Scores:
+        """On a scale of 100."""
+
+    def dev_scores(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> Scores:
+        """While training, where anything that is tuned on dev may be tuned first."""
+        return self.scores(records, predictions)
+
+    @abc.abstractmethod
+    def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
+        """The files that `--output` stands for."""
+
+    @abc.abstractmethod
+    def output_texts(
+        self, records: Sequence[Record], predictions: Sequence[Prediction], first: files.Path
+    ) -> list[str]:
+        """What goes into those files, of which `first` is the first."""
+
+    @abc.abstractmethod
+    def read_predictions(self, source: Source, records: Sequence[Record]) -> list[Prediction]:
+        """The way back from the first of those files."""
+
+    def predict(
+        self,
+        records: Sequence[Record],
+        examples: Sequence[Example],
+        setup: Setup,
+        logits_of: Callable[[Sequence[Input], str], Sequence[Logits]],
+    ) -> list[Prediction]:
+        logits = logits_of(
+            [sequence for example in examples for sequence in example.inputs], self.head
+        )
+        return self.decode(records, examples, logits, setup)
+
+
+def find_task(name: str, config: Config | None = None) -> Supervised[Any, Any]:
+    """With its own keys from the config."""
+    return Supervised.slot.find(name, config)()
+
+
+def no_label(where: str) -> InputError:
+    return InputError(f"{where} has no label. For data without labels, use `bert-jax predict`.")
+
+
+def strings(values: Sequence[Any], name: str) -> list[str]:
+    if wrong := [index for index, value in enumerate(values) if not isinstance(value, str)]:
+        raise InputError(f"{name}[{wrong[0]}] is not a string.")
+    return list(values)

@@ -1,0 +1,116 @@
+"""Multiple choice: SWAG. Each ending is scored in an input of its own."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
+
+from bert_jax.config.registry import register
+from bert_jax.data.batches import DeviceBatch
+from bert_jax.data.inputs import build_input
+from bert_jax.data.labelled.splits import Layout, Source
+from bert_jax.data.labelled.tables import Row, read_table
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+from bert_jax.tasks.losses import cross_entropy_sums
+from bert_jax.tasks.objectives.objective import Scalar
+from bert_jax.tasks.scores import Scores, label_scores
+from bert_jax.tasks.supervised import label_files
+from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised, no_label, strings
+from bert_jax.tasks.supervised.classification import Label, likeliest
+
+_ENDINGS = ("ending0", "ending1", "ending2", "ending3")
+_COLUMNS = ("sent1", "sent2", *_ENDINGS)
+
+
+class Choice(NamedTuple):
+    where: str
+    beginning: str
+    endings: tuple[str, ...]
+    label: int | None = None
+
+
+@register("swag")
+class Swag(Supervised[Choice, Label]):
+    head = "choice"
+    collection = "swag"
+    layout = Layout((r"{}\.csv",), "swag")
+    best_by = "accuracy"
+
+    def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Choice]:
+        table = read_table(source, _COLUMNS)
+        if missing := [name for name in _COLUMNS if name not in table.columns]:
+            raise InputError(f"{source} lacks SWAG's columns {', '.join(missing)}.")
+        return [
+            Choice(
+                row.where,
+                row.text("sent1"),
+                tuple(f"{row.text('sent2')} {row.text(name)}" for name in _ENDINGS),
+                _ending_number(row, "label") if labelled else None,
+            )
+            for row in table.rows
+        ]
+
+    def records_from(self, texts: Sequence[Any], pairs: Sequence[Any] | None) -> list[Choice]:
+        if pairs is None or any(isinstance(endings, str) or not len(endings) for endings in pairs):
+            raise InputError("This model chooses: give a list of endings for each text in `pairs`.")
+        return [
+            Choice(f"Text {n}", text, tuple(strings(endings, f"pairs[{n}]")))
+            for n, (text, endings) in enumerate(zip(strings(texts, "texts"), pairs, strict=True))
+        ]
+
+    def examples(self, records: Sequence[Choice], setup: Setup, training: bool) -> list[Example]:
+        examples = []
+        for index, record in enumerate(records):
+            a, *endings = setup.tokenizer.encode_ids([record.beginning, *record.endings])
+            inputs = tuple(build_input(setup.tokenizer, a, b, setup.length) for b in endings)
+            examples.append(Example(inputs, record.label or 0, record=index))
+        return examples
+
+    def loss(self, logits: Float[Array, "b e 1"], batch: DeviceBatch) -> Scalar:
+        # An example's inputs have adjacent slots, which the loss reads as its classes.
+        return cross_entropy_sums(logits, batch["labels"].astype(int), batch["weights"])["loss"]
+
+    def decode(
+        self,
+        records: Sequence[Choice],
+        examples: Sequence[Example],
+        logits: Sequence[Logits],
+        setup: Setup,
+    ) -> list[Label]:
+        remaining, counts = iter(logits), (len(record.endings) for record in records)
+        return [
+            likeliest(range(n), np.concatenate(list(itertools.islice(remaining, n))))
+            for n in counts
+        ]
+
+    def scores(self, records: Sequence[Choice], predictions: Sequence[Label]) -> Scores:
+        gold, predicted = [r.label for r in records], [p.label for p in predictions]
+        return label_scores.class_scores(gold, predicted, ("accuracy",))
+
+    def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
+        return [output / "predictions.csv" if is_folder else output]
+
+    def output_texts(
+        self, records: Sequence[Choice], predictions: Sequence[Label], first: files.Path
+    ) -> list[str]:
+        rows = [
+            {"index": index, "prediction": label, "probabilities": probabilities}
+            for index, (label, probabilities) in enumerate(predictions)
+        ]
+        return [label_files.label_file(rows, first)]
+
+    def read_predictions(self, source: Source, records: Sequence[Choice]) -> list[Label]:
+        rows = label_files.read_label_file(source, [str(index) for index in range(len(records))])
+        return [Label(_ending_number(row, label_files.PREDICTION)) for row in rows]
+
+
+def _ending_number(row: Row, column: str) -> int:
+    if (label := row.label(column)) is None:
+        raise no_label(row.where)
+    if f"ending{label}" not in _ENDINGS:
+        raise InputError(f"{row.where}: the {column} {label!r} is not 0, 1, 2 or 3.")
+    return int(label)

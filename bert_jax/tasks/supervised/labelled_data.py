@@ -1,0 +1,99 @@
+"""A fine-tuning run's training and dev records: found, read and checked."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+from ml_collections import ConfigDict
+
+from bert_jax.config import checked, registry
+from bert_jax.config.kinds import COUNT, NAME, PATH
+from bert_jax.config.schema import FINETUNING, Scope, key, settings
+from bert_jax.data.labelled.splits import NoSuchSplit, Source
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+from bert_jax.tasks.supervised.base import Supervised, find_task
+
+log = logging.getLogger(__name__)
+
+
+@settings("data", Scope.RESUMABLE, read_in=FINETUNING)
+class DataFiles:
+    train: str | None = key(None, PATH, "The training file, in place of the folder's.")
+    dev: str | None = key(None, PATH, "The dev file, in place of the folder's.")
+    encoding: str = key("utf-8", NAME, "Of a task's files without a byte-order mark.")
+    train_limit: int | None = key(
+        None, COUNT, "Use only this many examples from the file's start.", scope=Scope.RUN
+    )
+    dev_limit: int | None = key(None, COUNT, "The same for dev.", scope=Scope.RUN)
+
+
+class LabelledData(NamedTuple):
+    config: ConfigDict  # with what the training file decided
+    labels: tuple[str, ...]
+    train: list[Any]
+    devs: dict[str, list[Any]]  # by split
+
+    @classmethod
+    def read(cls, config: ConfigDict) -> Self:
+        kind, data = find_task(config.task, config), registry.read(DataFiles, config)
+        train_source, dev_sources = _sources(kind, config.data.path, data)
+        config = checked(config, kind.settings_from(train_source, config))
+
+        def read(source: Source) -> list[Any]:
+            records = kind.read(source, config)
+            log.info(f"Read {len(records):,} records from {source}.")
+            return records
+
+        train = read(train_source)
+        labels = kind.labels_in(train, config)
+        devs = {split: read(source)[: data.dev_limit] for split, source in dev_sources.items()}
+        for records in devs.values():
+            kind.check_labels(records, labels)
+        return cls(config, labels, train[: data.train_limit], devs)
+
+    def fingerprints(self) -> dict[str, str]:
+        return {"data.train": _digest([self.train]), "data.dev": _digest(self.devs.values())}
+
+
+def _sources(
+    kind: Supervised[Any, Any], folder: str | None, data: DataFiles
+) -> tuple[Source, dict[str, Source]]:
+    if data.train is None and folder is None:
+        raise InputError("Set --config.data.path to the task's folder, or data.train and data.dev.")
+
+    def find(key: str, split: str) -> Source:
+        name = str({"train": data.train, "dev": data.dev, "path": folder}[key])
+        try:
+            source = kind.layout.find(name, split, data.encoding)
+        except InputError as error:
+            raise type(error)(f"data.{key}: {error}") from None
+        if key == "path" and not source.tfds_split and source.path == files.as_path(name):
+            raise InputError(
+                f"data.path: {source} is a file. Give files in data.train and data.dev."
+            )
+        return source
+
+    train = find("train" if data.train else "path", "train")
+    if data.dev:
+        return train, {"dev": find("dev", "dev")}
+    devs = {}
+    for split in kind.dev_splits if folder else ():
+        try:
+            devs[split] = find("path", split)
+        except NoSuchSplit as error:
+            log.warning("%s", error)
+    if not devs:
+        log.warning("Without dev data there are no scores, and the last step is the model.")
+    return train, devs
+
+
+def _digest(splits: Iterable[Sequence[Any]]) -> str:
+    digest = hashlib.sha256()
+    for records in splits:
+        for record in records:
+            digest.update(json.dumps(record[1:]).encode())  # All but `where`, which may move.
+        digest.update(b"\n")
+    return digest.hexdigest()[:16]

@@ -1,0 +1,99 @@
+"""Fine-tuning batches whose cost follows their real tokens.
+
+A step's examples are a function of (seed, step). They are packed into rows, and empty rows then
+fill the batch up to one of a few sizes. Only those empty rows depend on the mesh.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from bert_jax.data import packing
+from bert_jax.data.batches import Batch, GlobalBatch
+from bert_jax.data.inputs import fill_rows, round_up, slots_in_row
+from bert_jax.data.randomness import Keys
+from bert_jax.tasks.supervised.base import Example
+
+_ROW_MULTIPLE = 32
+_SAMPLED_STEPS = 512
+_SIZE_QUANTILES = (0.5, 0.9, 1.0)
+# A smaller size is worth compiling if it saves this fraction of a step's rows, and could save
+# the run this many positions.
+_LEAST_SAVING, _LEAST_POSITIONS = 0.05, 30_000
+
+
+class PackedBatches:
+    def __init__(
+        self, examples: Sequence[Example], batch_size: int, steps: int, seed: int, multiple: int
+    ) -> None:
+        """`multiple` is what the mesh and the accumulation need a batch's rows to divide by."""
+        self.examples, self._batch_size, self._steps = list(examples), batch_size, steps
+        self._keys, self._multiple = Keys.from_seed(seed).fold("order"), multiple
+        # An example's inputs stay in one row, so that no loss reaches across devices.
+        self.lengths = np.array([sum(map(len, example.inputs)) for example in examples])
+        self._inputs_each = len(examples[0].inputs)
+        self.row_length = round_up(int(self.lengths.max()), _ROW_MULTIPLE)
+        self._slots = max(1, slots_in_row(self.row_length) // self._inputs_each)
+
+    @functools.cached_property
+    def sizes(self) -> list[int]:
+        """The usual numbers of rows, from a sample of the steps."""
+        steps = np.unique(np.linspace(0, self._steps - 1, _SAMPLED_STEPS).astype(int))
+        needed = [len(self._table(step)) for step in steps]
+        fewest = _LEAST_POSITIONS / (self._steps * self.row_length)
+        sizes: list[int] = []
+        for rows in np.quantile(needed, _SIZE_QUANTILES, method="higher")[::-1]:
+            size = round_up(int(rows), self._multiple)
+            if not sizes or sizes[0] - size >= max(_LEAST_SAVING * sizes[0], fewest):
+                sizes.insert(0, size)
+        return sizes
+
+    def indices(self, step: int) -> Int[np.ndarray, " examples"]:
+        """An epoch shows every example once, so its last batch may be short."""
+        count = len(self.examples)
+        epoch, number = divmod(step, steps_per_epoch(count, self._batch_size))
+        places = np.arange(number * self._batch_size, min(count, (number + 1) * self._batch_size))
+        return self._keys.fold(epoch).permute(places, count)
+
+    def batch(self, step: int) -> GlobalBatch:
+        table = self._table(step)
+        # The sample may have missed a rare, larger batch. One more size does for nearly all such.
+        rare = round_up(len(table), round_up(self.sizes[-1] * 5 // 4 + 1, self._multiple))
+        size = next((size for size in self.sizes if size >= len(table)), rare)
+        table = packing.with_empty_rows(table, size)
+        return GlobalBatch(size, lambda rows: self._rows(table[rows]))
+
+    def example_row(self) -> Batch:
+        return self._rows(np.full((1, self._slots), packing.EMPTY))
+
+    def _table(self, step: int) -> Int[np.ndarray, "rows e"]:
+        indices = self.indices(step)
+        table = packing.pack(self.lengths[indices], self.row_length, self._slots)
+        return np.where(table == packing.EMPTY, packing.EMPTY, indices[table])
+
+    def _rows(self, table: Int[np.ndarray, "b e"]) -> Batch:
+        rows, slots = np.nonzero(table != packing.EMPTY)
+        chosen = [self.examples[index] for index in table[rows, slots]]
+        inputs = [
+            sequence for example in chosen or self.examples[:1] for sequence in example.inputs
+        ]
+        numbers = np.full((*table.shape, self._inputs_each), packing.EMPTY)
+        numbers[rows, slots] = np.arange(len(chosen) * self._inputs_each).reshape(
+            -1, self._inputs_each
+        )
+        batch = fill_rows(inputs, numbers.reshape(len(table), -1), self.row_length)
+        batch["weights"] = (table != packing.EMPTY).astype(np.int32)
+        batch["labels"] = np.zeros(table.shape, np.float32)
+        batch["targets"] = np.zeros_like(batch["mask"])
+        for row, slot, example in zip(rows, slots, chosen, strict=True):
+            batch["labels"][row, slot] = example.label
+            if example.targets is not None:
+                start = batch["cls_positions"][row, slot * self._inputs_each]
+                batch["targets"][row, start : start + len(example.targets)] = example.targets
+        return batch
+
+
+def steps_per_epoch(examples: int, batch_size: int) -> int:
+    return -(-examples // batch_size)

@@ -1,0 +1,208 @@
+"""A tag for each word, read at its first piece: CoNLL-2003, or any other set of tags."""
+
+import itertools
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from ml_collections import ConfigDict
+
+from bert_jax.config.registry import register
+from bert_jax.data.batches import DeviceBatch
+from bert_jax.data.inputs import build_input, window_starts
+from bert_jax.data.labelled.conll import Sentence, conll_text, read_sentences
+from bert_jax.data.labelled.splits import Layout, Source
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+from bert_jax.tasks.losses import cross_entropy_sums
+from bert_jax.tasks.objectives.objective import Scalar
+from bert_jax.tasks.scores import Scores, entities, label_scores
+from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised, no_label, strings
+
+log = logging.getLogger(__name__)
+
+# In raw text: a Chinese character, a run of letters with their marks, or any other sign.
+_HAN = "\u3400-\u9fff"
+_WORD = re.compile(rf"[{_HAN}]|(?:[^\W{_HAN}]|[\u0300-\u036f\u0900-\u0963\u0981-\u0dff])+|\S")
+
+
+class Entity(NamedTuple):
+    type: str
+    text: str
+    start: int  # in characters of a text, or in words of a list
+    end: int
+
+
+class Tagged(NamedTuple):
+    words: tuple[str, ...]
+    tags: tuple[str, ...]
+    entities: tuple[Entity, ...] = ()
+
+
+@register("ner")
+class Tagging(Supervised[Sentence, Tagged]):
+    head = "tagger"
+    collection = "conll"
+    layout = Layout((r"(\w+\.)?{}(\.(txt|tsv|conll|iob2?|bio))?",), "conll2003")
+    best_by = "f1"
+
+    def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Sentence]:
+        sentences = read_sentences(source, config.data.label_column)
+        if labelled and (bare := [s for s in sentences if s.tags is None]):
+            raise no_label(bare[0].where)
+        if config.data.document_context and sentences and sentences[-1].document is None:
+            log.info("%s marks no documents, so each sentence stands alone.", source)
+        return sentences
+
+    def records_from(self, texts: Sequence[Any], pairs: Sequence[Any] | None) -> list[Sentence]:
+        if pairs is not None:
+            raise InputError("This model tags single texts, and takes no `pairs`.")
+        return [
+            Sentence(f"Text {n}", tuple(_WORD.findall(text)), text=text)
+            if isinstance(text, str)
+            else Sentence(f"Text {n}", tuple(strings(text, f"texts[{n}]")))
+            for n, text in enumerate(texts)
+        ]
+
+    def labels_in(self, records: Sequence[Sentence], config: ConfigDict) -> tuple[str, ...]:
+        tags = {tag for record in records for tag in record.tags or ()}
+        if not entities.marks_entities(tags):
+            _refuse_stray_tags(records, tags)
+            return tuple(sorted(tags))
+        kinds = sorted({entities.type_of(tag) for tag in tags - {entities.OUTSIDE}})
+        if not kinds:
+            raise InputError(f"{records[0].where} and all after it have no tag but O.")
+        return (entities.OUTSIDE, *(f"{p}-{kind}" if kind else p for kind in kinds for p in "BI"))
+
+    def check_labels(self, records: Sequence[Sentence], labels: Sequence[str]) -> None:
+        unknown = {tag for record in records for tag in record.tags or ()} - set(labels)
+        if entities.marks_entities(labels):  # In any scheme, as long as the type is known.
+            kinds = {entities.type_of(label) for label in labels}
+            unknown = {t for t in unknown if t in kinds or entities.type_of(t) not in kinds}
+        for record in records if unknown else ():
+            for word, tag in zip(record.words, record.tags or (), strict=False):
+                if tag in unknown:
+                    raise InputError(
+                        f"{record.where}: in the sentence that starts here, the tag {tag!r} of "
+                        f"{word!r} is not one of the model's: {', '.join(labels[:20])}."
+                    )
+
+    def examples(self, records: Sequence[Sentence], setup: Setup, training: bool) -> list[Example]:
+        """A target is a word's tag plus 1 in training, and otherwise just 1."""
+        tokenizer, room = setup.tokenizer, setup.length - setup.tokenizer.template.single_size
+        words = list({word for record in records for word in record.words})
+        pieces = dict(zip(words, tokenizer.encode_ids(words), strict=True))
+        numbers = {label: number for number, label in enumerate(setup.labels, 1)}
+        respell = entities.as_iob2 if entities.marks_entities(setup.labels) else tuple
+        examples = []
+        for stretch in _stretches(records, setup.inputs.document_context):
+            split = [pieces[w] or [tokenizer.unk_id] for r in stretch for w in r.words]
+            ids = list(itertools.chain.from_iterable(split))
+            firsts = np.cumsum([0, *map(len, split)])[:-1]
+            tags = [numbers[t] for r in stretch for t in respell(r.tags or ())] if training else []
+            targets = np.array(tags if training else [1] * len(split), np.int16)
+            starts = window_starts(len(ids), room, setup.inputs.window_step)
+            owners = _most_central_windows(firsts, starts, room)
+            for own in np.split(np.arange(len(firsts)), np.flatnonzero(np.diff(owners)) + 1):
+                if len(own):
+                    start = starts[owners[own[0]]]
+                    window = build_input(tokenizer, ids[start : start + room], None, setup.length)
+                    placed = np.zeros(len(window), np.int16)
+                    placed[firsts[own] - start + len(tokenizer.template.prefix)] = targets[own]
+                    examples.append(Example((window,), targets=placed))
+        return examples
+
+    def loss(self, logits: Float[Array, "b s tags"], batch: DeviceBatch) -> Scalar:
+        return cross_entropy_sums(logits, batch["targets"] - 1, batch["targets"] > 0)["loss"]
+
+    def count(self, batch: DeviceBatch) -> Scalar:
+        return (batch["targets"] > 0).sum(dtype=jnp.float32)
+
+    def decode(
+        self,
+        records: Sequence[Sentence],
+        examples: Sequence[Example],
+        logits: Sequence[Logits],
+        setup: Setup,
+    ) -> list[Tagged]:
+        in_word_order = (
+            setup.labels[number]
+            for example, window in zip(examples, logits, strict=True)
+            for number in window.argmax(axis=-1)[np.asarray(example.targets) > 0]
+        )
+        has_entities, results = entities.marks_entities(setup.labels), []
+        for record in records:
+            tags = tuple(itertools.islice(in_word_order, len(record.words)))
+            results.append(
+                Tagged(record.words, tags, _entities(record, tags) if has_entities else ())
+            )
+        return results
+
+    def scores(self, records: Sequence[Sentence], predictions: Sequence[Tagged]) -> Scores:
+        """With plain tags, `f1` is over words, and so the same as `accuracy`."""
+        gold, predicted = [r.tags or () for r in records], [p.tags for p in predictions]
+        scores: Scores = {}
+        if entities.marks_entities({tag for tags in (*gold, *predicted) for tag in tags}):
+            scores = entities.entity_scores(gold, predicted)
+            gold, predicted = ([entities.as_iob2(t) for t in side] for side in (gold, predicted))
+        flat = [[tag for tags in side for tag in tags] for side in (gold, predicted)]
+        accuracy = label_scores.class_scores(flat[0], flat[1], ("accuracy",))
+        return {"f1": accuracy["accuracy"], **scores, **accuracy}
+
+    def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
+        return [output / "predictions.txt" if is_folder else output]
+
+    def output_texts(
+        self, records: Sequence[Sentence], predictions: Sequence[Tagged], first: files.Path
+    ) -> list[str]:
+        return [conll_text(records, [prediction.tags for prediction in predictions])]
+
+    def read_predictions(self, source: Source, records: Sequence[Sentence]) -> list[Tagged]:
+        sentences = read_sentences(source)
+        for sentence, record in zip(sentences, records, strict=False):
+            if sentence.words != record.words or sentence.tags is None:
+                raise InputError(f"{sentence.where} does not tag the words of {record.where}.")
+        if len(sentences) != len(records):
+            raise InputError(f"{source} has {len(sentences):,} sentences, not {len(records):,}.")
+        return [Tagged(sentence.words, sentence.tags or ()) for sentence in sentences]
+
+
+def _stretches(records: Sequence[Sentence], by_document: bool) -> Iterator[list[Sentence]]:
+    """The runs of sentences that see each other."""
+    for document, sentences in itertools.groupby(records, lambda record: record.document):
+        if by_document and document is not None:
+            yield list(sentences)
+        else:
+            yield from ([sentence] for sentence in sentences)
+
+
+def _most_central_windows(
+    positions: Int[np.ndarray, " words"], starts: range, room: int
+) -> Int[np.ndarray, " words"]:
+    """For each position, the window whose middle is nearest. That window holds it."""
+    nearest = np.round((positions - (room - 1) / 2) / starts.step)
+    return nearest.clip(0, len(starts) - 1).astype(int)
+
+
+def _entities(record: Sentence, tags: Sequence[str]) -> tuple[Entity, ...]:
+    chunks = entities.chunks(tags)
+    if record.text is None:
+        return tuple(Entity(kind, " ".join(record.words[i:j]), i, j) for kind, i, j in chunks)
+    words = list(_WORD.finditer(record.text))
+    places = ((kind, words[i].start(), words[j - 1].end()) for kind, i, j in chunks)
+    return tuple(Entity(kind, record.text[start:end], start, end) for kind, start, end in places)
+
+
+def _refuse_stray_tags(records: Sequence[Sentence], tags: set[str]) -> None:
+    """One mistyped tag would otherwise turn a file of entities into one of plain tags."""
+    stray = {tag for tag in tags if not entities.is_entity_tag(tag)}
+    if entities.OUTSIDE in tags and any(tag.startswith(("B-", "I-")) for tag in tags):
+        record = next(record for record in records if stray & set(record.tags or ()))
+        raise InputError(
+            f"{record.where}: the sentence that starts here has the tag "
+            f"{min(stray & set(record.tags or ()))!r}, among tags like O, B-X and I-X."
+        )

@@ -1,0 +1,47 @@
+"""Where the special tokens go around one text or a pair."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Joined(NamedTuple):
+    ids: list[int]
+    b_start: int  # where segment 1 begins: the length, if there is no B
+    tokens_cut: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Template:
+    """One text is `prefix A suffix`, and a pair is `prefix A separator B suffix`."""
+
+    prefix: tuple[int, ...]
+    separator: tuple[int, ...]
+    suffix: tuple[int, ...]
+
+    @property
+    def single_size(self) -> int:
+        return len(self.prefix) + len(self.suffix)
+
+    @property
+    def pair_size(self) -> int:
+        return self.single_size + len(self.separator)
+
+    def join(self, a: Sequence[int], b: Sequence[int] | None, limit: int) -> Joined:
+        """An input that is longer than `limit` loses the end of its longer side."""
+        if b is None:
+            room = limit - self.single_size
+            ids = [*self.prefix, *a[:room], *self.suffix]
+            return Joined(ids, len(ids), max(0, len(a) - room))
+        room = limit - self.pair_size
+        kept = min(len(a), max(room - len(b), (room + 1) // 2))
+        first = [*self.prefix, *a[:kept], *self.separator]
+        ids = [*first, *b[: room - kept], *self.suffix]
+        return Joined(ids, len(first), max(0, len(a) + len(b) - room))
+
+    def text_slices(self, length: int, b_start: int) -> tuple[slice, ...]:
+        """Where A lies in a joined input, and B if there is one."""
+        start, end = len(self.prefix), length - len(self.suffix)
+        if b_start == length:
+            return (slice(start, end),)
+        return slice(start, b_start - len(self.separator)), slice(b_start, end)

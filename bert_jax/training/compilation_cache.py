@@ -1,0 +1,29 @@
+"""Keeping a run's compiled steps for its next start."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from bert_jax.storage import files
+
+
+@contextlib.contextmanager
+def compilation_cache_for(setting: str | None, workdir: files.Path) -> Iterator[None]:
+    """`setting` is `train.compilation_cache`. Afterwards, JAX's own setting holds again."""
+    # Only host 0 writes to the cache, and a TPU's disks do not outlive it, so a bucket is better.
+    home = workdir if files.is_remote(workdir) else files.cache_dir()
+    before = jax.config.values["jax_compilation_cache_dir"]
+    folder = setting or before or home / "compiled"
+    _use(None if folder == "off" else os.fspath(files.as_path(folder)))
+    try:
+        yield
+    finally:
+        _use(before)
+
+
+def _use(folder: str | None) -> None:
+    jax.config.update("jax_compilation_cache_dir", folder)
+    compilation_cache.reset_cache()  # JAX otherwise keeps to the first folder that it used.
