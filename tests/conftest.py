@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import os
 import pathlib
 import shutil
@@ -13,6 +14,7 @@ os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
     "--xla_cpu_parallel_codegen_split_count=1"
 )
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -53,6 +55,27 @@ def mesh_size():
 
     MeshShape.build = on_the_first
     return size
+
+
+@pytest.fixture(scope="session", autouse=True)
+def reused_steps():
+    """Tracing takes most of a micro run, so runs in this process share the steps that are equal."""
+    from bert_jax.tasks.objectives.masked_lm import MaskedLM
+    from bert_jax.training.programs import Programs
+
+    get, known = Programs._get, {}
+
+    def shared(self, phase, rows, lower):
+        steps = self.steps
+        if type(steps.objective) is not MaskedLM:
+            return get(self, phase, rows, lower)
+        shape = dataclasses.replace(phase, index=0, start=0, stop=0, schedule=None)
+        key = (steps.objective, steps.optimizer, steps.mesh, shape, rows)
+        if key not in known:
+            known[key] = get(self, phase, rows, lower)
+        return known[key]
+
+    Programs._get = shared
 
 
 @pytest.fixture

@@ -36,7 +36,6 @@ from tests.support.tasks import classify_file, task_config, write_table
 
 NAMES = ("new_layer", "new_objective", "new_optimizer", "new_task")
 SHORT = {"curriculum.seq_lengths": (32,), "curriculum.fractions": (1,), "train.steps": 8}
-SHORT |= {"model.num_layers": 1}
 MIXED = {"mesh.fsdp": 2, "mesh.tensor": 2}
 
 

@@ -26,8 +26,7 @@ from tests.support.models import architecture, objective_of, random_params
 from tests.support.runs import micro_config, weights
 
 IDS = np.arange(5, 11)[None]
-ONE_PHASE = {"curriculum.fractions": (1, 0), "train.steps": 8, "model.num_layers": 1}
-ONE_PHASE |= {"eval.batches": 0}
+ONE_PHASE = {"curriculum.fractions": (1, 0), "train.steps": 8, "eval.batches": 0}
 
 
 @register("counting")
@@ -201,7 +200,7 @@ def test_a_term_without_its_loss_or_its_count_is_refused():
             return super().loss_weights() | {"extra": 1.0}
 
     for name, message in (("forgetful", "exactly those terms"), ("uncounted", "extra_weights")):
-        config = micro_config(changes={"objective.name": name, "model.num_layers": 1})
+        config = micro_config(changes={"objective.name": name})
         with pytest.raises(InputError, match=message):
             Steps(objective_of(config), config, local_mesh()).trace_train(phases_of(config)[0])
 

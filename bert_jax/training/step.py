@@ -60,9 +60,7 @@ class Steps:
         self.mesh, self.dtype = mesh, read(Precision, config).on(mesh)
         self.objective, self._first_phase = objective.clone(dtype=self.dtype), phases_of(config)[0]
         weights = objective.weights(self._first_phase)
-        self._optimizer = functools.partial(
-            read(OptimizerSettings, config).build, weights=self._trained(weights)
-        )
+        self.optimizer, self._weights = read(OptimizerSettings, config), self._trained(weights)
         layouts = sharding.weight_shardings(weights, mesh)
         params = jax.tree.map(lambda w, s: _placed(w.shape, jnp.float32, s), weights, layouts)
         state = jax.eval_shape(self._initial_optimizer_state, params)
@@ -138,7 +136,7 @@ class Steps:
         grads, terms = self.gradients(phase, state.params, inputs.batch, keys)
         grads = jax.lax.with_sharding_constraint(grads, self._trained(self.shardings.params))
         loss, trained = self._total(terms), self._trained(state.params)
-        optimizer = self._optimizer(inputs.learning_rate)
+        optimizer = self.optimizer.build(inputs.learning_rate, self._weights)
         updates, optimizer_state = optimizer.update(grads, state.optimizer, trained, value=loss)
         params = state.params | optax.apply_updates(trained, updates)
         return TrainState(params, optimizer_state), {
@@ -155,7 +153,7 @@ class Steps:
         return total
 
     def _initial_optimizer_state(self, params: Params) -> optax.OptState:
-        return self._optimizer(jnp.float32(0)).init(self._trained(params))
+        return self.optimizer.build(jnp.float32(0), self._weights).init(self._trained(params))
 
     def _trained(self, params: Params) -> Params:
         return {part: params[part] for part in params if part not in self.objective.frozen()}

@@ -254,6 +254,7 @@ def test_thirty_steps_give_the_losses_of_transformers_with_torchs_adamw(
     start = saved_model(bert.tokenizer, hidden_size=32, num_heads=8, dropout=0, attention_dropout=0)
     export(start, tmp_path / "start")
     changes = {"init_from": str(tmp_path / "start"), "train.steps": 30, "train.warmup": 5}
+    changes["model.num_layers"] = 2
     config = micro_config(
         corpus,
         changes | {"model.dropout": 0, "model.attention_dropout": 0, "optimizer.weight_decay": 0.1},

@@ -35,7 +35,7 @@ def test_loading_by_any_spelling_writes_nothing(copy, tmp_path, monkeypatch, unb
     ):
         assert (bert.step, bert.steps) == (20, [4, 8, 12, 16, 20])
         np.testing.assert_array_equal(flat(bert.params), weights(unbroken))
-    assert "L=2, H=32, A=8" in repr(bert) and "step 20 of [4, 8" in repr(bert)
+    assert "L=1, H=32, A=8" in repr(bert) and "step 20 of [4, 8" in repr(bert)
     assert snapshot(tmp_path) == before
 
 

@@ -10,7 +10,8 @@ from bert_jax.data.corpus import Corpus
 from bert_jax.data.prepare import blocks, prepare
 from bert_jax.data.prepare import pipeline as prepare_module
 from bert_jax.errors import InputError
-from tests.support.runs import alone, in_process, snapshot
+from tests.support.processes import alone
+from tests.support.runs import in_process, snapshot
 from tests.support.texts import WORDS, documents, sentence_lines, wordpiece
 
 TOKENIZER = wordpiece(*WORDS, ".")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.runs import alone, run
+from tests.support.runs import run
 
 pytestmark = pytest.mark.full
 needs_tpu_compiler = pytest.mark.skipif(
@@ -52,7 +52,7 @@ def as_a_user_compiles(monkeypatch):
 
 
 def compiled(*flags):
-    ended = alone([*FLAGS, *flags])
+    ended = run([sys.executable, "-m", "bert_jax", *FLAGS, *flags])
     assert ended.returncode == 0, ended.stderr
     return json.loads(ended.stdout.splitlines()[-1])
 

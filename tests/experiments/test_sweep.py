@@ -13,7 +13,8 @@ from bert_jax.experiments import sweep
 from bert_jax.storage import files
 from bert_jax.storage.lock import FolderLock
 from bert_jax.training.workdir import Workdir
-from tests.support.runs import alone, in_process, on_pod, snapshot
+from tests.support.processes import alone, on_pod
+from tests.support.runs import in_process, snapshot
 from tests.support.tasks import classify_file
 
 NASTY = "=<b>$x$</b> | _y_"

@@ -21,7 +21,8 @@ from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.storage.lock import FolderLock
 from bert_jax.training.metrics import read_metrics
-from tests.support.runs import alone, column, on_pod, pretrain_arguments, weights
+from tests.support.processes import alone, on_pod
+from tests.support.runs import column, pretrain_arguments, weights
 
 
 def scenario(text_file, local_corpus, unbroken):
@@ -42,8 +43,8 @@ def scenario(text_file, local_corpus, unbroken):
     with FolderLock(files.Path(run)), pytest.raises(InputError, match="in use"):
         FolderLock(files.Path(run)).__enter__()
 
-    free = ["--config.train.keep_last=2"]
-    arguments = pretrain_arguments(corpus, run, *free)
+    resumable = ["--config.train.keep_last=2"]
+    arguments = pretrain_arguments(corpus, run, *resumable)
     killed = alone(arguments, FAULT="SIGKILL save 12")
     assert killed.returncode == -9 and bert_jax.load(run).step in (8, 12), killed.stderr
     resumed = alone(arguments)

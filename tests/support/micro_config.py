@@ -15,7 +15,7 @@ def get_config():
     if "FAULT" in os.environ:
         arrange(*os.environ["FAULT"].split())
     config = defaults()
-    config.model.num_layers, config.model.hidden_size, config.model.num_heads = 2, 32, 8
+    config.model.num_layers, config.model.hidden_size, config.model.num_heads = 1, 32, 8
     config.model.max_positions = 64
     config.train.steps, config.train.batch_size = 20, 8
     config.train.learning_rate, config.train.warmup = 3e-3, 2
@@ -29,17 +29,18 @@ def arrange(name, moment, step, host="0"):
     from bert_jax.training.monitor import Monitor
 
     owner, method = (Monitor, "add") if moment == "step" else (CheckpointWriter, "save")
-    original = getattr(owner, method)
+    original, begin, writers = getattr(owner, method), CheckpointWriter.__init__, []
+    CheckpointWriter.__init__ = lambda self, *rest: writers.append(self) or begin(self, *rest)
 
     def faulty(self, first, *rest):
         result = original(self, first, *rest)
         now = self._step if moment == "step" else first
         if now == int(step) and os.environ.get("BERT_JAX_HOST_INDEX", "0") == host:
-            if moment == "step":
-                time.sleep(2)  # for the save before it
+            if moment == "step" and name == "SIGKILL":
+                writers[-1].wait()  # for the save before it
             os.kill(os.getpid(), signal.Signals[name])
-        if now >= int(step):
-            time.sleep(0.5)  # Hosts need a moment to agree, and these steps take none.
+        if now >= int(step) and "BERT_JAX_NUM_HOSTS" in os.environ:
+            time.sleep(0.3)  # Hosts need a moment to agree, and these steps take none.
         return result
 
     setattr(owner, method, faulty)

@@ -50,15 +50,6 @@ def in_process(capsys, *arguments):
     return code, json.loads(out.splitlines()[-1]) if code == 0 else err
 
 
-def alone(arguments, **variables):
-    return run([sys.executable, "-m", "bert_jax", *arguments], **variables)
-
-
-def on_pod(hosts, arguments, **variables):
-    command = [CHECKOUT / "launch/local_pod.sh", hosts, *arguments]
-    return run(command, BERT_JAX_DEAD_HOST_SECONDS="20", **variables)
-
-
 def rows(workdir):
     return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
 

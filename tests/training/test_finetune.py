@@ -14,7 +14,8 @@ from bert_jax.errors import InputError
 from bert_jax.tasks.supervised.classification import Classification
 from bert_jax.training.run import finetune
 from tests.support.models import saved_model
-from tests.support.runs import alone, column, flat, in_process, on_pod, rows, weights
+from tests.support.processes import alone, on_pod
+from tests.support.runs import column, flat, in_process, rows, weights
 from tests.support.tasks import classify_file, flags_for, task_config, task_file, write_table
 from tests.support.texts import wordpiece
 

@@ -1,23 +1,21 @@
-"""Real processes on loopback, through launch/local_pod.sh."""
+"""Real processes on loopback."""
 
 import json
 import shutil
-import socket
-import subprocess
 
 import numpy as np
 import pytest
 
 import bert_jax
 from bert_jax.training.run import pretrain
+from tests.support.processes import on_hosts, on_pod
 from tests.support.runs import (
     CHECKOUT,
     column,
-    environment,
     micro_config,
-    on_pod,
     pretrain_arguments,
     rows,
+    run,
     weights,
 )
 
@@ -25,7 +23,7 @@ from tests.support.runs import (
 @pytest.fixture(scope="module")
 def pod_run(corpus, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("pod")
-    ended = on_pod(2, pretrain_arguments(corpus, workdir))
+    ended = run([CHECKOUT / "launch/local_pod.sh", 2, *pretrain_arguments(corpus, workdir)])
     assert ended.returncode == 0 and json.loads(ended.stdout.splitlines()[-1])["step"] == 20, (
         ended.stderr
     )
@@ -76,19 +74,6 @@ def test_preemption_and_death_of_one_host_lose_nothing(pod_run, corpus, tmp_path
     ],
 )
 def test_hosts_that_disagree_all_refuse(corpus, tmp_path, own, message):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        cluster = {
-            "BERT_JAX_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}",
-            "BERT_JAX_NUM_HOSTS": "2",
-        }
-    hosts = [
-        subprocess.Popen(
-            [CHECKOUT / "launch/run_host.sh", *pretrain_arguments(corpus, tmp_path / "run", *more)],
-            env=environment(**cluster, BERT_JAX_HOST_INDEX=str(index)),
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        for index, more in enumerate([[], [own.format(tmp=tmp_path)]])
-    ]
-    for host in hosts:
-        assert message in host.communicate(timeout=300)[1] and host.returncode == 2
+    arguments = pretrain_arguments(corpus, tmp_path / "run")
+    for host in on_hosts([arguments, [*arguments, own.format(tmp=tmp_path)]]):
+        assert message in host.stderr and host.returncode == 2

@@ -96,8 +96,8 @@ def test_a_change_that_affects_the_results_is_refused_unless_accepted(copy, corp
     before = weights(copy)
     with pytest.raises(InputError, match=r"train\.steps: 20 -> 21"):
         pretrain(micro_config(corpus, {"train.steps": 21}), copy)
-    with pytest.raises(InputError, match=r"model\.num_layers: 2 -> 1"):
-        pretrain(micro_config(corpus, {"model.num_layers": 1}), copy, accept_changes=True)
+    with pytest.raises(InputError, match=r"model\.num_layers: 1 -> 2"):
+        pretrain(micro_config(corpus, {"model.num_layers": 2}), copy, accept_changes=True)
     np.testing.assert_array_equal(weights(copy), before)
     assert (
         pretrain(micro_config(corpus, {"train.steps": 21}), copy, accept_changes=True)["step"] == 21
@@ -151,7 +151,7 @@ def test_bad_configs_are_refused_before_anything_is_made(
 
 
 def test_init_from_must_match_in_shape_and_vocabulary(unbroken, corpus, tmp_path, no_compiling):
-    with pytest.raises(InputError, match="num_layers is 3 in the config and 2 in the weights"):
+    with pytest.raises(InputError, match="num_layers is 3 in the config and 1 in the weights"):
         pretrain(
             micro_config(corpus, {"init_from": str(unbroken), "model.num_layers": 3}),
             tmp_path / "run",
@@ -224,7 +224,7 @@ def test_the_optimizer_cannot_change_even_if_changes_are_accepted(copy, corpus):
 
 def test_full_sentences_need_only_one_segment(corpus, tmp_path):
     changes = {"objective.nsp": False, "objective.full_sentences": True, "model.num_segments": 1}
-    changes |= {"model.num_layers": 1, "eval.batches": 0}
+    changes |= {"eval.batches": 0}
     bert = bert_jax.train(micro_config(corpus, ONE_PHASE | changes), tmp_path)
     assert bert.params["embeddings"]["segments"].shape == (1, 32) and bert.step == 4
 

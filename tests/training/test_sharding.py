@@ -11,13 +11,14 @@ import pytest
 import bert_jax
 from bert_jax.config.curriculum import phases_of
 from bert_jax.config.files import load_config
-from bert_jax.parallel import mesh as mesh_module
 from bert_jax.config.registry import read
+from bert_jax.parallel import mesh as mesh_module
 from bert_jax.parallel.mesh import MeshShape
 from bert_jax.training.step import Steps
 from tests.support.models import objective_of
 from tests.support.runs import column, micro_config, rows, weights
 
+ONE_PHASE = {"curriculum.fractions": (0, 1), "train.checkpoint_every": 16}
 MIXED = {"mesh.fsdp": 2, "mesh.tensor": 2}
 MESHES = {
     "data": {},
@@ -31,19 +32,26 @@ def mesh_for(config, devices):
     return read(MeshShape, config).build(devices, config.model.hidden_size, phases_of(config))
 
 
+@pytest.fixture(scope="module")
+def plain(corpus, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("plain")
+    bert_jax.train(micro_config(corpus, ONE_PHASE), workdir)
+    return workdir
+
+
 @pytest.mark.parametrize("mesh", MESHES)
 def test_every_mesh_gives_the_losses_of_one_device(
-    corpus, unbroken, tmp_path, eight_devices, capfd, mesh
+    corpus, plain, tmp_path, eight_devices, capfd, mesh
 ):
     with eight_devices():
-        bert_jax.train(micro_config(corpus, MESHES[mesh]), tmp_path)
+        bert_jax.train(micro_config(corpus, ONE_PHASE | MESHES[mesh]), tmp_path)
     assert "rematerialization" not in capfd.readouterr().err
-    np.testing.assert_allclose(column(tmp_path, "loss"), column(unbroken, "loss"), atol=1e-4)
-    ours, plain = (rows(run)[-1]["heldout_mlm_loss"] for run in (tmp_path, unbroken))
+    np.testing.assert_allclose(column(tmp_path, "loss"), column(plain, "loss"), atol=1e-4)
+    ours, plain = (rows(run)[-1]["heldout_mlm_loss"] for run in (tmp_path, plain))
     assert ours == pytest.approx(plain, abs=1e-4)
     shutil.rmtree(tmp_path / "checkpoints/20")
-    bert_jax.train(micro_config(corpus), tmp_path)  # on one device
-    np.testing.assert_allclose(weights(tmp_path), weights(unbroken), atol=1e-4)
+    bert_jax.train(micro_config(corpus, ONE_PHASE), tmp_path)  # on one device
+    np.testing.assert_allclose(weights(tmp_path), weights(plain), atol=1e-4)
 
 
 def test_with_fsdp_8_a_device_holds_an_eighth_of_the_state(eight_devices):
@@ -57,7 +65,7 @@ def test_with_fsdp_8_a_device_holds_an_eighth_of_the_state(eight_devices):
 
 def test_a_step_for_cpus_has_no_collective_inside_a_call(eight_devices):
     """XLA's CPU runtime leaves those unordered, and a mixed mesh then deadlocks now and then."""
-    config = micro_config(changes=MIXED | {"model.num_layers": 1})
+    config = micro_config(changes=MIXED)
     with eight_devices():
         steps = Steps(objective_of(config, 120), config, mesh_for(config, jax.devices()))
     called, _, entry = (

@@ -5,7 +5,8 @@ import signal
 import numpy as np
 
 import bert_jax
-from tests.support.runs import alone, column, pretrain_arguments, weights
+from tests.support.processes import alone
+from tests.support.runs import column, pretrain_arguments, weights
 
 
 def test_a_run_that_keeps_being_ended_matches_the_unbroken_one(corpus, unbroken, tmp_path):

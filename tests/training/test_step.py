@@ -21,7 +21,9 @@ SPLIT, TOKENIZER = numbered_split(30, sentences=(2, 5), tokens=(2, 9))
 
 
 def setup(changes=()):
-    config = micro_config(changes={"curriculum.seq_lengths": (48, 48), **dict(changes)})
+    config = micro_config(
+        changes={"curriculum.seq_lengths": (48, 48), "model.num_layers": 2, **dict(changes)}
+    )
     steps = Steps(objective_of(config, TOKENIZER.vocab_size), config, local_mesh())
     return (
         steps,
