@@ -7,7 +7,9 @@ tiny ... large  The paper's recipe at each size: 1,000,000 steps of 256, the las
 packed          Base with several short examples to a row, so that a step holds more text.
 large_lamb      NVIDIA's large-batch recipe, for 256 chips.
 continued       More training for the model in --config.init_from, whatever its size.
-demo            Minutes on a laptop. docs/pretraining.md has its scores.
+demo            The paper's model, for minutes on a laptop.
+modern          ModernBERT-base's architecture and recipe. modern:tiny ... modern:large resize it.
+speedrun        The most that we could teach a model of tiny's size in 5 million tokens.
 """
 
 from ml_collections import ConfigDict
@@ -27,11 +29,16 @@ SIZES = {
 
 def get_config(variant: str = "base") -> ConfigDict:
     recipes = {"packed": packed, "large_lamb": large_lamb, "continued": continued, "demo": demo}
+    recipes["speedrun"] = speedrun
+    name, _, size = variant.partition(":")
     if variant in recipes:
         return recipes[variant]()
-    if variant not in SIZES:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join([*SIZES, *recipes])}.")
-    return paper(variant)
+    if variant in SIZES:
+        return paper(variant)
+    if name == "modern" and size in ("", *SIZES):
+        return modern(size or "base")
+    known = ", ".join([*SIZES, *recipes, "modern", "modern:SIZE"])
+    raise ValueError(f"no variant {variant!r}; there are {known}.")
 
 
 def paper(size: str) -> ConfigDict:
@@ -88,4 +95,42 @@ def demo() -> ConfigDict:
     config.train.decay = "sqrt"  # Each new length has positions to learn, so the rate stays high.
     config.train.checkpoint_every = 1_000
     config.eval.batches = 50
+    return config
+
+
+def modern(size: str) -> ConfigDict:
+    config = paper(size)
+    model, train, curriculum = config.model, config.train, config.curriculum
+    model.num_layers = {"base": 22, "large": 28}.get(size, model.num_layers)
+    model.intermediate_size = 2_624 if size == "large" else model.hidden_size * 3 // 2
+    model.pre_norm, model.gated_mlp, model.bias, model.layer_norm_epsilon = True, True, False, 1e-5
+    model.positions, model.rotary_base, model.local_rotary_base = "rotary", 160_000.0, 10_000.0
+    model.attention_window, model.global_every = 64, 3
+    model.max_positions, model.num_segments = 8_192, 0
+    model.dropout = model.attention_dropout = 0.0
+    config.objective.nsp, config.masking.rate = False, 0.3
+    config.data.pack, config.data.max_examples_per_row, config.data.short_rate = True, 64, 0.0
+    config.optimizer.name, config.optimizer.beta2 = "stable_adamw", 0.98
+    config.optimizer.weight_decay = 1e-5 / 8e-4  # ModernBERT's is not multiplied by the rate.
+    # 1.72T tokens at a steady rate. Then 0.3T of long rows, of which the last sixth decays.
+    train.steps, curriculum.fractions = 428_000, (364_400 / 428_000, 63_600 / 428_000)
+    train.batch_size, train.learning_rate, train.warmup, train.decay = 4_608, 8e-4, 640, "constant"
+    curriculum.seq_lengths, curriculum.rotary_bases = (1_024, 8_192), (10_000.0, None)
+    curriculum.batch_sizes, curriculum.learning_rates = (None, 576), (None, 3e-4)
+    curriculum.warmups, curriculum.decays, train.wsd.fraction = (None, 0), (None, "wsd"), 1 / 6
+    config.eval.batches = 1
+    return config
+
+
+def speedrun() -> ConfigDict:
+    config = paper("tiny")
+    model, train = config.model, config.train
+    model.positions, model.intermediate_size, model.dense_init_scale = "rotary", 320, 0.06
+    model.pre_norm = model.qk_norm = model.gated_mlp = True
+    model.dropout = model.attention_dropout = 0.0
+    config.objective.nsp, config.masking.rate = False, 0.3
+    config.optimizer.name = "muon"
+    config.curriculum.seq_lengths, config.curriculum.fractions = (128,), (1.0,)
+    train.steps, train.batch_size, train.learning_rate, train.warmup = 2_400, 16, 3e-3, 100
+    config.eval.standard_tokens = 262_144
     return config

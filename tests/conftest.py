@@ -8,7 +8,7 @@ import tempfile
 import hypothesis
 import pytest
 
-os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true")
+os.environ.update(TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true")
 # The tests spend their time compiling for the CPU, and these cut it to a fifth.
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
@@ -22,9 +22,11 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
     parser.addoption("--long", action="store_true", help="with --full, also those marked `long`")
+    parser.addoption("--gpu", action="store_true", help="run only the tests marked `gpu`")
 
 
 def pytest_configure(config):
+    os.environ["JAX_PLATFORMS"] = "cuda,cpu" if config.getoption("--gpu") else "cpu"
     if not hasattr(config, "workerinput"):  # Workers inherit it, and so share compiled steps.
         cache = os.environ["BERT_JAX_CACHE"] = tempfile.mkdtemp()
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
@@ -35,10 +37,13 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    for marker in ("full", "long"):
-        if not config.getoption(f"--{marker}"):
-            config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
-            items[:] = [item for item in items if not item.get_closest_marker(marker)]
+    def is_wanted(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        opted_in = all(config.getoption(f"--{name}") for name in marks & {"full", "long"})
+        return opted_in and ("gpu" in marks) == config.getoption("--gpu")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -65,14 +70,14 @@ def reused_steps():
 
     get, known = Programs._get, {}
 
-    def shared(self, phase, rows, lower):
+    def shared(self, phase, which, lower):
         steps = self.steps
         if type(steps.objective) is not MaskedLM:
-            return get(self, phase, rows, lower)
+            return get(self, phase, which, lower)
         shape = dataclasses.replace(phase, index=0, start=0, stop=0, schedule=None)
-        key = (steps.objective, steps.optimizer, steps.mesh, shape, rows)
+        key = (steps.objective, steps.optimizer, steps.settings, steps.mesh, shape, which)
         if key not in known:
-            known[key] = get(self, phase, rows, lower)
+            known[key] = get(self, phase, which, lower)
         return known[key]
 
     Programs._get = shared

@@ -10,6 +10,7 @@ import numpy as np
 from flax import traverse_util
 from ml_collections import ConfigDict
 
+from bert_jax.config.curriculum import config_at
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert, OutputLayer, Readout
 from bert_jax.model.heads import HEADS
@@ -46,7 +47,7 @@ class SavedModel:
     @functools.cached_property
     def module(self) -> Bert:
         heads = tuple(head for head in HEADS if head in self.params)
-        arch = Architecture.from_config(self.config.model)
+        arch = Architecture.from_config(config_at(self.config, self.step)["model"])
         readout = Readout.from_config(self.config.readout, arch)
         task = self.config.task and find_task(self.config.task, self.config)
         return Bert(

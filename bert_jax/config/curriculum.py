@@ -20,7 +20,17 @@ from bert_jax.config.kinds import (
 )
 from bert_jax.config.registry import Part, read
 from bert_jax.config.schedules import Schedule
-from bert_jax.config.schema import Config, Scope, all_keys, assign, flatten, key, settings, value_at
+from bert_jax.config.schema import (
+    PRETRAINING,
+    Config,
+    Scope,
+    all_keys,
+    assign,
+    flatten,
+    key,
+    settings,
+    value_at,
+)
 from bert_jax.errors import InputError
 
 _SCHEDULE_KEYS = ("learning_rate", "warmup", "decay")
@@ -39,7 +49,9 @@ class Training:
     learning_rate: float = key(1e-4, POSITIVE, "The peak rate.")
     warmup: float = key(10_000.0, WARMUP, "Steps up to the peak; below 1, a fraction of the steps.")
     decay: Part = key(
-        "linear", PART, "How the rate falls: `linear`, `cosine`, `sqrt`, `constant` or your own."
+        "linear",
+        PART,
+        "How the rate falls: `linear`, `cosine`, `sqrt`, `constant`, `wsd` or your own.",
     )
     accumulation: int = key(
         1, COUNT, "Micro-batches that a step is split into.", scope=Scope.RESUMABLE
@@ -70,8 +82,8 @@ class Curriculum:
     warmups: tuple | None = per_phase("train.warmup", WARMUP)
     decays: tuple | None = per_phase("train.decay", PART)
 
-    def check(self) -> None:
-        for name, values in vars(self).items():
+    def check(self, others: "PretrainingCurriculum") -> None:
+        for name, values in (vars(self) | vars(others)).items():
             if values is not None and len(values) != len(self.seq_lengths):
                 raise InputError(
                     f"curriculum.{name} is {values}, but curriculum.seq_lengths is "
@@ -79,6 +91,12 @@ class Curriculum:
                 )
         if not math.isclose(sum(self.fractions), 1, abs_tol=1e-6):
             raise InputError(f"curriculum.fractions must add up to 1, not {self.fractions}.")
+
+
+@settings("curriculum", read_in=PRETRAINING)
+class PretrainingCurriculum:
+    masking_rates: tuple | None = per_phase("masking.rate", FRACTION)
+    rotary_bases: tuple | None = per_phase("model.rotary_base", POSITIVE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,12 +111,14 @@ class Phase:
     accumulation: int
     remat: bool
     schedule: Schedule
+    masking_rate: float | None = None  # None: the run's
+    rotary_base: float | None = None
 
 
 def phases_of(config: Config) -> list[Phase]:
     """The config's phases that have at least one step."""
     curriculum, steps = read(Curriculum, config), value_at(config, "train.steps")
-    curriculum.check()
+    curriculum.check(pretraining := read(PretrainingCurriculum, config))
     if steps is None:
         raise InputError("Set train.steps. Only fine-tuning can count in epochs.")
     count = len(curriculum.seq_lengths)
@@ -123,6 +143,8 @@ def phases_of(config: Config) -> list[Phase]:
                     accumulation=train.accumulation,
                     remat=train.remat,
                     schedule=schedule,
+                    masking_rate=(pretraining.masking_rates or [None] * count)[index],
+                    rotary_base=(pretraining.rotary_bases or [None] * count)[index],
                 )
             )
     return [phase for phase in phases if phase.stop > phase.start]
@@ -137,6 +159,14 @@ def phase_config(config: Config, index: int) -> ConfigDict:
     for name, value in (flatten(config) | own).items():
         assign(result, name, value)
     return result
+
+
+def config_at(config: Config, step: int | None) -> Config:
+    """The config as the phase saw it that made the checkpoint of `step`."""
+    if not step:
+        return config
+    phases = phases_of(config)
+    return phase_config(config, next((p for p in phases if step <= p.stop), phases[-1]).index)
 
 
 def key_of(config: Config, name: str, phase: Phase) -> str:
@@ -156,7 +186,7 @@ def _overrides(config: Config, index: int) -> dict[str, str]:
     return {
         key.shadows: name
         for name, key in all_keys().items()
-        if key.owner is Curriculum and key.shadows
+        if name.startswith("curriculum.") and key.shadows
         if (values := value_at(config, name)) and values[index] is not None
     }
 

@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 
 import jax
 
+from bert_jax.config.kinds import FRACTION
 from bert_jax.config.registry import Part, Slot, register
+from bert_jax.config.schema import key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +56,16 @@ class SquareRoot(Decay):
 class Constant(Decay):
     def factor(self, remaining: float) -> float:
         return 1.0
+
+
+@register("wsd")
+class WarmupStableDecay(Decay):
+    """The rate stays at its peak, and then falls as 1 - sqrt(t)."""
+
+    fraction: float = key(0.2, FRACTION, "The part of the steps after the warm-up that decays.")
+
+    def factor(self, remaining: float) -> float:
+        return 1.0 if remaining >= self.fraction else 1 - math.sqrt(1 - remaining / self.fraction)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -147,6 +147,11 @@ class _Sweep:
             Figure(title, "step", {label: _curve(m, key) for label, m in metrics.items()})
             for title, key in (("Pre-training loss", "loss"), ("Held-out loss", "heldout_mlm_loss"))
         ]
+        for column in self._manifest["columns"]:
+            for x, x_label in (("tokens", "tokens"), ("flops", "FLOPs")):
+                score = f"heldout_{column['score']}"  # Only a pre-training run's own score has one.
+                curves = {label: _curve(m, score, x) for label, m in metrics.items()}
+                figures.append(Figure(f"{column['name']}, held out", x_label, curves))
         for column in (column["name"] for column in self._manifest["columns"]):
             by_step = collections.defaultdict(list)
             losses = {}
@@ -161,8 +166,8 @@ class _Sweep:
         return figures
 
 
-def _curve(rows: Sequence[dict[str, Any]], key: str) -> list[tuple[float, float]]:
-    return [(row["step"], row[key]) for row in rows if row.get(key) is not None]
+def _curve(rows: Sequence[dict[str, Any]], key: str, x: str = "step") -> list[tuple[float, float]]:
+    return [(row[x], row[key]) for row in rows if row.get(key) is not None and x in row]
 
 
 def _mean_of(cells: Sequence[Cell]) -> Cell:

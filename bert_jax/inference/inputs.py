@@ -21,7 +21,7 @@ def input_of(
     tokenizer: Tokenizer, arch: Architecture, a: str, b: str | None, truncate: bool, where: str
 ) -> TextInput:
     """`where` names the text in errors."""
-    if b is not None and arch.num_segments < 2:
+    if b is not None and arch.num_segments == 1:
         raise InputError(f"{where} is a pair, but the model has only one segment.")
     pair = None if b is None else tokenizer.encode(b)
     return text_input(tokenizer, tokenizer.encode(a), pair, arch.max_positions, truncate, where)

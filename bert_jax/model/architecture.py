@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ml_collections import ConfigDict
 
-from bert_jax.config.kinds import BELOW_ONE, COUNT, DEPTH, PART, POSITIVE, one_of
+from bert_jax.config.kinds import BELOW_ONE, COUNT, DEPTH, NATURAL, PART, POSITIVE, SWITCH, one_of
 from bert_jax.config.registry import Part, Slot, read, values_of
 from bert_jax.config.schema import KEYS, Scope, key, settings
 from bert_jax.errors import InputError
@@ -27,8 +27,8 @@ class Architecture:
     num_heads: int = key(None, COUNT, "A. None: one for every 64 of H.")
     intermediate_size: int = key(None, COUNT, "Width of the MLP. None: 4H.")
     vocab_size: int = key(None, COUNT, "Rows of the token table. None: the tokenizer's size.")
-    max_positions: int = key(512, COUNT, "Rows of the position table. None: 512.")
-    num_segments: int = key(2, COUNT, "Rows of the segment table. None: 2.")
+    max_positions: int = key(512, COUNT, "The longest input. None: 512.")
+    num_segments: int = key(2, NATURAL, "Rows of the segment table, or 0 for no table. None: 2.")
     activation: str = key(
         "gelu", one_of("gelu", "gelu_tanh", "relu"), "None: `gelu`, the exact form with erf."
     )
@@ -50,6 +50,18 @@ class Architecture:
     dense_init_scale: float = key(
         None, POSITIVE, "Another scale for the dense kernels alone.", scope=Scope.RUN
     )
+    positions: str = key(
+        "learned", one_of("learned", "rotary", "alibi"), "`rotary` or `alibi`. None: `learned`."
+    )
+    rotary_base: float = key(10_000.0, POSITIVE, "Of rotary positions. None: 10,000.")
+    local_rotary_base: float | None = key(None, POSITIVE, "Another for the layers with a window.")
+    pre_norm: bool = key(False, SWITCH, "Norms go before each sublayer, and one at the end.")
+    norm: str = key("layer", one_of("layer", "rms"), "`rms` is RMSNorm. None: `layer`.")
+    gated_mlp: bool = key(False, SWITCH, "A second projection multiplies the MLP's activation.")
+    bias: bool = key(True, SWITCH, "False leaves biases only in the output layers. None: True.")
+    qk_norm: bool = key(False, SWITCH, "RMSNorm on each head's queries and keys.")
+    attention_window: int | None = key(None, COUNT, "Tokens seen to each side. None: all.")
+    global_every: int | None = key(None, COUNT, "Every n-th layer, from the first, has no window.")
     layer: Part | None = key(None, PART, "A layer [of your own](extending.md). None: BERT's.")
     attention: Part | None = key(None, PART, "The same for the attention sublayer.")
     mlp: Part | None = key(None, PART, "The same for the MLP sublayer.")
@@ -71,6 +83,24 @@ class Architecture:
                 f"model.num_heads ({self.num_heads}) must divide "
                 f"model.hidden_size ({self.hidden_size})."
             )
+        self._check_switches()
+
+    def _check_switches(self) -> None:
+        is_rotary, has_window = self.positions == "rotary", self.attention_window is not None
+        if is_rotary and self.head_size % 2:
+            raise InputError(f"Rotary positions need heads of even size, not {self.head_size}.")
+        for name, is_read, needs in (
+            ("rotary_base", is_rotary, "model.positions=rotary"),
+            ("local_rotary_base", is_rotary and has_window, "rotary positions and a window"),
+            ("global_every", has_window, "model.attention_window"),
+        ):
+            if not is_read and getattr(self, name) != getattr(Architecture, name):
+                raise InputError(f"model.{name} has no effect without {needs}.")
+
+    def window_at(self, index: int) -> int | None:
+        """That of a layer, counted from 0."""
+        is_global = self.global_every is not None and index % self.global_every == 0
+        return None if is_global else self.attention_window
 
     @property
     def head_size(self) -> int:

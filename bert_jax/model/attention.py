@@ -1,20 +1,16 @@
 """Multi-head self-attention."""
 
-import math
 from typing import ClassVar
 
-import jax
-import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Float
 
 from bert_jax.model.architecture import ATTENTION
+from bert_jax.model.attention_kernels import attention
+from bert_jax.model.attention_kernels.pattern import Heads, Pattern, Probabilities
 from bert_jax.model.context import Context
 from bert_jax.model.dropout import Dropout
 from bert_jax.model.module import BertModule, Hidden
-
-Heads = Float[Array, "b s n d"]
-Probabilities = Float[Array, "b n s t"]
+from bert_jax.model.rotary import rotate
 
 
 class Attention(BertModule):
@@ -34,19 +30,18 @@ class Attention(BertModule):
     def attend(self, x: Hidden, context: Context) -> tuple[Heads, Probabilities | None]:
         """Each head's output. A subclass may return None for the probabilities."""
         query, key, value = (self.project(name, x) for name in ("query", "key", "value"))
-        scores = jnp.einsum("bsnd,btnd->bnst", query, key, preferred_element_type=jnp.float32)
-        scores /= math.sqrt(self.arch.head_size)
-        # Not -inf, which would give NaN in a row that may attend to nothing.
-        scores = jnp.where(context.attention_mask[:, None], scores, -1e30)
-        # The softmax is normalised after the matmul with the values. That saves a pass over the
-        # [s, t] array, forward and backward, and such passes dominate a layer at length 512.
-        exps = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-        total = exps.sum(axis=-1, keepdims=True)
-        kept = Dropout(self.arch.attention_dropout, name="dropout")(exps, context.dropout_keys)
-        heads = jnp.einsum(
-            "bnst,btnd->bsnd", kept.astype(self.dtype), value, preferred_element_type=jnp.float32
-        )
-        return heads / total.swapaxes(1, 2), exps / total
+        arch, window = self.arch, self.arch.window_at(self.index)
+        if arch.qk_norm:
+            query, key = self.norm("query_norm", "rms")(query), self.norm("key_norm", "rms")(key)
+        if arch.positions == "rotary":
+            base = (window and arch.local_rotary_base) or arch.rotary_base
+            query, key = (
+                rotate(query, context.positions, base),
+                rotate(key, context.positions, base),
+            )
+        keys = Dropout(arch.attention_dropout, name="dropout").own_keys(context.dropout_keys)
+        pattern = Pattern(context, window, arch.positions == "alibi", arch.attention_dropout, keys)
+        return attention(query, key, value, pattern)
 
     def project(self, name: str, x: Hidden) -> Heads:
         """A new dense layer from the hidden state to a vector for each head."""

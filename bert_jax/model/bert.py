@@ -40,6 +40,7 @@ class Bert(BertModule):
     readout: Readout = Readout()
     remat: bool = False
     output_layer: Callable[..., nn.Module] = OutputLayer
+    pallas: bool = False  # whether attention runs in the Pallas kernel
 
     @nn.compact
     def __call__(
@@ -76,7 +77,9 @@ class Bert(BertModule):
             token_ids = jnp.zeros(input_embeddings.shape[:2], jnp.int32)  # type: ignore[union-attr]
         segment_ids = jnp.zeros_like(token_ids) if segment_ids is None else segment_ids
         mask = jnp.ones_like(token_ids) if mask is None else mask
-        context = Context.of(mask, self.arch.direction, position_ids, dropout_keys, head_mask)
+        context = Context.of(
+            mask, self.arch.direction, position_ids, dropout_keys, head_mask, pallas=self.pallas
+        )
         with matmul_precision(self.dtype):
             embeddings = Embeddings(self.arch, self.dtype, name="embeddings")
             encoder = Encoder(self.arch, self.dtype, self.remat, name="encoder")

@@ -15,9 +15,12 @@ class Context:
 
     example_ids: Int[Array, "b s"]  # 0 at the padding, then 1, 2, ... for the examples of a row
     positions: Int[Array, "b s"]  # from 0 in each example
-    attention_mask: Bool[Array, "b s t"]  # whether s may attend to t, by example and direction
+    _usual_mask: Bool[Array, "b s t"]
     dropout_keys: RowKeys | None = None
     head_mask: Float[Array, "layers n"] | None = None  # a factor on each head's output
+    custom_mask: Bool[Array, "b s t"] | None = None  # takes the usual one's place
+    direction: str = struct.field(default="both", pytree_node=False)
+    pallas: bool = struct.field(default=False, pytree_node=False)  # train.pallas_attention
 
     @classmethod
     def of(
@@ -27,11 +30,30 @@ class Context:
         positions: Int[Array, "b s"] | None = None,
         dropout_keys: RowKeys | None = None,
         head_mask: Float[Array, "layers n"] | None = None,
+        custom_mask: Bool[Array, "b s t"] | None = None,
+        pallas: bool = False,
     ) -> Self:
-        length = example_ids.shape[1]
-        query, key = jnp.ogrid[:length, :length]
-        allowed = {"both": True, "left_to_right": key <= query, "right_to_left": key >= query}
-        attention_mask = (example_ids[:, :, None] == example_ids[:, None, :]) & allowed[direction]
+        example_ids, index = jnp.asarray(example_ids), jnp.arange(example_ids.shape[1])
+        usual = may_attend(example_ids, example_ids, index, index, direction)
         if positions is None:
-            positions = jnp.broadcast_to(jnp.arange(length), example_ids.shape)
-        return cls(example_ids, positions, attention_mask, dropout_keys, head_mask)
+            positions = jnp.broadcast_to(index, example_ids.shape)
+        optional = (dropout_keys, head_mask, custom_mask, direction, pallas)
+        return cls(example_ids, positions, usual, *optional)
+
+    @property
+    def attention_mask(self) -> Bool[Array, "b s t"]:
+        """Whether s may attend to t: by default, within its example and in its direction."""
+        return self._usual_mask if self.custom_mask is None else self.custom_mask
+
+
+def may_attend(
+    query_ids: Int[Array, "b s"],
+    key_ids: Int[Array, "b t"],
+    queries: Int[Array, " s"],
+    keys: Int[Array, " t"],
+    direction: str,
+) -> Bool[Array, "b s t"]:
+    """From the example ids of some queries and keys, and their places in the row."""
+    s, t = queries[:, None], keys[None]
+    allowed = {"both": True, "left_to_right": t <= s, "right_to_left": t >= s}
+    return (query_ids[:, :, None] == key_ids[:, None, :]) & allowed[direction]

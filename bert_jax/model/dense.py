@@ -21,6 +21,7 @@ class Dense(nn.Module):
     axes: Axes  # of the kernel: those that are summed over, and then one for each feature
     init_scale: float
     dtype: DTypeLike
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: Tensor) -> Tensor:
@@ -28,12 +29,14 @@ class Dense(nn.Module):
         normal = nn.initializers.truncated_normal(self.init_scale)
         shape = (*x.shape[-inputs:], *self.features)
         kernel = self.param("kernel", declared(normal, self.axes, input_axes=inputs), shape)
-        zeros = declared(nn.initializers.zeros, (None,) * len(self.features), decay=False)
-        bias = self.param("bias", zeros, self.features)
         # Cast, and then gather what FSDP split. Otherwise a TPU runs the matmul as a slower loop.
         gathered = tuple(None if axis == "hidden" else axis for axis in self.axes)
         kernel = nn.with_logical_constraint(kernel.astype(self.dtype), gathered)
-        return matmul(x.astype(self.dtype), kernel, inputs) + bias.astype(self.dtype)
+        y = matmul(x.astype(self.dtype), kernel, inputs)
+        if not self.use_bias:
+            return y
+        zeros = declared(nn.initializers.zeros, (None,) * len(self.features), decay=False)
+        return y + self.param("bias", zeros, self.features).astype(self.dtype)
 
 
 def matmul(x: Tensor, kernel: Tensor, inputs: int = 1) -> Tensor:

@@ -26,13 +26,27 @@ class Dropout(nn.Module):
     rate: float
 
     def __call__(self, x: Float[Array, "b ..."], keys: RowKeys | None) -> Float[Array, "b ..."]:
+        own = self.own_keys(keys)
+        return x if own is None else drop(x, self.rate, own)
+
+    def own_keys(self, keys: RowKeys | None) -> RowKeys | None:
+        """This module's key for each row. None if it drops nothing."""
         if keys is None or self.rate == 0:
-            return x
-        site = jnp.uint32(zlib.crc32("/".join(self.path).encode()))
-        first, second = jnp.expand_dims(_scramble(keys, site).T, range(2, x.ndim + 1))
-        bits = _scramble(_index_in_row(x.shape) + first, second)
-        keep = bits >= jnp.uint32(round(self.rate * (2**32 - 1)))
-        return jnp.where(keep, x * jnp.float32(1 / (1 - self.rate)), 0).astype(x.dtype)
+            return None
+        return _scramble(keys, jnp.uint32(zlib.crc32("/".join(self.path).encode())))
+
+
+def drop(
+    x: Float[Array, "b ..."],
+    rate: float,
+    keys: RowKeys,
+    index: UInt32[Array, "1 ..."] | None = None,
+) -> Float[Array, "b ..."]:
+    """`index` is each element's place in its row, if `x` is only a part of that row."""
+    first, second = jnp.expand_dims(keys.T, range(2, x.ndim + 1))
+    bits = _scramble((_index_in_row(x.shape) if index is None else index) + first, second)
+    keep = bits >= jnp.uint32(round(rate * (2**32 - 1)))
+    return jnp.where(keep, x * jnp.float32(1 / (1 - rate)), 0).astype(x.dtype)
 
 
 def _scramble(x: UInt32[Array, "..."], key: UInt32[Array, "..."]) -> UInt32[Array, "..."]:

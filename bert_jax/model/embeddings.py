@@ -18,8 +18,10 @@ class Embeddings(BertModule):
             return self.param(name, declared(normal, axes), (rows, self.arch.hidden_size))
 
         self.tokens = table("tokens", self.arch.vocab_size, ("vocab", "hidden"))
-        self.positions = table("positions", self.arch.max_positions, (None, "hidden"))
-        self.segments = table("segments", self.arch.num_segments, (None, None))
+        if self.arch.positions == "learned":
+            self.positions = table("positions", self.arch.max_positions, (None, "hidden"))
+        if self.arch.num_segments:
+            self.segments = table("segments", self.arch.num_segments, (None, None))
 
     @nn.compact
     def __call__(
@@ -36,14 +38,16 @@ class Embeddings(BertModule):
             raise ValueError(
                 f"{length} tokens, but the model has {self.arch.max_positions} positions."
             )
-        # Gather each table along h. Otherwise the compiler gathers the batch, which is larger.
+        # Gather a table along h. Otherwise the compiler gathers the batch, which is larger.
         tokens = nn.with_logical_constraint(self.tokens, ("vocab", None))
-        positions = nn.with_logical_constraint(self.positions, (None, None))
         # `take` gives NaN for an id past the table, where indexing would give the last row.
         x = jnp.take(tokens, token_ids, axis=0) if input_embeddings is None else input_embeddings
         x = constrain_hidden(jnp.asarray(x))
-        x += positions[:length] if position_ids is None else jnp.take(positions, position_ids, 0)
-        # A matmul, because the gradient of a lookup is a slow scatter onto just two rows.
-        x += nn.one_hot(segment_ids, self.arch.num_segments) @ self.segments
+        if self.arch.positions == "learned":
+            table = nn.with_logical_constraint(self.positions, (None, None))
+            x += table[:length] if position_ids is None else jnp.take(table, position_ids, 0)
+        if self.arch.num_segments:
+            # A matmul, because the gradient of a lookup is a slow scatter onto just two rows.
+            x += nn.one_hot(segment_ids, self.arch.num_segments) @ self.segments
         x = Dropout(self.arch.dropout, name="dropout")(self.norm("norm")(x), dropout_keys)
         return constrain_hidden(x)

@@ -18,17 +18,17 @@ from bert_jax.model.weights import describe, matmul_flops
 
 
 class EncoderLayer(BertModule):
-    """Attention, then the MLP, each with dropout, a residual and LayerNorm."""
+    """Attention, then the MLP, each with dropout, a residual, and a norm after it or before."""
 
     slot: ClassVar = LAYER
     index: int = 0  # from 0
 
     @nn.compact
     def __call__(self, x: Hidden, context: Context) -> tuple[Hidden, Probabilities | None]:
-        attended, probabilities = self.attention()(x, context)
+        attended, probabilities = self.attention()(self.input_of("attention", x), context)
         x = self.add_and_norm("attention", x, attended, context)
-        x = self.add_and_norm("feed_forward", x, self.mlp()(x, context), context)
-        return x, probabilities
+        update = self.mlp()(self.input_of("feed_forward", x), context)
+        return self.add_and_norm("feed_forward", x, update, context), probabilities
 
     def attention(self) -> Attention:
         """A new sublayer of the kind that `model.attention` names."""
@@ -40,9 +40,15 @@ class EncoderLayer(BertModule):
         kind = self.arch.mlp or Mlp
         return kind(self.arch, self.dtype, self.index, name="feed_forward")
 
+    def input_of(self, name: str, x: Hidden) -> Hidden:
+        # The first sublayer's input has just been through the embeddings' norm.
+        is_first = (self.index, name) == (0, "attention")
+        return self.norm(f"{name}_norm")(x) if self.arch.pre_norm and not is_first else x
+
     def add_and_norm(self, name: str, x: Hidden, update: Hidden, context: Context) -> Hidden:
         update = Dropout(self.arch.dropout, name=f"{name}_dropout")(update, context.dropout_keys)
-        return constrain_hidden(self.norm(f"{name}_norm")(x + update))
+        x += update
+        return constrain_hidden(x if self.arch.pre_norm else self.norm(f"{name}_norm")(x))
 
 
 class Encoder(BertModule):
@@ -63,12 +69,16 @@ class Encoder(BertModule):
             x, probabilities = layer(x, context)
             layers.append(x)
             attentions.append(probabilities)
+        if self.arch.pre_norm:
+            layers[-1] = constrain_hidden(self.norm("final_norm")(x))
         return tuple(layers), tuple(attentions)
 
 
 def encoder_flops(arch: Architecture, length: int) -> int:
     """Of one sequence's forward pass: every kernel, and attention's scores and values."""
-    return length * (_kernel_flops(arch) + arch.num_layers * 4 * length * arch.hidden_size)
+    windows = map(arch.window_at, range(arch.num_layers))
+    keys = sum(length if window is None else min(length, 2 * window + 1) for window in windows)
+    return length * (_kernel_flops(arch) + 4 * keys * arch.hidden_size)
 
 
 @functools.lru_cache(maxsize=32)

@@ -9,6 +9,8 @@ from jaxtyping import Array, Float, Int
 from bert_jax.model.module import BertModule, Hidden, constrain_hidden
 from bert_jax.model.weights import declared
 
+_LONGEST_ONE_HOT = 1024  # Beyond this, its [p, s] array costs more than a gather does.
+
 
 class LinearHead(NamedTuple):
     reads_pooler: bool  # Otherwise it reads every token.
@@ -30,6 +32,8 @@ WITH_LABELS = tuple(name for name, head in LINEAR_HEADS.items() if head.outputs 
 
 def pick(x: Hidden, positions: Int[Array, "b p"]) -> Float[Array, "b p h"]:
     """Each row's vectors at its positions. A matmul, because TPUs gather and scatter slowly."""
+    if x.shape[1] > _LONGEST_ONE_HOT:
+        return constrain_hidden(jnp.take_along_axis(x, positions[..., None], axis=1))
     chosen = nn.one_hot(positions, x.shape[1], dtype=x.dtype)
     return constrain_hidden(jnp.einsum("bps,bsh->bph", chosen, x))
 

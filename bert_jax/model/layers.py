@@ -19,5 +19,7 @@ class Layer(EncoderLayer):
     def __call__(  # type: ignore[override]
         self, x: Hidden, visible: Bool[Array, "b s t"], dropout_keys: RowKeys | None = None
     ) -> tuple[Hidden, Probabilities | None]:
-        context = Context.of(jnp.ones(x.shape[:2], jnp.int32), dropout_keys=dropout_keys)
-        return super().__call__(x, context.replace(attention_mask=visible))  # type: ignore[attr-defined]
+        context = Context.of(
+            jnp.ones(x.shape[:2], jnp.int32), dropout_keys=dropout_keys, custom_mask=visible
+        )
+        return super().__call__(x, context)

@@ -25,12 +25,17 @@ class BertModule(nn.Module):
     def dense(self, name: str, features: int | tuple[int, ...], axes: Axes) -> Dense:
         """`features` are the output's last axes. `axes` name the kernel's: inputs, then outputs."""
         features = (features,) if isinstance(features, int) else features
-        return Dense(features, axes, self.arch.dense_init_scale, self.dtype, name=name)
+        return Dense(
+            features, axes, self.arch.dense_init_scale, self.dtype, self.arch.bias, name=name
+        )
 
     @nn.nowrap
-    def norm(self, name: str) -> nn.LayerNorm:
-        # Flax takes the statistics in float32 and in one pass.
-        return nn.LayerNorm(self.arch.layer_norm_epsilon, dtype=self.dtype, name=name)
+    def norm(self, name: str, kind: str | None = None) -> nn.LayerNorm | nn.RMSNorm:
+        """By default of the kind in `model.norm`. Flax takes the statistics in float32."""
+        epsilon = self.arch.layer_norm_epsilon
+        if (kind or self.arch.norm) == "rms":
+            return nn.RMSNorm(epsilon, dtype=self.dtype, name=name)
+        return nn.LayerNorm(epsilon, dtype=self.dtype, use_bias=self.arch.bias, name=name)
 
     @nn.nowrap
     def activate(self, x: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -17,12 +17,12 @@ from bert_jax.config.schema import PRETRAINING, Scope, key, settings
 from bert_jax.data.batches import Batch, GlobalBatch
 from bert_jax.data.corpus import Corpus, Split, read_manifest, read_tokenizer
 from bert_jax.data.pretraining.examples import Examples
-from bert_jax.data.pretraining.row_format import RowFormat
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
 from bert_jax.storage import files
 from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective, build_objective
+from bert_jax.tasks.objectives.yardstick import yardstick_for
 from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.task import Evaluator, RunSettings, Task
 from bert_jax.tokenization import Tokenizer, placeholder_tokenizer
@@ -35,6 +35,9 @@ _WITHOUT_NSP = "or train without NSP: --config.objective.nsp=False"
 @settings("eval", Scope.RESUMABLE, read_in=PRETRAINING)
 class HeldoutSettings:
     batches: int = key(16, NATURAL, "The most batches in one evaluation. 0: none.")
+    standard_tokens: int = key(
+        65_536, NATURAL, "The most held-out tokens for `standard_mlm_loss`. 0: none."
+    )
 
 
 class Pretraining(Task):
@@ -80,14 +83,18 @@ class Pretraining(Task):
         self.config, self.objective = config, build_objective(config, arch, corpus.tokenizer)
         self.tokenizer, self.fingerprints = corpus.tokenizer, {"data.path": corpus.fingerprint}
         self._run, self._corpus = read(RunSettings, config), corpus
-        self._heldout_batches = read(HeldoutSettings, config).batches
-        self.needs_means = bool(self._heldout_batches and corpus.heldout.num_documents)
+        self._limits = read(HeldoutSettings, config)
+        is_scored = bool(self._limits.batches and corpus.heldout.num_documents)
+        has_yardstick = is_scored and self._limits.standard_tokens
+        self._yardstick = yardstick_for(self.objective) if has_yardstick else None
+        if is_scored:
+            self.scoring_objectives = [*filter(None, [self.objective, self._yardstick])]
         if self.objective.rows.nsp:
             _check_nsp_is_possible(corpus.train, self._run.path)
         if not corpus.heldout.num_documents:
             log.warning("The corpus has no held-out documents, so the run will have no scores.")
         self._train = {phase: self._train_examples(phase) for phase in phases_of(config)}
-        self._heldout = {phase: self._heldout_examples(phase) for phase in phases_of(config)}
+        self._heldout_examples = functools.cache(self._make_heldout_examples)
         self._unigram_loss = functools.cache(self._compute_unigram_loss)
 
     def batch_sizes(self, phase: Phase) -> list[int]:
@@ -95,16 +102,36 @@ class Pretraining(Task):
 
     def train_batch(self, phase: Phase, step: int) -> GlobalBatch:
         first, examples = (step - phase.start) * phase.batch_size, self._train[phase]
-        return GlobalBatch(phase.batch_size, lambda rows: self._batch(examples, first + rows))
+        objective = self.objective.in_phase(phase)
+        return GlobalBatch(phase.batch_size, lambda rows: _batch(objective, examples, first + rows))
 
     def heldout_batches(self, phase: Phase) -> Iterator[GlobalBatch]:
+        """With the run's own masking."""
+        return self._heldout_batches(self.objective, phase, self._limits.batches * phase.batch_size)
+
+    def evaluate(self, phase: Phase, model: Evaluator) -> Scores:
+        means = model.means(self.objective, phase, self.heldout_batches(phase))
+        unigram_loss = self._unigram_loss(phase) if "mlm_loss" in means else None
+        standard_loss = None
+        if self._yardstick is not None:
+            rows = -(-self._limits.standard_tokens // phase.seq_length)
+            batches = self._heldout_batches(self._yardstick, phase, rows)
+            standard_loss = model.means(self._yardstick, phase, batches).get("mlm_loss")
+        scores = self.objective.scores(means)
+        return scores | {"unigram_loss": unigram_loss, "standard_mlm_loss": standard_loss}
+
+    def _heldout_batches(
+        self, objective: PretrainingObjective, phase: Phase, most_rows: int
+    ) -> Iterator[GlobalBatch]:
         """Rows of padding fill the last."""
-        if (examples := self._heldout[phase]) is None:
+        if not self._corpus.heldout.num_documents:
             return
-        count = min(examples.rows_per_epoch, self._heldout_batches * phase.batch_size)
+        objective = objective.in_phase(phase)
+        examples = self._heldout_examples(objective, phase)
+        count = min(examples.rows_per_epoch, most_rows)
 
         def take(first: int, rows: Int[np.ndarray, " b"]) -> Batch:
-            batch = self._batch(examples, first + rows)
+            batch = _batch(objective, examples, first + rows)
             for array in batch.values():
                 array[first + rows >= count] = 0
             batch["nsp_weights"] *= examples.split_bins > 0
@@ -113,14 +140,6 @@ class Pretraining(Task):
         for first in range(0, count, phase.batch_size):
             yield GlobalBatch(phase.batch_size, functools.partial(take, first))
 
-    def evaluate(self, phase: Phase, model: Evaluator) -> Scores:
-        means = model.means(phase, self.heldout_batches(phase))
-        unigram_loss = self._unigram_loss(phase) if "mlm_loss" in means else None
-        return {**self.objective.scores(means), "unigram_loss": unigram_loss}
-
-    def _batch(self, examples: Examples, rows: Int[np.ndarray, " b"]) -> Batch:
-        return self.objective.prepare(examples.batch(rows), examples.row_keys(rows))
-
     def _compute_unigram_loss(self, phase: Phase) -> float:
         """On the same targets, of a model that knows only how often each token occurs."""
         counts = self._corpus.token_counts + 1
@@ -128,12 +147,12 @@ class Pretraining(Task):
         targets = np.concatenate([b["mlm_labels"][b["mlm_weights"] > 0] for b in batches])
         return float(-np.log(counts[targets] / counts.sum()).mean())
 
-    def _examples(self, split: Split, rows: RowFormat, phase: Phase, keys: Keys) -> Examples:
-        return Examples(split, self.tokenizer, rows, phase.seq_length, keys, self.objective.mask)
-
     def _train_examples(self, phase: Phase) -> Examples:
         keys = Keys.from_seed(self._run.seed).fold("phase", phase.index)
-        examples = self._examples(self._corpus.train, self.objective.rows, phase, keys)
+        own = self.objective.in_phase(phase)
+        examples = Examples(
+            self._corpus.train, self.tokenizer, own.rows, phase.seq_length, keys, own.mask
+        )
         if self.objective.rows.nsp and not examples.split_bins:
             raise InputError(
                 f"data.path: {self._run.path} fills only one row of {phase.seq_length}, "
@@ -146,14 +165,18 @@ class Pretraining(Task):
         )
         return examples
 
-    def _heldout_examples(self, phase: Phase) -> Examples | None:
+    def _make_heldout_examples(self, objective: PretrainingObjective, phase: Phase) -> Examples:
         """The same whatever the seed, so that runs can be compared."""
-        split, rows = self._corpus.heldout, self.objective.rows
-        if not split.num_documents:
-            return None
-        nsp = rows.nsp and 1 < split.num_documents < split.num_sentences
-        keys = Keys.from_seed(0).fold("heldout")
-        return self._examples(split, dataclasses.replace(rows, nsp=nsp), phase, keys)
+        split, keys = self._corpus.heldout, Keys.from_seed(0).fold("heldout")
+        nsp = objective.rows.nsp and 1 < split.num_documents < split.num_sentences
+        rows = dataclasses.replace(objective.rows, nsp=nsp)
+        return Examples(split, self.tokenizer, rows, phase.seq_length, keys, objective.mask)
+
+
+def _batch(
+    objective: PretrainingObjective, examples: Examples, rows: Int[np.ndarray, " b"]
+) -> Batch:
+    return objective.prepare(examples.batch(rows), examples.row_keys(rows))
 
 
 def check_batches_split(config: ConfigDict, batch_shards: int) -> None:

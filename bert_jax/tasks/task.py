@@ -40,8 +40,10 @@ class RunSettings:
 class Evaluator(Protocol):
     """The current weights, without dropout. Every host gets the same answers."""
 
-    def means(self, phase: Phase, batches: Iterable[GlobalBatch]) -> dict[str, float]:
-        """The objective's sums over its counts, named `TERM_METRIC`."""
+    def means(
+        self, objective: Objective, phase: Phase, batches: Iterable[GlobalBatch]
+    ) -> dict[str, float]:
+        """An objective's sums over its counts, named `TERM_METRIC`."""
 
     def logits(self, inputs: Sequence[Input], head: str) -> list[Float[np.ndarray, "..."]]: ...
 
@@ -58,7 +60,7 @@ class Task(abc.ABC):
     fingerprints: dict[str, str]  # of the data by its key, which a resumed run must find unchanged
     labels: tuple[str, ...] = ()  # of the classifier or the tagger
     best_by: str | None = None  # the score that chooses the run's model. None: its last step.
-    needs_means: bool = False  # of its Evaluator, which then compiles that before the first step
+    scoring_objectives: Sequence[Objective] = ()  # whose means it asks for. They compile ahead.
 
     @classmethod
     @abc.abstractmethod

@@ -13,6 +13,7 @@ from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
 from bert_jax.model.weights import Params
 from bert_jax.parallel.feed import to_devices
+from bert_jax.tasks.objectives.objective import Objective
 from bert_jax.training.forward import head_logits
 from bert_jax.training.programs import Programs
 
@@ -22,10 +23,15 @@ class MeshEvaluator:
     programs: Programs
     params: Params
 
-    def means(self, phase: Phase, batches: Iterable[GlobalBatch]) -> dict[str, float]:
+    def means(
+        self, objective: Objective, phase: Phase, batches: Iterable[GlobalBatch]
+    ) -> dict[str, float]:
         """Sums are divided only at the end, so the means do not depend on the batch or the mesh."""
         mesh = self.programs.steps.mesh
-        results = [self.programs.evaluate(phase)(self.params, to_devices(b, mesh)) for b in batches]
+        results = [
+            self.programs.evaluate(objective, phase)(self.params, to_devices(b, mesh))
+            for b in batches
+        ]
         totals: dict[tuple[str, str], float] = collections.defaultdict(float)
         sizes: dict[str, float] = collections.defaultdict(float)
         for sums, counts in jax.device_get(results):

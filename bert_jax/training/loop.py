@@ -65,7 +65,7 @@ def train(task: Task, steps: Steps, workdir: Workdir, inherited: Params) -> None
                 writer = stack.enter_context(contextlib.closing(MetricsWriter(workdir.path, step)))
         programs = Programs(steps)
         programs.compile_ahead(task, phases)
-        monitor = Monitor(phases, task, step, writer, options.profile_at)
+        monitor = Monitor(phases_of(task.config), task, step, writer, options.profile_at)
         signals = stack.enter_context(StopSignals())
         stack.callback(checkpoints.wait)  # While signals are still held off.
         stack.enter_context(monitor.watching())

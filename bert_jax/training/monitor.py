@@ -38,6 +38,7 @@ class Monitor:
         profile_at: int | None,
     ) -> None:
         self._flops = {phase: task.objective.flops_per_step(phase) for phase in phases}
+        self._positions = {phase: task.objective.tokens_per_step(phase) for phase in phases}
         self._scored_on = task.scored_on
         self._writer, self._profile_at = writer, profile_at
         self._step, self._last_step = step, phases[-1].stop
@@ -82,12 +83,14 @@ class Monitor:
     def report(self, phase: Phase, scores: Scores) -> None:
         """Writes the row of the step just settled."""
         seconds = self._settled_at - self._started_at
-        left = sum(f * max(0, p.stop - max(p.start, self._step)) for p, f in self._flops.items())
+        left = _total(self._flops, self._last_step) - _total(self._flops, self._step)
         row: dict[str, Any] = {
             "step": self._step,
             **self._latest,
             "learning_rate": phase.schedule.learning_rate(self._step - 1),
             "seq_length": phase.seq_length,
+            "tokens": _total(self._positions, self._step),
+            "flops": _total(self._flops, self._step),
             "tokens_per_second": self._tokens / seconds,
             "flops_per_second": self._work / seconds,
             "seconds_left": left * seconds / self._work,
@@ -123,3 +126,8 @@ class Monitor:
         elif self._step + 1 == self._profile_at + _PROFILED_STEPS:
             jax.block_until_ready(self._pending)
             self._profile.close()
+
+
+def _total(per_step: dict[Phase, float], steps: int) -> float:
+    """Over the run's first `steps`."""
+    return sum(x * max(0, min(phase.stop, steps) - phase.start) for phase, x in per_step.items())

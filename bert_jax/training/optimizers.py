@@ -1,5 +1,8 @@
 """The optimizers that `optimizer.name` chooses, each a chain of optax's transformations."""
 
+import functools
+import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -10,7 +13,7 @@ from jaxtyping import Array, Float
 from bert_jax.config.kinds import BELOW_ONE, NON_NEGATIVE, PART, POSITIVE
 from bert_jax.config.registry import Part, Slot, register
 from bert_jax.config.schema import Scope, key, settings
-from bert_jax.model.weights import Weights
+from bert_jax.model.weights import Weight, Weights
 
 Rate = Float[Array, ""]
 
@@ -36,7 +39,7 @@ class OptimizerSettings:
     name: Part = key(
         "adamw",
         PART,
-        "`adamw`, `google_adam` (without bias correction), `lamb` or [your own](extending.md).",
+        "`adamw`, `google_adam` (no bias correction), `lamb`, `muon`, `stable_adamw` or your own.",
         scope=Scope.STATE,
     )
     clip_norm: float = key(1.0, NON_NEGATIVE, "Largest global gradient norm. 0: no limit.")
@@ -58,16 +61,16 @@ class AdamW(Optimizer):
 
     def direction(self, weights: Weights) -> optax.GradientTransformation:
         decay = optax.add_decayed_weights(self.weight_decay, self.decay_mask(weights))
-        return optax.chain(self.scale_by_moments(), decay)
+        return optax.chain(self.scale_by_moments(weights), decay)
 
-    def scale_by_moments(self) -> optax.GradientTransformation:
+    def scale_by_moments(self, weights: Weights) -> optax.GradientTransformation:
         return optax.scale_by_adam(self.beta1, self.beta2, self.epsilon)
 
 
 @register("google_adam")
 class GoogleAdam(AdamW):
-    def scale_by_moments(self) -> optax.GradientTransformation:
-        adam = super().scale_by_moments()
+    def scale_by_moments(self, weights: Weights) -> optax.GradientTransformation:
+        adam = super().scale_by_moments(weights)
 
         def update(grads: Any, state: Any, params: Any = None) -> Any:
             # Bias correction fades as the count grows, so at the largest count there is none.
@@ -81,3 +84,64 @@ class Lamb(AdamW):
     def direction(self, weights: Weights) -> optax.GradientTransformation:
         trust = optax.masked(optax.scale_by_trust_ratio(), self.decay_mask(weights))
         return optax.chain(super().direction(weights), trust)
+
+
+@register("stable_adamw")
+class StableAdamW(AdamW):
+    """Wortsman et al., 2023: a weight's rate falls when its gradient outgrows Adam's `nu`."""
+
+    def direction(self, weights: Weights) -> optax.GradientTransformation:
+        adamw = super().direction(weights)
+
+        def update(grads: Any, state: Any, params: Any = None) -> Any:
+            updates, state = adamw.update(grads, state, params)
+            squares = optax.tree.bias_correction(state[0].nu, self.beta2, state[0].count)
+            return jax.tree.map(self._clipped, updates, grads, squares), state
+
+        return optax.GradientTransformation(adamw.init, update)
+
+    def _clipped(self, update: Array, grad: Array, square: Array) -> Array:
+        ratio = jnp.sqrt((grad**2 / jnp.maximum(square, self.epsilon**2)).mean())
+        return update / jnp.maximum(1, ratio)
+
+
+@register("muon")
+class Muon(AdamW):
+    """Jordan et al., 2024: orthogonalized momentum for the encoder's kernels, and AdamW elsewhere.
+
+    An update is scaled to the usual size of Adam's (Liu et al., 2025), so both take one rate.
+    """
+
+    momentum: float = key(0.95, BELOW_ONE, "Muon's Nesterov momentum.")
+    adam_factor: float = key(
+        1.0, POSITIVE, "On the updates of the weights that Muon leaves to Adam."
+    )
+
+    def scale_by_moments(self, weights: Weights) -> optax.GradientTransformation:
+        def label(path: tuple[Any, ...], weight: Weight) -> str:
+            in_encoder = any(step.key == "encoder" for step in path)
+            return "muon" if in_encoder and weight.input_axes else "adam"
+
+        def for_each(function: Callable[[Weight, Array], Any], updates: Any) -> Any:
+            flat = dict(jax.tree.leaves_with_path(weights))
+            return jax.tree.map_with_path(lambda path, x: function(flat[path], x), updates)
+
+        muon = optax.chain(
+            optax.contrib.scale_by_muon(
+                beta=self.momentum,
+                weight_dimension_numbers=functools.partial(for_each, _muon_axes),
+            ),
+            optax.stateless(lambda updates, _: for_each(_as_large_as_adams, updates)),
+        )
+        adam = optax.chain(super().scale_by_moments(weights), optax.scale(self.adam_factor))
+        return optax.partition({"muon": muon, "adam": adam}, jax.tree.map_with_path(label, weights))
+
+
+def _muon_axes(weight: Weight, update: Array) -> optax.contrib.MuonDimensionNumbers:
+    axes = tuple(range(update.ndim))
+    return optax.contrib.MuonDimensionNumbers(axes[: weight.input_axes], axes[weight.input_axes :])
+
+
+def _as_large_as_adams(weight: Weight, update: Array) -> Array:
+    rows = math.prod(weight.shape[: weight.input_axes])
+    return 0.2 * math.sqrt(max(rows, weight.size // rows)) * update

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import jax
 from bert_jax.config.curriculum import Phase
 from bert_jax.errors import InputError
 from bert_jax.parallel import hosts
+from bert_jax.tasks.objectives.objective import Objective
 from bert_jax.tasks.task import Task
 from bert_jax.training.step import Steps
 
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 class Programs:
     def __init__(self, steps: Steps) -> None:
         self.steps = steps
-        self._compiled: dict[tuple[Phase, int | None], Any] = {}
+        self._compiled: dict[tuple[Phase, Hashable], Any] = {}
 
     def compile_ahead(self, task: Task, phases: list[Phase]) -> None:
         """Every phase now, so that nothing fails for the first time at step 900,000."""
@@ -28,21 +29,21 @@ class Programs:
             log.info("Compiling for length %d in %s.", phase.seq_length, self.steps.dtype)
             for rows in task.batch_sizes(phase):
                 self.train(phase, rows)
-            if task.needs_means:
-                self.evaluate(phase)
+            for objective in task.scoring_objectives:
+                self.evaluate(objective, phase)
             log.info("That took %.0f s.", time.monotonic() - started)
         hosts.exchange(None)
 
     def train(self, phase: Phase, rows: int) -> Any:
         return self._get(phase, rows, lambda: self.steps.lower_train(phase, rows))
 
-    def evaluate(self, phase: Phase) -> Any:
-        return self._get(phase, None, lambda: self.steps.lower_eval(phase))
+    def evaluate(self, objective: Objective, phase: Phase) -> Any:
+        return self._get(phase, objective, lambda: self.steps.lower_eval(objective, phase))
 
-    def _get(self, phase: Phase, rows: int | None, lower: Callable[[], jax.stages.Lowered]) -> Any:
-        if (phase, rows) not in self._compiled:
+    def _get(self, phase: Phase, which: Hashable, lower: Callable[[], jax.stages.Lowered]) -> Any:
+        if (phase, which) not in self._compiled:
             try:
-                self._compiled[phase, rows] = lower().compile()
+                self._compiled[phase, which] = lower().compile()
             except jax.errors.JaxRuntimeError as error:
                 if "RESOURCE_EXHAUSTED" not in str(error):
                     raise
@@ -51,4 +52,4 @@ class Programs:
                     "train.accumulation, set train.remat=True, or raise mesh.fsdp; `bert-jax "
                     f"compile` tries them without a TPU.\n{str(error).splitlines()[0]}"
                 ) from None
-        return self._compiled[phase, rows]
+        return self._compiled[phase, which]

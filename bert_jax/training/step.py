@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
 from bert_jax.config.curriculum import Phase, phases_of
-from bert_jax.config.kinds import one_of
+from bert_jax.config.kinds import SWITCH, one_of
 from bert_jax.config.registry import read
-from bert_jax.config.schema import key, settings
+from bert_jax.config.schema import Scope, key, settings
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.model.dropout import RowKeys, row_keys
 from bert_jax.model.weights import Params
@@ -26,14 +26,17 @@ Metrics = dict[str, Scalar]
 
 
 @settings("train")
-class Precision:
+class StepSettings:
     dtype: str | None = key(
         None,
         one_of("float32", "bfloat16"),
         "Type of the matmuls. None: bfloat16 on accelerators, float32 on CPUs.",
     )
+    pallas_attention: bool = key(
+        False, SWITCH, "Train with a fused attention kernel for TPUs.", scope=Scope.RESUMABLE
+    )
 
-    def on(self, mesh: Mesh) -> np.dtype:
+    def dtype_on(self, mesh: Mesh) -> np.dtype:
         """The mesh decides, so compiling for a TPU on a CPU gives the TPU's step."""
         on_cpu = mesh.devices.flat[0].platform == "cpu"
         return jnp.dtype(self.dtype or ("float32" if on_cpu else "bfloat16"))
@@ -57,7 +60,8 @@ class Steps:
     """An objective on a mesh: its state's layout, and the programs that make and change it."""
 
     def __init__(self, objective: Objective, config: ConfigDict, mesh: Mesh) -> None:
-        self.mesh, self.dtype = mesh, read(Precision, config).on(mesh)
+        self.settings = read(StepSettings, config)
+        self.mesh, self.dtype = mesh, self.settings.dtype_on(mesh)
         self.objective, self._first_phase = objective.clone(dtype=self.dtype), phases_of(config)[0]
         weights = objective.weights(self._first_phase)
         self.optimizer, self._weights = read(OptimizerSettings, config), self._trained(weights)
@@ -91,35 +95,40 @@ class Steps:
 
         step = jax.jit(train_step, out_shardings=(self.shardings, whole), donate_argnums=0)
         with sharding.activation_rules(self.mesh):
-            batch = self._batch_shapes(phase, rows or phase.batch_size)
+            batch = self._batch_shapes(self.objective, phase, rows or phase.batch_size)
             return step.trace(self.state_shapes, StepInput(batch, *scalars))
 
     def lower_train(self, phase: Phase, rows: int | None = None) -> jax.stages.Lowered:
         with sharding.activation_rules(self.mesh):
             return self.trace_train(phase, rows).lower()
 
-    def lower_eval(self, phase: Phase) -> jax.stages.Lowered:
+    def lower_eval(self, objective: Objective, phase: Phase) -> jax.stages.Lowered:
         """(params, batch) -> (sums, counts), without dropout."""
+        objective = objective.in_phase(phase).clone(dtype=self.dtype)
 
         def eval_step(params: Params, batch: DeviceBatch) -> tuple[Sums, dict[str, Scalar]]:
-            sums = functools.partial(self.objective.sums, params, dropout_keys=None)
+            sums = functools.partial(objective.sums, params, dropout_keys=None)
             totals = _sum_over_micro_batches(sums, phase.accumulation, batch)
-            return totals, self.objective.counts(batch)
+            return totals, objective.counts(batch)
 
         step = jax.jit(eval_step, out_shardings=sharding.replicated(self.mesh))
         with sharding.activation_rules(self.mesh):
-            return step.lower(self.state_shapes.params, self._batch_shapes(phase, phase.batch_size))
+            return step.lower(
+                self.state_shapes.params, self._batch_shapes(objective, phase, phase.batch_size)
+            )
 
     def gradients(
         self, phase: Phase, params: Params, batch: DeviceBatch, keys: RowKeys | None
     ) -> tuple[Params, Metrics]:
         """The gradient of the whole batch's loss, and each term of that loss before its factor."""
-        counts = self.objective.counts(batch)
+        objective = self.objective.in_phase(phase)
+        counts = objective.counts(batch)
+        options = {"remat": phase.remat, "pallas": self.settings.pallas_attention}
 
         def loss(
             trained: Params, batch: DeviceBatch, keys: RowKeys | None
         ) -> tuple[Scalar, Metrics]:
-            sums = self.objective.sums(params | trained, batch, keys, phase.remat)
+            sums = objective.sums(params | trained, batch, keys, **options)
             terms = {f"{t}_loss": sums[t]["loss"] / jnp.maximum(counts[t], 1) for t in counts}
             return self._total(terms), terms
 
@@ -158,11 +167,11 @@ class Steps:
     def _trained(self, params: Params) -> Params:
         return {part: params[part] for part in params if part not in self.objective.frozen()}
 
-    def _batch_shapes(self, phase: Phase, rows: int) -> dict[str, Any]:
+    def _batch_shapes(self, objective: Objective, phase: Phase, rows: int) -> dict[str, Any]:
         layout = sharding.batch_sharding(self.mesh)
         return {
             name: _placed((rows, *row.shape[1:]), jax.dtypes.canonicalize_dtype(row.dtype), layout)
-            for name, row in self.objective.example_row(phase).items()
+            for name, row in objective.in_phase(phase).example_row(phase).items()
         }
 
 

@@ -21,6 +21,7 @@ def get_config():
     config.train.learning_rate, config.train.warmup = 3e-3, 2
     config.train.log_every, config.train.checkpoint_every, config.train.keep_last = 1, 4, 9
     config.curriculum.seq_lengths, config.curriculum.fractions = (16, 32), (0.6, 0.4)
+    config.eval.standard_tokens = 0
     return config
 
 

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import optax
 import pytest
@@ -7,40 +8,56 @@ from bert_jax.config.registry import read
 from bert_jax.model import Weight
 from bert_jax.training.optimizers import OptimizerSettings
 
+WEIGHTS = {
+    "query": Weight((6, 2, 2), (None,) * 3, decay=True, input_axes=1),
+    "output": Weight((2, 2, 6), (None,) * 3, decay=True, input_axes=2),
+    "table": Weight((5, 2), (None,) * 2, decay=True, input_axes=0),
+    "bias": Weight((2, 2), (None,) * 2, decay=False, input_axes=0),
+    "scale": Weight((4,), (None,), decay=False, input_axes=0),
+}
 
-@pytest.mark.parametrize("name", ["adamw", "google_adam", "lamb"])
+
+def orthogonalized(matrix):
+    """Newton-Schulz's five steps, on the singular values themselves."""
+    u, s, vt = np.linalg.svd(matrix / np.linalg.norm(matrix), full_matrices=False)
+    for _ in range(5):
+        s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
+    return u * s @ vt
+
+
+@pytest.mark.parametrize("name", ["adamw", "google_adam", "lamb", "stable_adamw", "muon"])
 def test_five_steps_match_numpy(name):
-    rng, options = (
+    rng, changes = (
         np.random.default_rng(0),
-        read(OptimizerSettings, checked({"optimizer": {"name": name, "weight_decay": 0.3}})),
+        {"optimizer.muon.adam_factor": 2} if name == "muon" else {},
     )
-    shapes = {"kernel": (3, 4), "tokens": (5, 2), "bias": (2, 2), "scale": (4,)}
-    expected = {key: rng.normal(size=shape) for key, shape in shapes.items()}
-    params = {"layer": {key: value.astype(np.float32) for key, value in expected.items()}}
-    weights = {
-        k: Weight(s, (None,) * len(s), k not in ("bias", "scale"), 0) for k, s in shapes.items()
-    }
-    optimizer = options.build(0.01, {"layer": weights})
-    state, m, v = optimizer.init(params), dict.fromkeys(shapes, 0), dict.fromkeys(shapes, 0)
-    for step, size in enumerate([5, 0.01, 1, 0.1, 2]):
-        grads = {
-            key: size * rng.normal(size=shape).astype(np.float32) for key, shape in shapes.items()
-        }
-        updates, state = optimizer.update({"layer": grads}, state, params)
+    config = checked({"optimizer": {"name": name, "weight_decay": 0.3}}, changes)
+    optimizer = read(OptimizerSettings, config).build(0.01, {"encoder": WEIGHTS})
+    expected = {key: rng.normal(size=weight.shape) for key, weight in WEIGHTS.items()}
+    params = {"encoder": {key: value.astype(np.float32) for key, value in expected.items()}}
+    state, update_of = optimizer.init(params), jax.jit(optimizer.update)
+    m, v, momentum = (dict.fromkeys(WEIGHTS, 0) for _ in range(3))
+    for t, size in enumerate([0.01, 5, 1, 0.1, 2], 1):
+        grads = {k: size * rng.normal(size=w.shape).astype(np.float32) for k, w in WEIGHTS.items()}
+        updates, state = update_of({"encoder": grads}, state, params)
         params = optax.apply_updates(params, updates)
         norm = np.sqrt(sum((g**2).sum() for g in grads.values()))
         for key, weight in expected.items():
             g = grads[key] / max(1, norm)
             m[key], v[key] = 0.9 * m[key] + 0.1 * g, 0.999 * v[key] + 0.001 * g**2
-            c1, c2 = (
-                (1, 1)
-                if name == "google_adam"
-                else (1 - 0.9 ** (step + 1), 1 - 0.999 ** (step + 1))
-            )
-            update = m[key] / c1 / (np.sqrt(v[key] / c2) + 1e-6)
+            c1, c2 = (1, 1) if name == "google_adam" else (1 - 0.9**t, 1 - 0.999**t)
+            update = m[key] / c1 / (np.sqrt(v[key] / c2) + 1e-6) * (2 if name == "muon" else 1)
+            if name == "muon" and key in ("query", "output"):
+                momentum[key] = 0.95 * momentum[key] + 0.05 * g
+                # Nesterov's look ahead, with optax's bias correction.
+                ahead = 0.95 * momentum[key] / (1 - 0.95 ** (t + 1)) + 0.05 * g / (1 - 0.95**t)
+                matrix = ahead.reshape((6, 4) if key == "query" else (4, 6))
+                update = 0.2 * np.sqrt(6) * orthogonalized(matrix).reshape(g.shape)
             if key not in ("bias", "scale"):
                 update += 0.3 * weight
                 update *= np.linalg.norm(weight) / np.linalg.norm(update) if name == "lamb" else 1
+            if name == "stable_adamw":
+                update /= max(1, np.sqrt((g**2 / np.maximum(v[key] / c2, 1e-12)).mean()))
             weight -= 0.01 * update
     for key, weight in expected.items():
-        np.testing.assert_allclose(params["layer"][key], weight, atol=3e-6)
+        np.testing.assert_allclose(params["encoder"][key], weight, atol=3e-6)

@@ -112,7 +112,8 @@ def their_config(arch: Architecture, heads: tuple[str, ...]) -> dict[str, Any]:
     """Refuses a model that has changed any key which their config lacks."""
     plain, known = Architecture().fixed_by_weights(), {f"model.{name}" for name in CONFIG_KEYS}
     for name, value in arch.fixed_by_weights().items():
-        if name not in known and value != plain.get(name):
+        # Their BERT has a segment table, however small.
+        if (name not in known or value == 0) and value != plain.get(name):
             raise InputError(f"Cannot export: {name} is {value}, unlike transformers' BERT.")
     classes = [name for head, name in TASK_CLASSES.items() if head in heads]
     if len(classes) > 1:

@@ -1,6 +1,6 @@
 """What a training step asks of an objective."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +48,11 @@ class Objective(BertModule):
         raise NotImplementedError
 
     @nn.nowrap
+    def in_phase(self, phase: Phase) -> Self:
+        """With the values that a phase sets for itself. Its weights are the same."""
+        return self
+
+    @nn.nowrap
     def frozen(self) -> tuple[str, ...]:
         """The top-level names of the weights that are not trained."""
         return ()
@@ -73,6 +78,11 @@ class Objective(BertModule):
         raise NotImplementedError
 
     @nn.nowrap
+    def tokens_per_step(self, phase: Phase) -> float:
+        """The positions that a step computes on, padding among them."""
+        return phase.batch_size * phase.seq_length
+
+    @nn.nowrap
     def encode(
         self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None, **others: Any
     ) -> BertOutput:
@@ -82,10 +92,10 @@ class Objective(BertModule):
 
     @nn.nowrap
     def sums(
-        self, params: Params, batch: DeviceBatch, dropout_keys: RowKeys | None, remat: bool = False
+        self, params: Params, batch: DeviceBatch, dropout_keys: RowKeys | None, **options: bool
     ) -> Sums:
-        """`__call__`, as a pure function of all the weights."""
-        bert = self.model().clone(dtype=self.dtype, remat=remat).bind({"params": params})
+        """`__call__`, as a pure function of all the weights. `options` are fields of `Bert`."""
+        bert = self.model().clone(dtype=self.dtype, **options).bind({"params": params})
         with matmul_precision(self.dtype):
             sums: Any = self.apply({"params": params.get(OWN, {})}, bert, batch, dropout_keys)
         computed = sorted(term for term in sums if "loss" in sums[term])

@@ -1,13 +1,14 @@
 """The base class of the objectives that `objective.name` chooses."""
 
+import dataclasses
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from flax import linen as nn
 from jaxtyping import Bool, Int
 
-from bert_jax.config.curriculum import Phase, check_lengths
+from bert_jax.config.curriculum import Phase, check_lengths, phases_of
 from bert_jax.config.kinds import PART
 from bert_jax.config.registry import Part, Slot, read
 from bert_jax.config.schema import PRETRAINING, Config, Scope, key, settings
@@ -62,8 +63,18 @@ class PretrainingObjective(Objective):
         return Bert(self.arch, heads=self.heads(), parent=None)
 
     @nn.nowrap
+    def in_phase(self, phase: Phase) -> Self:
+        arch, rows = self.arch, self.rows
+        if phase.rotary_base is not None:
+            arch = dataclasses.replace(arch, rotary_base=phase.rotary_base)
+        if phase.masking_rate is not None:
+            masking = dataclasses.replace(rows.masking, rate=phase.masking_rate)
+            rows = dataclasses.replace(rows, masking=masking)
+        return self.clone(arch=arch, rows=rows)
+
+    @nn.nowrap
     def row_shape(self, phase: Phase) -> RowShape:
-        return self.rows.shape(phase.seq_length, self.tokenizer.template)
+        return self.in_phase(phase).rows.shape(phase.seq_length, self.tokenizer.template)
 
     @nn.nowrap
     def example_row(self, phase: Phase) -> Batch:
@@ -84,7 +95,7 @@ def build_objective(
 ) -> PretrainingObjective:
     check_lengths(config, arch.max_positions)
     rows = RowFormat.from_config(config)
-    if arch.num_segments < 2 and not rows.full_sentences:
+    if arch.num_segments == 1 and not rows.full_sentences:
         raise InputError(
             "model.num_segments is 1, and a pair needs one for A and one for B. Set it to 2, or "
             "train without pairs: objective.full_sentences=True"
@@ -94,4 +105,7 @@ def build_objective(
             f"The corpus has a vocabulary of {tokenizer.vocab_size}, "
             f"but model.vocab_size is {arch.vocab_size}."
         )
-    return read(ObjectiveChoice, config).name(arch, tokenizer=tokenizer, rows=rows)
+    objective = read(ObjectiveChoice, config).name(arch, tokenizer=tokenizer, rows=rows)
+    for phase in phases_of(config):
+        objective.in_phase(phase)  # Checks the phase's own values.
+    return objective

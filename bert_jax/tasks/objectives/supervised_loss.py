@@ -54,6 +54,10 @@ class SupervisedLoss(Objective):
         return self.batches.example_row()
 
     @nn.nowrap
+    def tokens_per_step(self, phase: Phase) -> float:
+        return phase.batch_size * float(self.batches.lengths.mean())
+
+    @nn.nowrap
     def flops_per_step(self, phase: Phase) -> float:
         """Of an average step's real tokens, in the encoders and the BiLSTM that are trained."""
         tokens = float(self.batches.lengths.mean())
