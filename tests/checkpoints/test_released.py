@@ -197,6 +197,7 @@ def test_an_imported_model_starts_a_run_with_new_heads_logged(corpus, bert, tmp_
     export(source, tmp_path / "source")
     changes = {
         "init_from": str(tmp_path / "source"),
+        "model.num_layers": None,
         "train.steps": 1,
         "curriculum.fractions": (1, 0),
     }

@@ -47,8 +47,8 @@ def test_every_mesh_gives_the_losses_of_one_device(
         bert_jax.train(micro_config(corpus, ONE_PHASE | MESHES[mesh]), tmp_path)
     assert "rematerialization" not in capfd.readouterr().err
     np.testing.assert_allclose(column(tmp_path, "loss"), column(plain, "loss"), atol=1e-4)
-    ours, plain = (rows(run)[-1]["heldout_mlm_loss"] for run in (tmp_path, plain))
-    assert ours == pytest.approx(plain, abs=1e-4)
+    ours, expected = (rows(run)[-1]["heldout_mlm_loss"] for run in (tmp_path, plain))
+    assert ours == pytest.approx(expected, abs=1e-4)
     shutil.rmtree(tmp_path / "checkpoints/20")
     bert_jax.train(micro_config(corpus, ONE_PHASE), tmp_path)  # on one device
     np.testing.assert_allclose(weights(tmp_path), weights(plain), atol=1e-4)

@@ -46,7 +46,8 @@ def pallas_attention(query: Heads, key: Heads, value: Heads, pattern: Pattern) -
     extra = -length % _TPU_TILE
     before = 0 if direction == "right_to_left" else pattern.window
     after = 0 if direction == "left_to_right" else pattern.window
-    reach = splash.LocalMask((length + extra,) * 2, window_size=(before, after), offset=0)
+    shape, sides = (length + extra,) * 2, (before, after)
+    reach = splash.FullMask(shape) if sides == (None, None) else splash.LocalMask(shape, sides, 0)
     interpret = "TPU" not in _device()
 
     def kernel(query: Heads, key: Heads, value: Heads, example_ids: Array) -> Heads:
