@@ -15,7 +15,7 @@ from benchmarks.cpu_races import Race, Setting
 from benchmarks.table import print_table
 from benchmarks.timing import Timing, time_program
 
-NAMES = ("pretrain_base", "pretrain_mini", "finetune", "encode", "prepare")
+NAMES = ("pretrain_base", "pretrain_mini", "modern", "finetune", "encode", "prepare")
 
 
 def matrix_rates(setting: Setting) -> dict[str, float]:
@@ -76,6 +76,7 @@ def main() -> None:
         races = {
             "pretrain_base": cpu_races.pretrain(setting, "base", batch=8, steps=3, onednn=onednn),
             "pretrain_mini": cpu_races.pretrain(setting, "mini", batch=32, steps=4, onednn=onednn),
+            "modern": cpu_races.modern(setting),
             "finetune": cpu_races.finetune(setting),
             "encode": cpu_races.encode(setting),
             "prepare": cpu_races.prepare(setting, json.loads(prepared.printed[-1])["tokens"]),

@@ -74,6 +74,24 @@ def pretrain(setting: Setting, size: str, batch: int, steps: int, onednn: bool) 
     return Race("rows", batch * steps, runners, flops * steps)
 
 
+def modern(setting: Setting, batch: int = 8, steps: int = 3) -> Race:
+    keys = {"data.path": setting.corpus, "train.batch_size": batch, "eval.batches": 0}
+    keys |= {"curriculum.seq_lengths": (128, 8_192), "curriculum.fractions": (1, 0)}
+    keys |= {"data.pack": False}  # so that both have 38 targets a row
+    config = checked(recipes.get_config("modern"), keys)
+    arch = Architecture.from_config(config.model)
+    shape = ["--layers=22", "--hidden=768", f"--vocab={arch.vocab_size}", f"--batch={batch}"]
+    commands = {
+        "bert_jax": training_command("pretrain", "modern", keys),
+        "transformers": setting.peer("torch_pretrain", "--modern", *shape),
+    }
+    runners = [Runner(*item, 1, 1 + steps) for item in commands.items()]
+    objective = build_objective(config, arch, placeholder_tokenizer())
+    return Race(
+        "rows", batch * steps, runners, steps * objective.flops_per_step(phases_of(config)[0])
+    )
+
+
 def finetune(setting: Setting, steps: int = 10, batch: int = 32) -> Race:
     folder, tokenizer = setting.data / "glue/MRPC", open_tokenizer(BASE)
     commands = {

@@ -3,10 +3,11 @@
 #
 #   benchmarks/run.sh cpu --data=FOLDER      against transformers on PyTorch
 #   benchmarks/run.sh loader --data=FOLDER   how fast batches are built, and how full they are
+#   benchmarks/run.sh long --data=FOLDER     a step's time and memory at lengths 2,048 and 8,192
 #   benchmarks/run.sh tpu                    the compiler's estimate, against transformers on Flax
 #   benchmarks/run.sh scaling                the same estimate on slices of each size
 #
-# Each takes --help. Run nothing else beside the first two.
+# Each takes --help. Run nothing else beside the first three.
 set -euo pipefail
 # shellcheck source=launch/environment.sh
 source "$(dirname "$0")/../launch/environment.sh"
@@ -23,8 +24,11 @@ case ${1:-} in
       install_into "$CHECKOUT/.venv-flax-peer" --requirement - 'transformers==4.57.*'
     set -- "$@" --peer_python="$CHECKOUT/.venv-flax-peer/bin/python"
     ;;
-  loader | scaling) ;;
+  loader | long | scaling) ;;
   *) print_help && exit 2 ;;
 esac
-use_environment "$CHECKOUT/.venv-benchmarks" tpu
+case $1 in
+  tpu | scaling) use_environment "$CHECKOUT/.venv-benchmarks-tpu" tpu ;;
+  *) use_environment "$CHECKOUT/.venv-benchmarks" "" ;;
+esac
 exec "$PYTHON" -m "benchmarks.$1" "${@:2}"

@@ -132,5 +132,4 @@ def speedrun() -> ConfigDict:
     config.optimizer.name = "muon"
     config.curriculum.seq_lengths, config.curriculum.fractions = (128,), (1.0,)
     train.steps, train.batch_size, train.learning_rate, train.warmup = 2_400, 16, 3e-3, 100
-    config.eval.standard_tokens = 262_144
     return config

@@ -69,14 +69,16 @@ for text in "The President of the United [MASK] has signed the bill." \
   bert_jax fill-mask --model="$output/run" "$text" >/dev/null
 done
 
+imports=''
+((${#import_flags[@]} == 0)) || imports=$(printf ' %q' "${import_flags[@]}")
 cat >&2 <<EOF
 
 The held-out scores are below. The model has learned from context as far as mlm_loss is under
 unigram_loss, the loss of guessing by frequency alone. Next:
 
   source $(printf %q "$(dirname "$PYTHON")/activate")
-  bert-jax fill-mask --model=$(printf %q "$output/run") "The state of the [MASK] is strong."
-  bert-jax export --model=$(printf %q "$output/run") --output=exported
+  bert-jax fill-mask$imports --model=$(printf %q "$output/run") "The state of the [MASK] is strong."
+  bert-jax export$imports --model=$(printf %q "$output/run") --output=exported
 
 Open the run in notebooks/restore_checkpoint.ipynb, or read docs/tpu.md to train a real BERT.
 

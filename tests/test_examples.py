@@ -140,7 +140,9 @@ def test_the_new_task_inherits_the_layer_and_works_with_every_verb(ranked, tmp_p
     scores = bert.evaluate("ordinal", file)
     assert scores["spearman"] > 95 and bert.predict("owl owl owl owl").label == "13"
     flags = ["--task=ordinal", f"--data={file}"]
-    assert in_process(capsys, "evaluate", *flags, f"--model={workdir}")[1] == scores
+    assert in_process(capsys, "evaluate", *flags, f"--model={workdir},{workdir}")[1] == scores
+    with pytest.raises(InputError, match="another output layer"):
+        bert.evaluate("classify", file)
     in_process(capsys, "predict", *flags, f"--model={workdir}", f"--output={tmp_path}/out.tsv")
     assert in_process(capsys, "evaluate", *flags, f"--predictions={tmp_path}/out.tsv")[1] == scores
     _, message = in_process(capsys, "export", f"--model={workdir}", f"--output={tmp_path}/out")

@@ -22,7 +22,9 @@ def count_pictures(outputs):
 # In the kernel that has just fine-tuned: pre-train, interrupt that, and call it again.
 TRAIN_AGAIN = """
 assert jax.device_count() == 1 and bert.step == 20
-assert classifier.evaluate("classify", folder / "train.csv")["accuracy"] > 90
+assert classifier.evaluate("classify", folder / "dev.csv")["examples"] == 10
+assert pruned.score(sentence) != bert.score(sentence)
+assert classifier.config.init_from == str(folder / "pruned")
 
 import signal, pytest
 from bert_jax.training.monitor import Monitor

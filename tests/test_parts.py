@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -15,15 +16,17 @@ from bert_jax.config import COUNT, Scope, checked, defaults
 from bert_jax.config.curriculum import phases_of
 from bert_jax.data.corpus import Corpus
 from bert_jax.errors import InputError
-from bert_jax.model import Architecture, Bert, declared
+from bert_jax.model import Architecture, Bert, Context, declared
 from bert_jax.parallel.mesh import MeshShape, local_mesh
 from bert_jax.parallel.sharding import weight_shardings
-from bert_jax.parts import EncoderLayer, MaskedLM, Mlp, Optimizer, key, register
+from bert_jax.parts import Classification, EncoderLayer, MaskedLM, Mlp, Optimizer, key, register
+from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.training.forward import Wanted, run_model
 from bert_jax.training.step import Steps
 from tests.support.models import architecture, objective_of, random_params
 from tests.support.runs import micro_config, weights
+from tests.support.tasks import task_config, task_file
 
 IDS = np.arange(5, 11)[None]
 ONE_PHASE = {"curriculum.fractions": (1, 0), "train.steps": 8, "eval.batches": 0}
@@ -186,6 +189,36 @@ def test_an_optimizer_without_state_and_a_top_level_weight_resume(corpus, tmp_pa
         bert_jax.train(changed, shutil.copytree(tmp_path, tmp_path / "copy"), accept_changes=True)
     bert_jax.train(config, tmp_path)
     np.testing.assert_array_equal(weights(tmp_path), whole)
+
+
+def test_an_optimizer_whose_rate_the_schedule_cannot_reach_is_refused():
+    @register("injected")
+    class Injected(Optimizer):
+        def transformation(self, learning_rate, weights):
+            return optax.inject_hyperparams(optax.sgd)(learning_rate)
+
+    config = micro_config(changes={"optimizer.name": "injected"})
+    with pytest.raises(InputError, match="keeps its learning rate in its state"):
+        Steps(objective_of(config), config, local_mesh())
+
+
+def test_a_task_must_have_the_score_that_it_is_best_by(bert, tmp_path):
+    @register("kappa")
+    class Kappa(Classification):
+        def scores(self, records, predictions):
+            return {"kappa": np.float32(0)}
+
+    config = task_config("classify", None, task_file("classify", tmp_path), {"task": "kappa"})
+    task = Finetuning(config, bert.tokenizer, row_multiple=1)
+    model = SimpleNamespace(logits=lambda inputs, head: np.zeros((len(inputs), 3)))
+    with pytest.raises(InputError, match="best_by accuracy, but its scores are examples, kappa"):
+        task.evaluate(phases_of(task.config)[0], model)
+
+
+def test_a_changed_context_has_its_own_mask():
+    context = Context.of(np.ones((1, 3), int))
+    assert context.attention_mask.all()
+    assert (context.replace(direction="left_to_right").attention_mask == np.tri(3)).all()
 
 
 def test_a_term_without_its_loss_or_its_count_is_refused():

@@ -1,5 +1,6 @@
 """Pre-training steps with transformers and PyTorch: dropout, clipping and fused AdamW.
 
+With --modern, the model is ModernBERT-base, with its MLM head at the chosen 30% of positions only.
 With --tuned, the MLM head runs at the chosen positions only, under torch.compile. With --onednn,
 the dense layers run in oneDNN, for the processors on which PyTorch's usual MKL is slow.
 """
@@ -10,7 +11,7 @@ import torch
 import transformers
 from torch.nn.functional import conv2d, cross_entropy
 
-LENGTH, TARGETS = 128, 19
+LENGTH, TARGETS, MODERN_TARGETS = 128, 19, 38
 
 
 def linear_in_onednn(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
@@ -24,6 +25,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("layers", "hidden", "batch", "vocab"):
         parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--modern", action="store_true")
     parser.add_argument("--tuned", action="store_true")
     parser.add_argument("--onednn", action="store_true")
     args = parser.parse_args()
@@ -36,17 +38,27 @@ def main() -> None:
         num_attention_heads=args.hidden // 64,
         intermediate_size=4 * args.hidden,
     )
-    model = transformers.BertForPreTraining(config).train()
+    if args.modern:
+        special = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")}
+        config = transformers.ModernBertConfig(
+            vocab_size=args.vocab, sparse_prediction=True, **special
+        )
+    model_class = (
+        transformers.ModernBertForMaskedLM if args.modern else transformers.BertForPreTraining
+    )
+    model = model_class(config).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, eps=1e-6, fused=True)
     # Shapes are fixed, so the time does not depend on the text.
     ids = torch.randint(args.vocab, (args.batch, LENGTH))
     inputs = {"input_ids": ids, "token_type_ids": ids % 2, "attention_mask": torch.ones_like(ids)}
     inputs["attention_mask"][0, -5:] = 0
-    chosen = torch.rand(ids.shape).argsort()[:, :TARGETS]
+    chosen = torch.rand(ids.shape).argsort()[:, : MODERN_TARGETS if args.modern else TARGETS]
     targets, follows = ids.gather(1, chosen), ids[:, 0] % 2
     labels = torch.full_like(ids, -100).scatter(1, chosen, targets)
 
     def stock_loss() -> torch.Tensor:
+        if args.modern:
+            return model(ids, inputs["attention_mask"], labels=labels).loss
         return model(**inputs, labels=labels, next_sentence_label=follows).loss
 
     def tuned_loss() -> torch.Tensor:

@@ -9,14 +9,16 @@ from bert_jax.config.checks import checked
 from bert_jax.config.registry import values_of
 from bert_jax.config.schema import flatten, key_names
 from bert_jax.model import Architecture
-from bert_jax.tasks.supervised.base import InputSettings
+from bert_jax.tasks.supervised.base import InputSettings, Supervised
 
 INPUT_KEYS = ("curriculum.seq_lengths", "curriculum.fractions", *key_names(InputSettings).values())
 _SECTION = "bert_jax"  # of config.json
 
 
 def is_input_key(name: str, task: str | None) -> bool:
-    return name in INPUT_KEYS or name.startswith(f"data.{task}.")
+    part = Supervised.slot.parts.get(task or "")
+    inherited = key_names(part.cls).values() if part else ()
+    return name in (*INPUT_KEYS, *inherited) or name.startswith(f"data.{task}.")
 
 
 def for_export(model: SavedModel) -> dict[str, Any]:

@@ -82,6 +82,10 @@ class Curriculum:
     warmups: tuple | None = per_phase("train.warmup", WARMUP)
     decays: tuple | None = per_phase("train.decay", PART)
 
+    def bounds(self, steps: int) -> list[int]:
+        """Where each phase starts, and where the last ends."""
+        return [0, *(round(steps * x) for x in itertools.accumulate(self.fractions[:-1])), steps]
+
     def check(self, others: "PretrainingCurriculum") -> None:
         for name, values in (vars(self) | vars(others)).items():
             if values is not None and len(values) != len(self.seq_lengths):
@@ -122,8 +126,7 @@ def phases_of(config: Config) -> list[Phase]:
     if steps is None:
         raise InputError("Set train.steps. Only fine-tuning can count in epochs.")
     count = len(curriculum.seq_lengths)
-    bounds = [0, *(round(steps * done) for done in itertools.accumulate(curriculum.fractions))]
-    bounds[-1] = steps
+    bounds = curriculum.bounds(steps)
     own = [_overrides(config, index) for index in range(count)]
     # A schedule runs on until a phase brings one of its own.
     restarts = [i for i in range(1, count) if any(f"train.{k}" in own[i] for k in _SCHEDULE_KEYS)]
@@ -165,8 +168,9 @@ def config_at(config: Config, step: int | None) -> Config:
     """The config as the phase saw it that made the checkpoint of `step`."""
     if not step:
         return config
-    phases = phases_of(config)
-    return phase_config(config, next((p for p in phases if step <= p.stop), phases[-1]).index)
+    # Not through `phases_of`: opening a model must not need the code of its schedule.
+    starts = read(Curriculum, config).bounds(value_at(config, "train.steps"))[:-1]
+    return phase_config(config, sum(start < step for start in starts) - 1)
 
 
 def key_of(config: Config, name: str, phase: Phase) -> str:

@@ -59,6 +59,7 @@ def import_parts(name: str) -> None:
         elif name.endswith(".py"):
             raise InputError(f"--import: {name} does not exist.")
         else:
+            _with_its_neighbours(name)  # Those in the working directory.
             importlib.import_module(name)
 
 

@@ -67,10 +67,11 @@ class Experiment:
 
 def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
     experiment = run_config_file(name, Experiment)
+    pretrain: dict[str, str] = {}  # Checked together, since one may choose the part of another.
     for key, text in overrides.items():
         section, _, rest = key.partition(".")
         if section == "pretrain" and experiment.pretrain is not None:
-            experiment.pretrain = checked(experiment.pretrain, parse_overrides({rest: text}))
+            pretrain[rest] = text
         elif section == "finetune":
             experiment.finetune = {**experiment.finetune, **parse_overrides({rest: text})}
             experiment.grid = {k: values for k, values in experiment.grid.items() if k != rest}
@@ -88,6 +89,8 @@ def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
             experiment.data[rest] = text
         else:
             setattr(experiment, key, _own_value(key, text))
+    if pretrain:
+        experiment.pretrain = checked(experiment.pretrain, parse_overrides(pretrain))
     idle = [key for key in overrides if key.startswith(("pretrain.", "pretrain_seeds"))]
     if idle and experiment.init_from is not None:
         raise InputError(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.store import CHECKPOINTS
-from bert_jax.config.checks import changed_values, checked, refuse_shadowed_keys
+from bert_jax.config.checks import changed_values, checked, find_key, refuse_shadowed_keys
 from bert_jax.config.curriculum import check_lengths
 from bert_jax.config.files import load_config
 from bert_jax.config.schema import flatten
@@ -150,6 +150,8 @@ def distinguishing(config: ConfigDict) -> dict[str, Any]:
     """Those, and the resumable keys that can still change a planned run's result."""
     names = ["init_from", "readout.twin", *DATA_PATHS, *(["eval.every"] if config.task else [])]
     values = flatten(config)
+    if values["eval.standard_tokens"] != find_key("eval.standard_tokens").default:
+        names.append("eval.standard_tokens")
     return stated_values(config) | {n: values[n] for n in names if values[n] is not None}
 
 

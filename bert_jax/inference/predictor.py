@@ -11,6 +11,7 @@ from bert_jax.config import checked, flatten
 from bert_jax.config.curriculum import check_lengths
 from bert_jax.data.inputs import Input
 from bert_jax.errors import InputError
+from bert_jax.model import OutputLayer
 from bert_jax.parallel import sharding
 from bert_jax.tasks.supervised.base import Logits, Setup, find_task
 from bert_jax.training.forward import head_logits
@@ -42,12 +43,16 @@ class Predictor:
                     f"{model.source} has no {self.kind.head} head, which {task} needs. "
                     "Fine-tune it first."
                 )
+            if _class_of(model.module.output_layer) is not _class_of(self.kind.output_layer()):
+                raise InputError(f"{model.source} has another output layer than {task} reads.")
             if model.tokenizer != first.tokenizer:
                 raise InputError(f"{model.source} and {first.source} have different vocabularies.")
             check_lengths(config, model.config.model.max_positions)
         own = [self.kind.own_labels(model.labels, model.source) for model in models]
         for model, labels in zip(models, own, strict=True):
-            if sorted(labels) != sorted(own[0]):
+            # Only a linear head's outputs can be put in another order.
+            comparable = sorted if self.kind.output_layer() is OutputLayer else list
+            if comparable(labels) != comparable(own[0]):
                 raise InputError(f"{model.source} and {first.source} have different labels.")
         self._orders = [[labels.index(label) for label in own[0]] for labels in own]
         threshold = float(np.mean([model.null_threshold for model in models]))
@@ -59,14 +64,18 @@ class Predictor:
 
     def _logits(self, inputs: Sequence[Input], head: str) -> list[Logits]:
         totals: list[Any] = [0] * len(inputs)
-        for index, (model, order) in enumerate(zip(self._models, self._orders, strict=True)):
+        for model, order in zip(self._models, self._orders, strict=True):
             params = model.params
             if self._mesh:
                 layouts = sharding.weight_shardings(model.module.weights(), self._mesh)
                 params = sharding.place(params, layouts)
             for n, logits in enumerate(head_logits(model.module, params, inputs, head, self._mesh)):
-                totals[n] = totals[n] + (logits[..., order] if index and order else logits)
+                totals[n] = totals[n] + (logits if order == sorted(order) else logits[..., order])
         return [total / len(self._models) for total in totals]
+
+
+def _class_of(layer: Any) -> Any:
+    return getattr(layer, "func", layer)  # A task may bind its keys with functools.partial.
 
 
 def predict_texts(

@@ -16,6 +16,7 @@ from bert_jax.inference.predictor import Predictor
 from bert_jax.parallel import hosts
 from bert_jax.parallel.mesh import MeshShape
 from bert_jax.storage import files
+from bert_jax.tasks.scores import plain_scores
 from bert_jax.tasks.supervised.base import find_task
 
 
@@ -54,7 +55,7 @@ def evaluate_predictions(data: TaskData, predictions: files.PathLike) -> dict[st
     kind = find_task(data.task, config)
     records = kind.read(source, config)
     predicted = kind.read_predictions(Source(files.as_path(predictions)), records)
-    return {"examples": len(records), **kind.scores(records, predicted)}
+    return {"examples": len(records), **plain_scores(kind.scores(records, predicted))}
 
 
 def write_predictions(
@@ -85,7 +86,7 @@ def _scores(predictor: Predictor, records: Sequence[Any]) -> dict[str, Any]:
     scores = predictor.kind.scores(records, predictor.predict(records))
     if predictor.setup.config.task == "squad2":
         scores["null_threshold"] = predictor.setup.null_threshold
-    return {"examples": len(records), **scores}
+    return {"examples": len(records), **plain_scores(scores)}
 
 
 def _predictor(data: TaskData, models: Sequence[str]) -> Predictor:

@@ -1,5 +1,6 @@
 """What every layer is told besides its input."""
 
+import functools
 from typing import Self
 
 import jax.numpy as jnp
@@ -15,10 +16,9 @@ class Context:
 
     example_ids: Int[Array, "b s"]  # 0 at the padding, then 1, 2, ... for the examples of a row
     positions: Int[Array, "b s"]  # from 0 in each example
-    _usual_mask: Bool[Array, "b s t"]
     dropout_keys: RowKeys | None = None
     head_mask: Float[Array, "layers n"] | None = None  # a factor on each head's output
-    custom_mask: Bool[Array, "b s t"] | None = None  # takes the usual one's place
+    custom_mask: Bool[Array, "b s t"] | None = None  # in place of the usual attention mask
     direction: str = struct.field(default="both", pytree_node=False)
     pallas: bool = struct.field(default=False, pytree_node=False)  # train.pallas_attention
 
@@ -33,17 +33,18 @@ class Context:
         custom_mask: Bool[Array, "b s t"] | None = None,
         pallas: bool = False,
     ) -> Self:
-        example_ids, index = jnp.asarray(example_ids), jnp.arange(example_ids.shape[1])
-        usual = may_attend(example_ids, example_ids, index, index, direction)
         if positions is None:
-            positions = jnp.broadcast_to(index, example_ids.shape)
+            positions = jnp.broadcast_to(jnp.arange(example_ids.shape[1]), example_ids.shape)
         optional = (dropout_keys, head_mask, custom_mask, direction, pallas)
-        return cls(example_ids, positions, usual, *optional)
+        return cls(jnp.asarray(example_ids), positions, *optional)
 
-    @property
+    @functools.cached_property
     def attention_mask(self) -> Bool[Array, "b s t"]:
         """Whether s may attend to t: by default, within its example and in its direction."""
-        return self._usual_mask if self.custom_mask is None else self.custom_mask
+        if self.custom_mask is not None:
+            return self.custom_mask
+        index = jnp.arange(self.example_ids.shape[1])
+        return may_attend(self.example_ids, self.example_ids, index, index, self.direction)
 
 
 def may_attend(

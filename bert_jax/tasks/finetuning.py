@@ -118,6 +118,10 @@ class Finetuning(Task):
             predictions = self._kind.predict(records, examples, self._setup, model.logits)
             own = {"examples": len(records), **self._kind.dev_scores(records, predictions)}
             scores |= {name + split.removeprefix("dev"): value for name, value in own.items()}
+        if scores and self.best_by not in scores:
+            raise InputError(
+                f"{self.config.task} is best_by {self.best_by}, but its scores are {', '.join(scores)}."
+            )
         return scores
 
     def attach_features(self, with_features: Callable[[Sequence[Input]], Sequence[Input]]) -> None:

@@ -36,7 +36,7 @@ _WITHOUT_NSP = "or train without NSP: --config.objective.nsp=False"
 class HeldoutSettings:
     batches: int = key(16, NATURAL, "The most batches in one evaluation. 0: none.")
     standard_tokens: int = key(
-        65_536, NATURAL, "The most held-out tokens for `standard_mlm_loss`. 0: none."
+        262_144, NATURAL, "The most held-out tokens for `standard_mlm_loss`. 0: none."
     )
 
 

@@ -12,6 +12,7 @@ import pathlib
 import shutil
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 import tqdm
 from jax.sharding import Mesh
@@ -75,13 +76,16 @@ def _layers(
     layers: Sequence[int],
 ) -> list[Float[np.ndarray, "tokens h"]]:
     params = {part: params[part] for part in ("embeddings", "encoder")}
-    shape = repr(encoder.arch.fixed_by_weights()).encode()
+    # The program itself, so that an edit to a user's layer does not find the old layer's features.
+    program = jax.jit(encoder.apply).lower({"params": params}, np.zeros((1, 8), np.int32)).as_text()
     text = [
         np.concatenate([sequence.ids for sequence in inputs]),
         [s.b_start for s in inputs],
         starts,
     ]
-    key = fingerprint_of([params, np.frombuffer(shape, np.uint8), *map(np.asarray, text)])
+    key = fingerprint_of(
+        [params, np.frombuffer(program.encode(), np.uint8), *map(np.asarray, text)]
+    )
     folder = pathlib.Path(files.cache_dir()) / "features" / key
     paths = {n: folder / f"layer_{n + encoder.arch.num_layers + 1}.npy" for n in layers}
     # All hosts compute together, so all compute whatever one of them lacks.

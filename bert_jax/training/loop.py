@@ -10,7 +10,7 @@ from bert_jax.config.registry import read
 from bert_jax.config.schema import Scope, key, settings
 from bert_jax.model.weights import Params
 from bert_jax.parallel import hosts
-from bert_jax.tasks.scores import Scores
+from bert_jax.tasks.scores import Scores, plain_scores
 from bert_jax.tasks.task import Task
 from bert_jax.training.compilation_cache import compilation_cache_for
 from bert_jax.training.evaluation import MeshEvaluator
@@ -86,7 +86,8 @@ def train(task: Task, steps: Steps, workdir: Workdir, inherited: Params) -> None
                     checkpoints.check()
                 scores: Scores = {}
                 if evaluates:
-                    scores = task.evaluate(phase, MeshEvaluator(programs, state.params))
+                    evaluator = MeshEvaluator(programs, state.params)
+                    scores = plain_scores(task.evaluate(phase, evaluator))
                 if logs:
                     monitor.report(phase, scores)
                 if saves or checkpoints.is_best(scores):

@@ -16,6 +16,7 @@ from bert_jax.config.kinds import SWITCH, one_of
 from bert_jax.config.registry import read
 from bert_jax.config.schema import Scope, key, settings
 from bert_jax.data.batches import DeviceBatch
+from bert_jax.errors import InputError
 from bert_jax.model.dropout import RowKeys, row_keys
 from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
@@ -68,6 +69,13 @@ class Steps:
         layouts = sharding.weight_shardings(weights, mesh)
         params = jax.tree.map(lambda w, s: _placed(w.shape, jnp.float32, s), weights, layouts)
         state = jax.eval_shape(self._initial_optimizer_state, params)
+        if any(
+            "learning_rate" in jax.tree_util.keystr(p) for p, _ in jax.tree.leaves_with_path(state)
+        ):
+            raise InputError(
+                f"{self.optimizer.name.name} keeps its learning rate in its state, where the "
+                "schedule cannot reach it. Pass the rate to optax without inject_hyperparams."
+            )
         self.shardings = TrainState(layouts, sharding.shardings_like(state, params, mesh))
         self.state_shapes: TrainState = jax.tree.map(
             lambda x, s: _placed(x.shape, x.dtype, s), TrainState(params, state), self.shardings

@@ -1,4 +1,4 @@
-"""Table 7: frozen layers under a BiLSTM, on CoNLL-2003. Needs data.conll, and at mini .corpus."""
+"""Table 7: frozen layers under a BiLSTM, on CoNLL. Needs data.conll, and if smaller .corpus."""
 
 from bert_jax.configs.ablations import scales
 from bert_jax.experiments.experiment import Experiment, Variant
@@ -7,7 +7,7 @@ LAST_FOUR = (-4, -3, -2, -1)
 
 
 def get_config(scale: str = "paper") -> Experiment:
-    depth = 5 if scale == "mini" else 12
+    depth = 12 if scale == "paper" else 5
 
     def reading(name: str, layers: tuple[int, ...], summed: bool, paper: float) -> Variant:
         readout = {"readout.layers": layers, "readout.weighted_sum": summed}
@@ -23,4 +23,7 @@ def get_config(scale: str = "paper") -> Experiment:
     ]
     table = Experiment("Table 7: frozen features", [scales.FROZEN_NER], variants, seeds=5)
     table.init_from = "google-bert/bert-base-cased"
-    return scales.at_scale(scale, table, mini_layers=depth)
+    table = scales.at_scale(scale, table, depth, [scales.Laptop.FROZEN_NER])
+    if scale == "laptop" and table.pretrain is not None:
+        table.pretrain.model.num_layers = depth
+    return table

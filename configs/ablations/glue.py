@@ -1,4 +1,4 @@
-"""GLUE as in the paper: four learning rates, and restarts. Needs data.glue, and at mini .corpus.
+"""GLUE as in the paper: four rates, and restarts. Needs data.glue, and if smaller .corpus.
 
 For another model, pass --config.init_from. The paper's figures are those of base.
 """
@@ -18,14 +18,23 @@ PAPER = [
     (Column("MRPC F1", "mrpc", "f1"), 88.9),
     (Column("RTE", "rte", "accuracy"), 66.4),
 ]
+SMALL = [scales.Laptop.SST2, scales.Laptop.STSB]
+
+
+def _searched(column: Column) -> Column:
+    """Without its own rate, which the grid chooses."""
+    others = {key: value for key, value in column.finetune.items() if key != "train.learning_rate"}
+    return Column(column.name, column.recipe, column.score, others)
 
 
 def get_config(scale: str = "paper") -> Experiment:
     columns, paper = zip(*PAPER, strict=True)
     table = Experiment("GLUE", columns, [Variant("BERT", paper=paper)], seeds=5, mean=True)
     table.init_from = "google-bert/bert-base-uncased"
-    table = scales.at_scale(scale, table)
-    table.grid = {"train.learning_rate": (1e-3, 5e-4)} if scale == "mini" else scales.LEARNING_RATES
+    table = scales.at_scale(scale, table, laptop_columns=[_searched(c) for c in SMALL])
+    table.grid = (
+        scales.LEARNING_RATES if scale == "paper" else {"train.learning_rate": (1e-3, 5e-4)}
+    )
     table.notes = [
         *table.notes,
         "These scores are on dev. The paper's are on the hidden test sets.",

@@ -1,7 +1,10 @@
-"""Table 5: what NSP and two-sided attention are worth. Needs data.corpus, .glue and .squad."""
+"""Table 5: what NSP and two-sided attention are worth.
+
+Needs data.corpus, .glue and .squad, and on a laptop .conll.
+"""
 
 from bert_jax.configs.ablations import scales
-from bert_jax.configs.ablations.scales import LEFT_TO_RIGHT, MNLI, MRPC, QNLI, SQUAD, SST2
+from bert_jax.configs.ablations.scales import LEFT_TO_RIGHT, MNLI, MRPC, QNLI, SQUAD, SST2, Laptop
 from bert_jax.experiments.experiment import Experiment, Variant
 
 
@@ -21,4 +24,5 @@ def get_config(scale: str = "paper") -> Experiment:
     table = Experiment(
         "Table 5: objectives", columns, variants, grid=scales.LEARNING_RATES, seeds=3
     )
-    return scales.at_scale(scale, table)
+    small = [Laptop.LOSS, Laptop.NER, Laptop.SST2, Laptop.STSB, Laptop.SQUAD]
+    return scales.at_scale(scale, table, laptop_columns=small)

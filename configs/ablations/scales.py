@@ -1,9 +1,10 @@
-"""What the ablations share: the two scales, and the usual columns."""
+"""What the ablations share: the three scales, and the usual columns."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from bert_jax.configs import pretrain
-from bert_jax.experiments.experiment import Column, Experiment
+from bert_jax.experiments.experiment import Column, Experiment, Variant
 
 MNLI = Column("MNLI-m", "mnli", "accuracy")
 QNLI = Column("QNLI", "qnli", "accuracy")
@@ -17,12 +18,70 @@ LEFT_TO_RIGHT = {"objective.nsp": False, "model.direction": "left_to_right"}
 RIGHT_TO_LEFT = {"objective.nsp": False, "model.direction": "right_to_left"}
 
 
-def at_scale(scale: str, experiment: Experiment, mini_layers: int = 2) -> Experiment:
-    """`paper` pre-trains base by the paper's recipe. `mini` is a rehearsal for a CPU."""
+_SENTENCES = {"data.document_context": False, "data.window_step": 48}
+_WINDOWS = {"data.window_step": 96, "data.dev_limit": 3_000}
+
+
+def _short(length: int, batch_size: int, rate: float, epochs: int) -> dict[str, object]:
+    keys = ("curriculum.seq_lengths", "train.batch_size", "train.learning_rate", "train.epochs")
+    return dict(zip(keys, (length, batch_size, rate, epochs), strict=True))
+
+
+class Laptop:
+    """Scores that a model of tiny's size can move, with recipes that take a minute or two."""
+
+    LOSS = Column("MLM loss", None, "standard_mlm_loss")
+    NER = Column("NER", "ner", "f1", _short(64, 32, 2e-3, 3) | _SENTENCES)
+    FROZEN_NER = Column("NER frozen", "ner:frozen", "f1", _short(64, 32, 5e-3, 3) | _SENTENCES)
+    SST2 = Column("SST-2", "sst2", "accuracy", _short(64, 64, 1e-3, 1))
+    STSB = Column("STS-B", "stsb", "spearman", _short(128, 32, 5e-4, 4))
+    SQUAD = Column("SQuAD F1", "squad1", "f1", _short(192, 16, 1e-3, 1) | _WINDOWS)
+
+
+# The first step of a warm-up has a rate of 0, so this run delivers its initial weights.
+NO_PRETRAINING = {"train.steps": 1, "train.warmup": 1}
+
+
+def at_scale(
+    scale: str,
+    experiment: Experiment,
+    mini_layers: int = 2,
+    laptop_columns: Sequence[Column] = (Laptop.LOSS, Laptop.NER, Laptop.SST2),
+) -> Experiment:
+    """`paper` pre-trains base by the paper's recipe. `laptop` takes hours, and `mini` minutes."""
     if scale == "paper":
         return dataclasses.replace(experiment, pretrain=pretrain.get_config("base"))
-    if scale != "mini":
-        raise ValueError(f"no scale {scale!r}; there are paper and mini.")
+    if scale == "laptop":
+        return _on_a_laptop(experiment, laptop_columns)
+    if scale == "mini":
+        return _as_a_smoke_test(experiment, mini_layers)
+    raise ValueError(f"no scale {scale!r}; there are paper, laptop and mini.")
+
+
+def _on_a_laptop(experiment: Experiment, columns: Sequence[Column]) -> Experiment:
+    """The speedrun's model and optimizer, on the paper's examples, which ablations change."""
+    recipe, paper = pretrain.get_config("speedrun"), pretrain.get_config("base")
+    recipe.objective, recipe.masking = paper.objective, paper.masking
+    recipe.train.keep_every = recipe.eval.every = recipe.train.steps // 4
+    variants = [dataclasses.replace(variant, paper=()) for variant in experiment.variants]
+    first = variants[0]
+    variants.append(
+        Variant("No pre-training", {**first.pretrain, **NO_PRETRAINING}, first.finetune)
+    )
+    return dataclasses.replace(
+        experiment,
+        columns=columns,
+        variants=variants,
+        pretrain=recipe,
+        init_from=None,
+        finetune={**experiment.finetune, "readout.bilstm_size": 64},
+        grid={},
+        seeds=2,
+        notes=["This is the laptop scale: the paper's base model has 70 times as many weights."],
+    )
+
+
+def _as_a_smoke_test(experiment: Experiment, mini_layers: int) -> Experiment:
     recipe = pretrain.get_config("demo")
     recipe.model.num_layers, recipe.model.hidden_size, recipe.model.num_heads = mini_layers, 64, 4
     recipe.model.intermediate_size = None
@@ -52,7 +111,7 @@ def at_scale(scale: str, experiment: Experiment, mini_layers: int = 2) -> Experi
         seeds=2,
         skip=("mnli", "qnli", "qqp"),  # the large downloads
         notes=[
-            "This is the mini scale, a rehearsal: the models have hardly learnt, their differences "
-            "are mostly noise, and none of their scores can be compared with the paper's."
+            "This is the mini scale, a smoke test: the models have hardly learnt, their "
+            "differences are mostly noise, and no score can be compared with the paper's."
         ],
     )

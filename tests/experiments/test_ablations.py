@@ -44,11 +44,16 @@ def pretraining_runs(name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_both_scales_list_their_runs_without_data(name, capsys):
+def test_all_scales_list_their_runs_without_data(name, capsys):
     _, listed = in_process(capsys, "sweep", f"--config={name}", "--list")
     verbs = collections.Counter(run["verb"] for run in listed["runs"])
     assert (verbs["pretrain"], verbs["finetune"]) == RUNS[name]
     assert in_process(capsys, "sweep", f"--config=ablations/{name}:mini", "--list")[1]["runs"]
+    control = load_experiment(f"{name}:laptop").variants[-1]
+    plan = Plan(load_experiment(f"{name}:laptop"))
+    [run] = {trial.pretraining for trial in plan.trials if trial.variant == control.name}
+    [phase] = phases_of(plan.runs[run].config)
+    assert (phase.stop, phase.schedule.learning_rate(0)) == (1, 0)
 
 
 def test_the_tables_share_one_run_of_base():

@@ -128,8 +128,10 @@ def test_the_report_has_the_best_setting_and_keeps_names_as_text(swept, capsys):
     parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
     parser.feed(files.as_path(result["output"]).read_text())
     assert NASTY in texts and "A <question>" in texts and "b" not in dict(tags)
+    titles = [dict(attributes)["alt"] for tag, attributes in tags if tag == "img"]
+    assert titles.count("Loss, held out") == 2  # against tokens and against FLOPs
     sources = [dict(attributes)["src"] for tag, attributes in tags if tag == "img"]
-    assert len(sources) == 3 and all(source.startswith("data:") for source in sources)
+    assert len(sources) == 5 and all(source.startswith("data:") for source in sources)
 
 
 def test_the_report_of_one_run(unbroken, tmp_path, capsys):

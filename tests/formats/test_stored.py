@@ -11,6 +11,7 @@ import bert_jax
 from bert_jax.config import checked
 from bert_jax.data.corpus import Corpus
 from bert_jax.training.run import finetune, pretrain
+from tests.formats import released_program
 from tests.formats.record import SWEEP, TEXT
 from tests.support.runs import column, in_process, snapshot, weights
 
@@ -82,3 +83,9 @@ def test_a_record_without_its_fields_is_called_damaged(folder, capsys):
     (folder / "corpus/corpus.json").write_text(json.dumps({"format_version": 1}))
     code, message = in_process(capsys, *SWEEP)
     assert code == 2 and "corpus.json is damaged" in message
+
+
+@pytest.mark.parametrize("part", released_program.PARTS)
+def test_a_program_for_the_first_release_still_runs(part, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / "version_1", tmp_path / "copy"))
+    part()

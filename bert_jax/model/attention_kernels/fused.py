@@ -42,6 +42,8 @@ def pallas_attention(query: Heads, key: Heads, value: Heads, pattern: Pattern) -
 
     if pattern.alibi or pattern.dropout_keys is not None:
         raise InputError("train.pallas_attention needs model.attention_dropout=0, and no ALiBi.")
+    if "NVIDIA" in _device():
+        raise InputError("train.pallas_attention is for TPUs. A GPU gets cuDNN's kernel unasked.")
     length, direction = query.shape[1], pattern.context.direction
     extra = -length % _TPU_TILE
     before = 0 if direction == "right_to_left" else pattern.window
