@@ -27,4 +27,8 @@ if [[ ${1:-} == --full ]]; then
 else
   use_environment "$CHECKOUT/.venv-test" test
 fi
-exec "$PYTHON" -m pytest --numprocesses=2 --dist=loadfile --durations=10 -rfEs "$@"
+# Many tests start a process, and Python may have been told not to cache what it compiles.
+"$PYTHON" -m compileall -q bert_jax configs
+# In file order: by default the files with the fewest tests go last, and those are the slowest.
+exec "$PYTHON" -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder \
+  --durations=10 -rfEs "$@"

@@ -70,7 +70,8 @@ class Slot:
                 f"There is no {self.key} {name!r}. {known}For a part of your own, import its file "
                 "first, or pass --import=FILE."
             )
-        cure = f"First `import {module}`, or pass --import={module if '.' in module else f'{module}.py'}"
+        flag = module if "." in module else f"{module}.py"
+        cure = f"First `import {module}`, or pass --import={flag}"
         if module == _INTERACTIVE:
             cure = "It was defined in a notebook: run that cell, or pass --import=FILE."
         return InputError(f"{self.key} is {name!r}, whose code is not stored with a run. {cure}")

@@ -120,7 +120,8 @@ class Finetuning(Task):
             scores |= {name + split.removeprefix("dev"): value for name, value in own.items()}
         if scores and self.best_by not in scores:
             raise InputError(
-                f"{self.config.task} is best_by {self.best_by}, but its scores are {', '.join(scores)}."
+                f"{self.config.task} is best_by {self.best_by}, "
+                f"but its scores are {', '.join(scores)}."
             )
         return scores
 
