@@ -46,14 +46,19 @@ if [[ -n $init_from ]]; then
   recipe=(--config=pretrain:continued --config.init_from="$init_from")
 else
   vocabulary=(--train_tokenizer=wordpiece --vocab_size=4096)
-  recipe=(--config=pretrain:demo)
+  recipe=(--config=pretrain:speedrun)
+  # A run that was begun with pretrain:demo goes on with it, and so do flags for its three phases.
+  stored=$output/run/config.json three_phases='curriculum\.[a-z_]+=[^ ]*,[^ ]*,'
+  if [[ $* =~ $three_phases ]] || { [[ -e $stored ]] && ! grep -q '"qk_norm": true' "$stored"; }; then
+    recipe=(--config=pretrain:demo)
+  fi
 fi
 
 say "1. Preparing the corpus."
 counts=$(bert_jax prepare "${texts[@]/#/--input=}" --output="$output/corpus" "${vocabulary[@]}" \
   ${prepare_flags[@]+"${prepare_flags[@]}"})
 say "$(field "$counts" documents) documents, $(field "$counts" tokens) tokens."
-if (($(field "$counts" documents) == 1)); then
+if (($(field "$counts" documents) == 1)) && [[ ${recipe[0]} != *speedrun ]]; then
   say "Next-sentence prediction needs two documents, so this run goes without it."
   recipe+=(--config.objective.nsp=False)
 fi

@@ -6,7 +6,8 @@ from tests.support.runs import CHECKOUT, run
 def test_from_text_to_filled_masks(text_file, tmp_path):
     short = [
         "--config.train.steps=10",
-        "--config.curriculum.fractions=1,0,0",
+        "--config.model.num_layers=1",
+        "--config.eval.standard_tokens=0",
         "--config.eval.batches=1",
     ]
     ended = run(
