@@ -9,7 +9,7 @@ large_lamb      NVIDIA's large-batch recipe, for 256 chips.
 continued       More training for the model in --config.init_from, whatever its size.
 demo            The paper's model, for minutes on a laptop.
 modern          ModernBERT-base's architecture and recipe. modern:tiny ... modern:large resize it.
-speedrun        The most that we could teach a model of tiny's size in 5 million tokens.
+speedrun        The modern switches at tiny's size, for 4.9 million tokens. See docs/modern.md.
 """
 
 from ml_collections import ConfigDict
@@ -127,9 +127,12 @@ def speedrun() -> ConfigDict:
     model, train = config.model, config.train
     model.positions, model.intermediate_size, model.dense_init_scale = "rotary", 320, 0.06
     model.pre_norm = model.qk_norm = model.gated_mlp = True
+    model.num_heads, model.attention_window, model.global_every = 4, 8, 2
+    model.init_scale = 0.05
     model.dropout = model.attention_dropout = 0.0
     config.objective.nsp, config.masking.rate = False, 0.3
-    config.optimizer.name = "muon"
+    config.optimizer.name, config.optimizer.muon.adam_factor = "muon", 2.0
+    train.decay, train.wsd.fraction = "wsd", 0.6
     config.curriculum.seq_lengths, config.curriculum.fractions = (128,), (1.0,)
-    train.steps, train.batch_size, train.learning_rate, train.warmup = 2_400, 16, 3e-3, 100
+    train.steps, train.batch_size, train.learning_rate, train.warmup = 2_400, 16, 5e-3, 40
     return config

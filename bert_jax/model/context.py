@@ -56,5 +56,9 @@ def may_attend(
 ) -> Bool[Array, "b s t"]:
     """From the example ids of some queries and keys, and their places in the row."""
     s, t = queries[:, None], keys[None]
-    allowed = {"both": True, "left_to_right": t <= s, "right_to_left": t >= s}
+    allowed: dict[str, Array | bool] = {
+        "both": True,
+        "left_to_right": t <= s,
+        "right_to_left": t >= s,
+    }
     return (query_ids[:, :, None] == key_ids[:, None, :]) & allowed[direction]

@@ -92,7 +92,7 @@ class Objective(BertModule):
 
     @nn.nowrap
     def sums(
-        self, params: Params, batch: DeviceBatch, dropout_keys: RowKeys | None, **options: bool
+        self, params: Params, batch: DeviceBatch, dropout_keys: RowKeys | None, **options: Any
     ) -> Sums:
         """`__call__`, as a pure function of all the weights. `options` are fields of `Bert`."""
         bert = self.model().clone(dtype=self.dtype, **options).bind({"params": params})
