@@ -2,17 +2,19 @@
 
 import collections
 
+import jax
 import numpy as np
 import pytest
 
 from bert_jax.config import checked
 from bert_jax.config.curriculum import phases_of
+from bert_jax.config.files import load_config
 from bert_jax.data.pretraining.examples import Examples
 from bert_jax.data.pretraining.row_format import RowFormat
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Variant, load_experiment
-from bert_jax.experiments.plan import Plan
+from bert_jax.experiments.plan import Plan, stated_values
 from bert_jax.model import Architecture
 from bert_jax.parallel.mesh import local_mesh
 from bert_jax.tasks.catalog import TASKS
@@ -142,3 +144,15 @@ def test_each_distinct_model_and_objective_traces_a_step(bert, tmp_path):
         steps, phase = Steps(objective, config, local_mesh()), phases_of(config)[-1]
         state, metrics = steps.trace_train(phase).out_info
         assert metrics["loss"].shape == () and len(state.params["encoder"]) == arch.num_layers
+
+
+def test_the_modern_switches_lead_to_the_speedrun_which_is_of_tinys_size():
+    experiment, speedrun = load_experiment("modern"), load_config("pretrain:speedrun")
+    last = [variant for variant in experiment.variants if variant.name.startswith("+")][-1]
+    assert stated_values(checked(experiment.pretrain, last.pretrain)) == stated_values(speedrun)
+    assert len(Plan(load_experiment("modern:mini")).runs) == len(experiment.variants)
+    ours, papers = (
+        sum(w.size for w in jax.tree.leaves(objective_of(config, 8_192).model().weights()))
+        for config in (speedrun, load_config("pretrain:demo"))
+    )
+    assert ours < 1.1 * papers

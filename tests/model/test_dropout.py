@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from flax import linen as nn
 
-from bert_jax.model import Bert
+from bert_jax.model import Bert, dropout
+from bert_jax.model.attention_kernels import pattern
 from bert_jax.model.dropout import Dropout, row_keys
 from tests.support.models import architecture, random_params
 
@@ -57,13 +58,15 @@ def test_a_rows_mask_does_not_depend_on_its_batch():
     np.testing.assert_array_equal(dropped()[3:], dropped(first_row=3)[:5])
 
 
-def test_every_site_in_the_model_drops_on_its_own():
-    module = Bert(architecture(hidden_size=64))
+def test_every_site_in_the_model_drops_on_its_own(monkeypatch):
+    module, dropped, drop = Bert(architecture(hidden_size=64)), [], dropout.drop
+    for caller in (dropout, pattern):
+        monkeypatch.setattr(caller, "drop", lambda *x: dropped.append(drop(*x)) or dropped[-1])
 
     @jax.jit
     def sites(params, ids, keys):
-        options = {"capture_intermediates": lambda m, _: isinstance(m, Dropout)}
-        return module.apply({"params": params}, ids, dropout_keys=keys, **options)[1]
+        module.apply({"params": params}, ids, dropout_keys=keys)
+        return dropped
 
     ids, keys = np.arange(16 * 32).reshape(16, 32) % 50, row_keys(jax.random.key(0), np.arange(16))
     outputs = [
