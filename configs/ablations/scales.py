@@ -28,7 +28,7 @@ def _short(length: int, batch_size: int, rate: float, epochs: int) -> dict[str, 
 
 
 class Laptop:
-    """Scores that a model of tiny's size can move, with recipes that take a minute or two."""
+    """Scores that a model of tiny's size can move, with short recipes."""
 
     LOSS = Column("MLM loss", None, "standard_mlm_loss")
     NER = Column("NER", "ner", "f1", _short(64, 32, 2e-3, 3) | _SENTENCES)
