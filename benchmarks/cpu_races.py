@@ -50,7 +50,7 @@ def prepare_command(data: pathlib.Path, output: object) -> list[str]:
 
 
 def training_command(verb: str, config: str, keys: dict[str, object]) -> list[str]:
-    flags = (f"--config.{key}={value}" for key, value in {**keys, "train.log_every": 1}.items())
+    flags = (f"--config.{key}={value}" for key, value in {"train.log_every": 1, **keys}.items())
     return [*OURS, verb, f"--config={verb}:{config}", f"--workdir={SCRATCH}", *flags]
 
 

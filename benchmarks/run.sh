@@ -2,19 +2,21 @@
 # Runs a benchmark, with each peer in an environment of its own. docs/performance.md has the results.
 #
 #   benchmarks/run.sh cpu --data=FOLDER      against transformers on PyTorch
+#   benchmarks/run.sh gpu                    the same on an NVIDIA GPU, in bfloat16, offline
 #   benchmarks/run.sh loader --data=FOLDER   how fast batches are built, and how full they are
 #   benchmarks/run.sh long --data=FOLDER     a step's time and memory at lengths 2,048 and 8,192
 #   benchmarks/run.sh tpu                    the compiler's estimate, against transformers on Flax
 #   benchmarks/run.sh scaling                the same estimate on slices of each size
 #
-# Each takes --help. Run nothing else beside the first three.
+# Each takes --help. Run nothing else beside the first four.
 set -euo pipefail
 # shellcheck source=launch/environment.sh
 source "$(dirname "$0")/../launch/environment.sh"
+accelerator=$(find_accelerator)
 export JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 PYTHONPATH=$CHECKOUT
 
 case ${1:-} in
-  cpu)
+  cpu | gpu)
     use_environment "$CHECKOUT/.venv-peers" peers
     set -- "$@" --peer_python="$PYTHON"
     ;;
@@ -27,8 +29,9 @@ case ${1:-} in
   loader | long | scaling) ;;
   *) print_help && exit 2 ;;
 esac
-case $1 in
-  tpu | scaling) use_environment "$CHECKOUT/.venv-benchmarks-tpu" tpu ;;
+case $1-$accelerator in
+  tpu-* | scaling-*) use_environment "$CHECKOUT/.venv-benchmarks-tpu" tpu ;;
+  gpu-cuda) use_environment "$CHECKOUT/.venv-benchmarks-cuda" cuda ;;
   *) use_environment "$CHECKOUT/.venv-benchmarks" "" ;;
 esac
 exec "$PYTHON" -m "benchmarks.$1" "${@:2}"

@@ -1,5 +1,6 @@
 """BERT in JAX and Flax. In a notebook, start with `bert_jax.load` or `bert_jax.train`."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,9 @@ __all__ = ["Diverged", "InputError", "Interrupted", "load", "train"]
 moved_modules.install()
 
 
-def load(source: str | os.PathLike[str], step: int | None = None) -> "LoadedBert":
+def load(
+    source: str | os.PathLike[str], step: int | None = None, *, dtype: str = "float32"
+) -> "LoadedBert":
     """Opens a model, on any number of devices, and writes nothing to it.
 
     Args:
@@ -25,12 +28,13 @@ def load(source: str | os.PathLike[str], step: int | None = None) -> "LoadedBert
         a Hugging Face name. Paths may be local or `gs://`.
       step: which of a workdir's checkpoints. By default the newest, or after fine-tuning the
         best on dev.
+      dtype: of the matmuls. "bfloat16" is less exact, and much faster on an accelerator.
     """
     # Imported here, so that the command line can answer --help and set JAX up first.
     from bert_jax.checkpoints.sources import open_model
     from bert_jax.inference.loaded import LoadedBert
 
-    return LoadedBert(open_model(source, step))
+    return LoadedBert(dataclasses.replace(open_model(source, step), dtype=dtype))
 
 
 def train(

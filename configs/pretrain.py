@@ -9,7 +9,7 @@ large_lamb      NVIDIA's large-batch recipe, for 256 chips.
 continued       More training for the model in --config.init_from, whatever its size.
 demo            The paper's model, for minutes on a laptop.
 modern          ModernBERT-base's architecture and recipe. modern:tiny ... modern:large resize it.
-speedrun        The modern switches at tiny's size, for 4.9 million tokens. See docs/modern.md.
+speedrun        The modern switches at tiny's size, for 5.5 million tokens. See docs/modern.md.
 """
 
 from ml_collections import ConfigDict
@@ -124,15 +124,16 @@ def modern(size: str) -> ConfigDict:
 
 def speedrun() -> ConfigDict:
     config = paper("tiny")
-    model, train = config.model, config.train
-    model.positions, model.intermediate_size, model.dense_init_scale = "rotary", 320, 0.06
+    model, train, curriculum = config.model, config.train, config.curriculum
+    model.num_layers, model.intermediate_size, model.num_heads = 3, 320, 8
     model.pre_norm = model.qk_norm = model.gated_mlp = True
-    model.num_heads, model.attention_window, model.global_every = 4, 8, 2
-    model.init_scale = 0.05
+    model.positions, model.rotary_base = "rotary", 1_000.0
+    model.attention_window, model.global_every = 4, 3
+    model.init_scale, model.dense_init_scale = 0.03, 0.07
     model.dropout = model.attention_dropout = 0.0
-    config.objective.nsp, config.masking.rate = False, 0.3
-    config.optimizer.name, config.optimizer.muon.adam_factor = "muon", 2.0
-    train.decay, train.wsd.fraction = "wsd", 0.6
-    config.curriculum.seq_lengths, config.curriculum.fractions = (128,), (1.0,)
-    train.steps, train.batch_size, train.learning_rate, train.warmup = 2_400, 16, 5e-3, 40
+    config.objective.nsp, config.masking.rate, config.data.short_rate = False, 0.35, 0.0
+    config.optimizer.name, config.optimizer.beta2 = "muon", 0.99
+    curriculum.seq_lengths, curriculum.fractions = (32, 128), (0.4, 0.6)
+    train.batch_size, curriculum.batch_sizes = 8, (32, None)
+    train.steps, train.learning_rate, train.warmup = 5_400, 3.5e-3, 40
     return config

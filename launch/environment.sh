@@ -10,6 +10,27 @@ die() { say "$(basename "$0"): $*"; exit 2; }
 # A script's opening comment is its help.
 print_help() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
 
+# Prints cuda, tpu or cpu. The first two are also the names of extras.
+find_accelerator() {
+  if [[ -n ${JAX_PLATFORMS:-} ]]; then
+    sed 's/,.*//; s/^gpu$/cuda/' <<<"$JAX_PLATFORMS"
+  elif nvidia-smi -L >/dev/null 2>&1; then
+    echo cuda
+  elif compgen -G '/dev/accel[0-9]*' >/dev/null || compgen -G '/dev/vfio/[0-9]*' >/dev/null; then
+    echo tpu
+  else
+    echo cpu
+  fi
+}
+
+# with_accelerator EXTRAS: prints them, with the one for this machine's accelerator.
+with_accelerator() {
+  case $(find_accelerator) in
+    cuda | tpu) echo "$(find_accelerator)${1:+,$1}" ;;
+    *) echo "$1" ;;
+  esac
+}
+
 # use_environment FOLDER EXTRAS: sets PYTHON. BERT_JAX_PYTHON names a ready one to use instead.
 use_environment() {
   local folder=$1 extras=$2 stamp

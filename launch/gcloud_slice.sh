@@ -5,54 +5,40 @@
 REMOTE_STATE=.bert_jax  # under a worker's home folder, where SSH commands start
 REMOTE_CHECKOUT=$REMOTE_STATE/checkout
 
-# Prints words so that a POSIX shell reads them back unchanged.
-quoted() {
-  local word quote="'\\''" words=()
-  for word in "$@"; do
-    [[ $word =~ ^[A-Za-z0-9_./:=,@%+-]+$ ]] || word="'${word//\'/$quote}'"
-    words+=("$word")
-  done
-  printf '%s' "${words[*]}"
+SSH_KEY=$HOME/.ssh/google_compute_engine
+# Without these, SSH waits up to two hours for a dead worker. gcloud itself tries ten times.
+SSH_OPTIONS=(-oConnectTimeout=10 -oServerAliveInterval=15 -oServerAliveCountMax=4)
+
+# tpus ARGUMENTS, on the release track in `track`. Some flags are only on alpha.
+tpus() {
+  run gcloud ${track:+"$track"} compute tpus "$@" --zone="$zone" ${project:+--project="$project"} --quiet
 }
 
-# Runs a command or, with --dry-run, prints it. Descriptor 3 is the script's own stdout.
-run() {
-  if [[ -n $dry_run ]]; then printf '%s\n' "$(quoted "$@")" >&3; else "$@" 3>&-; fi
+# reach ssh|scp ARGUMENTS
+reach() {
+  track=${iap:+alpha} tpus tpu-vm "$@" "${SSH_OPTIONS[@]/#/--$1-flag=}" \
+    ${internal_ip:+--internal-ip} ${iap:+--tunnel-through-iap}
 }
 
-tpus() { run gcloud compute tpus "$@" --zone="$zone" ${project:+--project="$project"} --quiet; }
+on_workers() { reach ssh "$tpu" --worker="$1" --command="$2"; }
 
-on_workers() { tpus tpu-vm ssh "$tpu" --worker="$1" ${internal_ip:+--internal-ip} --command="$2"; }
+# gcloud's scp refuses several workers if an agent has keys but not gcloud's, needed or not.
+settle_ssh_key() {
+  local held status=0
+  if [[ ! -e $SSH_KEY ]] || ssh-keygen -y -P '' -f "$SSH_KEY" >/dev/null 2>&1; then
+    unset SSH_AUTH_SOCK # The key has no passphrase, or gcloud will make one that has none.
+    return 0
+  fi
+  held=$(ssh-add -l 2>/dev/null) || status=$?
+  [[ $held != *"$(ssh-keygen -lf "$SSH_KEY" | cut -d ' ' -f 2)"* ]] || return 0
+  # Without an agent SSH asks for the passphrase, which only a person can give.
+  [[ $status != 0 && $action != watch ]] || die "$SSH_KEY has a passphrase. Run: ssh-add $SSH_KEY"
+}
 
 # job_on WORKERS ACTION: host_job.sh, on workers that may never have had a job.
 job_on() {
   local script=$REMOTE_STATE/host_job.sh
   on_workers "$1" "if [ -e $script ]; then bash $script $2; else echo job \$(hostname) none -; fi"
-}
-
-# copy_modules FILE TARGET: the file, and the Python modules and packages that lie beside it.
-copy_modules() (
-  local path
-  mkdir -p "$2" && cd "$(dirname "$1")" && cp "$1" "$2" || exit
-  for path in ./*.py ./*/__init__.py; do
-    [[ ! -f $path ]] || find -L "${path%/__init__.py}" -type f -name '*.py'
-  done | tar -chf - -T - | tar -xf - -C "$2"
-)
-
-# Packs the checkout as it is now, uncommitted edits included, and the user's own files, into ARCHIVE.
-pack_checkout() {
-  local folder index
-  folder=$(mktemp -d)
-  # shellcheck disable=SC2064  # The name must be filled in now.
-  trap "rm -rf $(quoted "$folder")" EXIT
-  ARCHIVE=$folder/bert_jax_checkout.tar.gz
-  mkdir "$folder/own"
-  for ((index = 0; index < ${#own_files[@]}; index++)); do
-    copy_modules "${own_files[index]}" "$folder/own/$index"
-  done
-  run tar -czf "$ARCHIVE" -C "$CHECKOUT" --exclude=__pycache__ \
-    bert_jax configs launch setup.cfg pyproject.toml README.md \
-    requirements.txt requirements-extras.txt -C "$folder" own
 }
 
 start_on_workers() {
@@ -61,28 +47,31 @@ start_on_workers() {
   start="mkdir -p $REMOTE_STATE/job && if flock -s -n $REMOTE_STATE/job/lock true; then"
   start+=" rm -rf $REMOTE_CHECKOUT && mkdir $REMOTE_CHECKOUT && tar -xzf $archive -C $REMOTE_CHECKOUT;"
   start+=" fi && $(quoted env ${extras:+"BERT_JAX_EXTRAS=$extras"} bash "$REMOTE_CHECKOUT/launch/host_job.sh" start "${command[@]}")"
-  tpus tpu-vm scp "$ARCHIVE" "$tpu:" --worker=all ${internal_ip:+--internal-ip} || return
+  reach scp "$ARCHIVE" "$tpu:" --worker=all || return
   on_workers all "$start"
 }
 
-# state_of tpu-vm|queued-resources: prints the state, or MISSING. Fails if gcloud cannot tell.
-# It lists, because `describe` fails alike for a missing TPU and for a lost connection.
+# state_of tpu-vm|queued-resources: prints the state, or MISSING, and a node's health if it is bad.
+# Fails if gcloud cannot tell. It lists, because `describe` fails alike for a missing TPU.
 state_of() {
-  local field=state listing
+  local field=state,health listing
   [[ $1 == tpu-vm ]] || field=state.state,state.stateInitiator
   listing=$(tpus "$1" list --format="value(name.basename(),$field)") || return
   # A request is suspended by preemption, but also when its owner deletes its node.
   awk -v name="$tpu" '$1 == name { state = ($2 ~ /^SUSPEND/ && $3 == "USER") ? "STOPPED" : $2 }
-    END { print state ? state : "MISSING" }' <<<"$listing"
+    $1 == name && $3 ~ /^(TIMEOUT|UNHEALTHY)/ { health = " " $3 }
+    END { print (state ? state : "MISSING") health }' <<<"$listing"
 }
 
+# Only a TPU with autocheckpoint gets SIGTERM, and five minutes to save, before maintenance.
 create_slice() {
+  local track=${autocheckpoint:+alpha} common=(--accelerator-type="$accelerator_type")
+  common+=(${spot:+--spot} ${autocheckpoint:+--autocheckpoint-enabled})
+  common+=(${create_flags[@]+"${create_flags[@]}"})
   if [[ -n $queued ]]; then
-    tpus queued-resources create "$tpu" --node-id="$tpu" --accelerator-type="$accelerator_type" \
-      --runtime-version="$runtime_version" ${spot:+--spot} ${create_flags[@]+"${create_flags[@]}"}
+    tpus queued-resources create "$tpu" --node-id="$tpu" --runtime-version="$runtime_version" "${common[@]}"
   else
-    tpus tpu-vm create "$tpu" --accelerator-type="$accelerator_type" \
-      --version="$runtime_version" ${spot:+--spot} ${create_flags[@]+"${create_flags[@]}"}
+    tpus tpu-vm create "$tpu" --version="$runtime_version" "${common[@]}"
   fi
 }
 
@@ -91,6 +80,22 @@ delete_slice() {
     tpus queued-resources delete "$tpu" --force
   else
     tpus tpu-vm delete "$tpu"
+  fi
+}
+
+# Creating needs gcloud's alpha commands, which some installations lack.
+settle_autocheckpoint() {
+  [[ -n $accelerator_type && -n $autocheckpoint ]] || return 0
+  gcloud alpha compute tpus --help --quiet >/dev/null 2>&1 && return 0
+  say "Note: without gcloud's alpha component there is no autocheckpoint, so maintenance will end the run unsaved."
+  autocheckpoint=''
+}
+
+say_what_is_billed() {
+  if [[ -n $is_deleted ]]; then
+    say "$tpu was deleted, and is no longer billed."
+  else
+    say "If $tpu exists, it is billed until you run: $(dry_run=1 delete_slice 3>&1 | sed 's/ --quiet$//')"
   fi
 }
 

@@ -6,6 +6,9 @@
 #   launch/tpu_pretrain.sh --config=configs/pretrain.py:base \
 #     --config.data.path=gs://BUCKET/corpus --workdir=gs://BUCKET/base
 #
+# The config and its paths are checked on this machine first. A TPU is billed for as long as it
+# exists, whether the run is going, stopped or finished. Only --delete-when-over ends that for you.
+#
 # Actions:
 #   start    the default: install if need be, then start or resume the run
 #   status   each host's state
@@ -18,8 +21,10 @@
 #                            machine alone, which suits a TPU VM with one host.
 #   --project=ID             if not gcloud's default
 #   --internal-ip            reach the workers by their internal addresses
+#   --tunnel-through-iap     reach them through Identity-Aware Proxy
 #   --verb=VERB              run another verb of bert-jax than pretrain
 #   --extras=NAMES           also install these extras, as in --extras=tf
+#   --no-check               do not check the config and its paths first
 #   --dry-run                print the commands and run none
 #
 # Options of watch, which runs outside the slice:
@@ -28,114 +33,78 @@
 #   --spot, --queued         create it as a spot VM, or as a queued resource, or both
 #   --runtime-version=NAME   if not the usual one for the type
 #   --create-flag=FLAG       one more flag for gcloud's create; may be repeated
+#   --no-autocheckpoint      create it without asking for time to save before maintenance
+#   --delete-when-over       when the run ends, well or badly, delete the TPU if this watch made it
+#   --max-hours=N            save and stop the run after this many hours of watching
 #   --max-tries=N            give up after this many starts (20), or ten times as many refusals in a
 #                            row to create the TPU
 #   --poll-seconds=N         between checks (60)
 set -euo pipefail
-shopt -s extglob
 here=$(dirname "$0")
 # shellcheck source=launch/environment.sh
 source "$here/environment.sh"
+# shellcheck source=launch/arguments.sh
+source "$here/arguments.sh"
+# shellcheck source=launch/shipping.sh
+source "$here/shipping.sh"
 # shellcheck source=launch/gcloud_slice.sh
 source "$here/gcloud_slice.sh"
 # shellcheck source=launch/watch_slice.sh
 source "$here/watch_slice.sh"
-exec 3>&1
 
-action=start verb=pretrain worker=0 max_tries=20 poll_seconds=60 create_flags=() flags=()
-tpu='' zone='' project='' internal_ip='' extras='' dry_run='' follow='' config='' workdir=''
-accelerator_type='' runtime_version='' spot='' queued='' imports=() own_files=()
+VALUED='tpu|zone|project|worker|recreate'
+action=start worker=0 poll_seconds=60 create_flags=() autocheckpoint=1
+tpu='' zone='' project='' internal_ip='' iap='' follow='' track=''
+accelerator_type='' runtime_version='' spot='' queued='' delete_when_over='' max_hours='' is_deleted=''
 
-read_arguments() {
-  local argument name value
-  while (($#)); do
-    argument=$1 && shift
-    if [[ $argument == --@(tpu|zone|project|verb|worker|recreate|config|import|workdir|config.*) && $argument != *=* ]] &&
-      (($#)) && [[ $1 != --* ]]; then
-      argument+="=$1" && shift
-    fi
-    # bert-jax spells its flags with underscores, and --dry_run must not be passed on to it.
-    name=${argument%%=*}
-    case $name in
-      --dry_run | --dryrun) argument=--dry-run ;;
-      --internal_ip | --runtime_version | --create_flag | --max_tries | --poll_seconds)
-        argument=${name//_/-}${argument#"$name"}
-        ;;
-    esac
-    value=${argument#*=}
-    case $argument in
-      start | status | logs | stop | watch) action=$argument ;;
-      -h | --help) print_help && exit ;;
-      --tpu=*) tpu=$value ;;
-      --zone=*) zone=$value ;;
-      --project=*) project=$value ;;
-      --internal-ip) internal_ip=1 ;;
-      --verb=*) verb=$value ;;
-      --extras=*) extras=$value ;;
-      --dry-run) dry_run=1 ;;
-      --follow) follow=-f ;;
-      --worker=*) worker=$value ;;
-      --recreate=*) accelerator_type=${value/#v5e-/v5litepod-} ;;
-      --spot) spot=1 ;;
-      --queued) queued=1 ;;
-      --runtime-version=*) runtime_version=$value ;;
-      --create-flag=*) create_flags+=("$value") ;;
-      --max-tries=*) max_tries=$value ;;
-      --poll-seconds=*) poll_seconds=$value ;;
-      --config=*) config=$value ;;
-      --import=*) imports+=("$value") ;;
-      --workdir=*) workdir=$value ;;
-      # The flags of bert-jax have no hyphen in their names, so this is a misspelt option.
-      --+([a-z])-*) die "there is no option ${argument%%=*}. See --help." ;;
-      [a-z]*) die "there is no action $argument. Give flags as --name=value, and see --help." ;;
-      *) flags+=("$argument") ;;
-    esac
-  done
+read_option() {
+  case $1 in
+    start | status | logs | stop | watch) action=$1 ;;
+    --tpu=*) tpu=$2 ;;
+    --zone=*) zone=$2 ;;
+    --project=*) project=$2 ;;
+    --internal-ip) internal_ip=1 ;;
+    --tunnel-through-iap) iap=1 ;;
+    --follow) follow=-f ;;
+    --worker=*) worker=$2 ;;
+    --recreate=*) accelerator_type=${2/#v5e-/v5litepod-} ;;
+    --spot) spot=1 ;;
+    --queued) queued=1 ;;
+    --runtime-version=*) runtime_version=$2 ;;
+    --create-flag=*) create_flags+=("$2") ;;
+    --no-autocheckpoint) autocheckpoint='' ;;
+    --delete-when-over) delete_when_over=1 ;;
+    --max-hours=*) max_hours=$2 ;;
+    --poll-seconds=*) poll_seconds=$2 ;;
+    *) return 1 ;;
+  esac
 }
 
 check_arguments() {
   [[ -z $tpu$zone || (-n $tpu && -n $zone) ]] || die "--tpu and --zone go together."
   [[ $tpu$zone != *[!a-zA-Z0-9_-]* ]] || die "--tpu and --zone take plain names."
-  [[ $max_tries == +([0-9]) ]] || die "--max-tries takes a whole number."
-  [[ $poll_seconds == +([0-9])?(.+([0-9])) ]] || die "--poll-seconds takes a number."
-  [[ -z $accelerator_type$spot || $action == watch ]] || die "--recreate and --spot go with watch."
+  require_numbers poll_seconds max_hours
+  [[ -z $accelerator_type$spot$max_hours || $action == watch ]] ||
+    die "--recreate, --spot and --max-hours go with watch."
+  [[ -z $delete_when_over || -n $accelerator_type ]] || die "--delete-when-over goes with --recreate."
   [[ $action == @(start|watch) ]] || return 0
   [[ -n $config && -n $workdir ]] || die "$action needs --config and --workdir. See --help."
   [[ $action == start || -n $tpu ]] || die "watch needs --tpu and --zone, and runs outside that TPU."
-  if [[ -n $accelerator_type ]]; then
-    runtime_version=${runtime_version:-$(runtime_version_for "$accelerator_type")}
-    [[ $workdir == @(gs://*|/*) ]] || die "--workdir would be deleted with the TPU. Use gs://."
-    [[ $workdir == gs://* ]] || say "Note: $workdir must be on storage that outlives the TPU."
-  fi
+  [[ -z $accelerator_type ]] || runtime_version=${runtime_version:-$(runtime_version_for "$accelerator_type")}
+  [[ -z $tpu ]] || check_workdir_outlives_tpu
   [[ -z $tpu || -n $dry_run ]] || command -v gcloud >/dev/null || die "--tpu needs gcloud."
 }
 
-# ship FILE[:VARIANT]: sets SHIPPED to the same as the workers see it. A name that is no file stays.
-ship() {
-  local file=${1%%:*} folder
-  SHIPPED=$1
-  if [[ ! -f $file ]]; then
-    [[ $file != *.py ]] || die "$file does not exist."
-    return 0
+check_workdir_outlives_tpu() {
+  [[ $workdir != gs://* ]] || return 0
+  if [[ -n $accelerator_type ]]; then
+    [[ $workdir == /* ]] || die "--workdir would be deleted with the TPU. Use gs://."
+    # Anything else must be a file system that this machine shares with the workers.
+    [[ -n $no_check || ($workdir != /@(home|root|Users)/* && $(dirname "$workdir") != /tmp &&
+      -d $(dirname "$workdir")) ]] ||
+      die "--workdir would be on the workers' own disks, and deleted with the TPU. Use gs://."
   fi
-  folder=$(cd "$(dirname "$file")" && pwd -P)
-  if [[ $folder/ == "$(cd "$CHECKOUT" && pwd -P)"/configs/* ]]; then
-    SHIPPED=$REMOTE_CHECKOUT${folder#"$(cd "$CHECKOUT" && pwd -P)"}
-  else
-    SHIPPED=$REMOTE_CHECKOUT/own/${#own_files[@]}
-    own_files+=("$folder/$(basename "$file")")
-  fi
-  SHIPPED+=/$(basename "$file")${1#"$file"}
-}
-
-ship_own_code() {
-  local index
-  ship "$config"
-  config=$SHIPPED
-  for ((index = 0; index < ${#imports[@]}; index++)); do
-    ship "${imports[index]}"
-    imports[index]=$SHIPPED
-  done
+  say "Note: $workdir must be on storage that all workers share, and that outlives the TPU."
 }
 
 on_this_host() {
@@ -149,9 +118,12 @@ on_this_host() {
 on_slice() {
   # `watch` sees this even if the slice is down when the run is stopped.
   stop_marker=${BERT_JAX_HOME:-$HOME/.bert_jax}/stopped/$tpu.$zone
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"; [[ -n $dry_run ]] || say_what_is_billed' EXIT
   if [[ $action == @(start|watch) ]]; then
+    [[ -n $dry_run ]] || { settle_ssh_key && settle_autocheckpoint; }
     run rm -f "$stop_marker"
-    pack_checkout
+    pack_checkout "$scratch"
   fi
   case $action in
     start) start_on_workers ;;
@@ -179,14 +151,19 @@ describe_watch() {
   fi
   echo "# If the run is not going, and was not stopped, diverged or misconfigured:"
   start_on_workers
+  [[ -z $delete_when_over ]] || { echo "# When the run is over:" && delete_slice; }
 }
 
 read_arguments "$@"
 check_arguments
-[[ -z $tpu || -z $config ]] || ship_own_code
-command=("$verb" "--config=$config" "--workdir=$workdir" ${imports[@]+"${imports[@]/#/--import=}"})
-command+=(${flags[@]+"${flags[@]}"})
+if [[ $action == @(start|watch) ]]; then
+  # A slice that exists may have files that this machine has not. A new one has none.
+  if [[ -n $tpu && -z $accelerator_type ]]; then check_run buckets; else check_run all; fi
+  [[ -z $tpu ]] || ship_own_code
+fi
+build_command
 if [[ -n $tpu ]]; then on_slice; else on_this_host; fi
 if [[ $action == start && -z $dry_run ]]; then
   say "See that it gets going: $0 logs --follow${tpu:+ --tpu=$tpu --zone=$zone}${project:+ --project=$project}"
+  [[ -n $tpu ]] || say "A rented machine is billed until you delete it, also after the run."
 fi

@@ -6,39 +6,53 @@
 PATIENCE=10
 
 watch_run() {
-  local slice previous='' id
+  local found slice health previous='' id
   id=$(printf '%s\0' "${command[@]}" | cksum | cut -d ' ' -f 1)
-  tries=0 refusals=0 doubts=0 last_states='' may_create=1 is_counted=''
+  tries=0 refusals=0 doubts=0 last_states='' may_create=1 is_counted='' is_ours=''
   while [[ ! -e $stop_marker ]]; do
-    slice=$(slice_state) || slice=UNKNOWN
-    [[ $slice == "$previous" ]] || say "$(date +%T) $tpu is $slice."
-    previous=$slice
-    [[ $slice == @(MISSING|UNKNOWN) ]] || may_create=''
+    found=$(slice_state) || found=unlisted
+    [[ $found == "$previous" ]] || say "$(date +%T) $tpu is $found."
+    previous=$found
+    read -r slice health <<<"$found"
+    [[ $slice == @(MISSING|unlisted) ]] || may_create=''
+    end_if_out_of_hours
     case $slice in
-      READY) tend_job "$id" ;;
-      PREEMPTED | TERMINATED | SUSPENDED | FAILED)
-        [[ -n $accelerator_type ]] || give_up 75 "$tpu is $slice, and --recreate was not given."
-        count_try
-        if delete_slice; then is_counted=1 && make_slice; fi
-        ;;
+      READY) tend_job "$id" "$health" ;;
+      PREEMPTED | TERMINATED | SUSPENDED | FAILED | UNKNOWN) replace_slice "$slice" ;; # UNKNOWN: its repair failed.
       MISSING)
         # Preemption leaves a trace. A slice that is simply gone was deleted on purpose.
+        is_ours=''
         [[ -n $accelerator_type && -n $may_create ]] || give_up 1 "$tpu does not exist in $zone."
         make_slice
         ;;
-      STOPPED) give_up 130 "$tpu was stopped." ;;
-      UNKNOWN) doubt || give_up 1 "gcloud cannot tell the state of $tpu." ;;
+      STOPPED) is_ours='' && give_up 130 "$tpu was stopped." ;;
+      unlisted) doubt || give_up 1 "gcloud cannot tell the state of $tpu." ;;
       *) doubts=0 ;; # On its way to one of the above.
     esac
     sleep "$poll_seconds"
   done
+  # `stop` may still be waiting for the save.
+  [[ -z $delete_when_over ]] || job_on all stop >&2 || true
   give_up 130 "The run was stopped."
+}
+
+end_if_out_of_hours() {
+  [[ -n $max_hours ]] && awk "BEGIN { exit !($SECONDS >= $max_hours * 3600) }" || return 0
+  job_on all stop >&2 || true
+  give_up 75 "The $max_hours hours are over, so the run was stopped. Resume it with \`start\`."
+}
+
+replace_slice() {
+  [[ -n $accelerator_type ]] || give_up 75 "$tpu is $1, and --recreate was not given."
+  count_try
+  doubts=0
+  if delete_slice; then is_counted=1 && make_slice; fi
 }
 
 # Capacity is often short right after a preemption, so refusals have a larger bound of their own.
 make_slice() {
   if create_slice; then
-    may_create='' refusals=0
+    may_create='' refusals=0 is_ours=1
   else
     may_create=1
     ((++refusals < 10 * max_tries)) || give_up 1 "Giving up: $tpu could not be created."
@@ -58,7 +72,7 @@ slice_state() {
 }
 
 tend_job() {
-  local id=$1 report states complete=1
+  local id=$1 health=$2 report states complete=1
   report=$(job_on all status 2>/dev/null) || complete=''
   # What an earlier command left behind says nothing about this run.
   states=$(awk -v id="$id" '$1 == "job" {
@@ -67,12 +81,16 @@ tend_job() {
   [[ $states == "$last_states" ]] || say "$(date +%T) The workers report: ${states:-nothing}."
   last_states=$states
   case $states in
-    *busy*) give_up 2 "Another job is running on $tpu." ;;
-    *stop*) give_up 130 "The run was stopped. Resume it with \`start\`, then watch it again." ;;
+    *busy*) is_ours='' && give_up 2 "Another job is running on $tpu." ;;
+    *stopping*) return 0 ;; # It is saving.
+    *stopped*) give_up 130 "The run was stopped. Resume it with \`start\`, then watch it again." ;;
     *diverged*) end_job 3 "The run diverged." ;;
     *misconfigured*) end_job 2 "The run is misconfigured." ;;
   esac
-  if [[ -z $complete || -z $states ]]; then
+  if [[ -z $complete && -n $health && -n $accelerator_type ]]; then
+    # Health alone deletes nothing: a slice whose workers all answer is left to work.
+    doubt || replace_slice "$health"
+  elif [[ -z $complete || -z $states ]]; then
     doubt || { count_try && doubts=0; }
   elif [[ $states == finished ]]; then
     give_up 0 "The run is finished."
@@ -106,6 +124,6 @@ end_job() {
 
 give_up() {
   say "$2"
-  say "No longer watching. If $tpu exists, it is billed until you delete it."
+  if [[ -n $delete_when_over && -n $is_ours ]] && delete_slice; then is_deleted=1; fi
   exit "$1"
 }

@@ -3,6 +3,7 @@
 import pathlib
 import sys
 
+import running
 import torch
 import transformers
 
@@ -20,13 +21,13 @@ def main(name: str, path: str) -> None:
     pad = transformers.DataCollatorWithPadding(tokenizer)
     batches = torch.utils.data.DataLoader(examples, BATCH, shuffle=True, collate_fn=pad)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(name).train()
+    model = running.placed(model)
     optimizer = torch.optim.AdamW(model.parameters(), 2e-5, eps=1e-6, fused=True)
     for step, batch in enumerate(batches, 1):
-        model(**batch).loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        print("Step", step, flush=True)
+        with running.autocast():
+            loss = model(**batch.to(running.DEVICE)).loss
+        running.update(loss, model, optimizer)
+        running.report(step)
 
 
 if __name__ == "__main__":

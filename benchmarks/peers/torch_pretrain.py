@@ -7,11 +7,10 @@ the dense layers run in oneDNN, for the processors on which PyTorch's usual MKL 
 
 import argparse
 
+import running
 import torch
 import transformers
 from torch.nn.functional import conv2d, cross_entropy
-
-LENGTH, TARGETS, MODERN_TARGETS = 128, 19, 38
 
 
 def linear_in_onednn(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
@@ -25,34 +24,32 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("layers", "hidden", "batch", "vocab"):
         parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--length", type=int, default=128)
     parser.add_argument("--modern", action="store_true")
     parser.add_argument("--tuned", action="store_true")
     parser.add_argument("--onednn", action="store_true")
     args = parser.parse_args()
     if args.onednn:
         torch.nn.Linear.forward = linear_in_onednn
-    config = transformers.BertConfig(
-        vocab_size=args.vocab,
-        num_hidden_layers=args.layers,
-        hidden_size=args.hidden,
-        num_attention_heads=args.hidden // 64,
-        intermediate_size=4 * args.hidden,
-    )
+    shape = {"vocab_size": args.vocab, "num_hidden_layers": args.layers}
+    shape |= {"hidden_size": args.hidden, "num_attention_heads": args.hidden // 64}
     if args.modern:
         special = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")}
         config = transformers.ModernBertConfig(
-            vocab_size=args.vocab, sparse_prediction=True, **special
+            **shape, **special, intermediate_size=args.hidden * 3 // 2, sparse_prediction=True
         )
-    model_class = (
-        transformers.ModernBertForMaskedLM if args.modern else transformers.BertForPreTraining
-    )
-    model = model_class(config).train()
+        model = transformers.ModernBertForMaskedLM(config)
+    else:
+        config = transformers.BertConfig(**shape, intermediate_size=4 * args.hidden)
+        model = transformers.BertForPreTraining(config)
+    model.train().to(running.DEVICE)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, eps=1e-6, fused=True)
     # Shapes are fixed, so the time does not depend on the text.
-    ids = torch.randint(args.vocab, (args.batch, LENGTH))
+    ids = torch.randint(args.vocab, (args.batch, args.length), device=running.DEVICE)
     inputs = {"input_ids": ids, "token_type_ids": ids % 2, "attention_mask": torch.ones_like(ids)}
     inputs["attention_mask"][0, -5:] = 0
-    chosen = torch.rand(ids.shape).argsort()[:, : MODERN_TARGETS if args.modern else TARGETS]
+    count = round((0.3 if args.modern else 0.15) * args.length)
+    chosen = torch.rand(ids.shape, device=ids.device).argsort()[:, :count]
     targets, follows = ids.gather(1, chosen), ids[:, 0] % 2
     labels = torch.full_like(ids, -100).scatter(1, chosen, targets)
 
@@ -61,19 +58,27 @@ def main() -> None:
             return model(ids, inputs["attention_mask"], labels=labels).loss
         return model(**inputs, labels=labels, next_sentence_label=follows).loss
 
-    def tuned_loss() -> torch.Tensor:
-        out = model.bert(**inputs)
-        picked = out.last_hidden_state.take_along_dim(chosen[..., None], 1)
-        words, pairs = model.cls(picked, out.pooler_output)
+    def head_loss(hidden: torch.Tensor, pooled: torch.Tensor | None) -> torch.Tensor:
+        picked = hidden.take_along_dim(chosen[..., None], 1)
+        if args.modern:
+            return cross_entropy(model.decoder(model.head(picked)).flatten(0, 1), targets.flatten())
+        words, pairs = model.cls(picked, pooled)
         return cross_entropy(words.flatten(0, 1), targets.flatten()) + cross_entropy(pairs, follows)
 
-    loss = torch.compile(tuned_loss) if args.tuned else stock_loss
+    def tuned_loss() -> torch.Tensor:
+        out = model.model(ids, inputs["attention_mask"]) if args.modern else model.bert(**inputs)
+        return head_loss(out.last_hidden_state, out.get("pooler_output"))
+
+    loss = tuned_loss if args.tuned else stock_loss
+    if running.IS_FAST:
+        model, head_loss = running.placed(model), torch.compile(head_loss)
+    elif args.tuned:
+        loss = torch.compile(loss)
     for step in range(1, 1_000):
-        loss().backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        print("Step", step, flush=True)
+        with running.autocast():
+            value = loss()
+        running.update(value, model, optimizer)
+        running.report(step)
 
 
 if __name__ == "__main__":

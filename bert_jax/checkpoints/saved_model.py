@@ -6,6 +6,7 @@ import hashlib
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 from ml_collections import ConfigDict
@@ -29,8 +30,11 @@ class SavedModel:
     null_threshold: float = 0.0  # A span head answers unless the null odds exceed it.
     step: int | None = None
     steps: tuple[int, ...] = ()  # all that its run has
+    dtype: str = "float32"  # of the matmuls, when it is used
 
     def __post_init__(self) -> None:
+        if self.dtype not in ("float32", "bfloat16"):
+            raise InputError(f"dtype must be float32 or bfloat16, not {self.dtype!r}.")
         if self.tokenizer.vocab_size > self.config.model.vocab_size:
             raise InputError(
                 f"{self.source}: the tokenizer has {self.tokenizer.vocab_size} tokens, "
@@ -52,6 +56,7 @@ class SavedModel:
         task = self.config.task and find_task(self.config.task, self.config)
         return Bert(
             arch,
+            getattr(jnp, self.dtype),
             heads=heads,
             num_labels=len(self.labels),
             readout=readout,

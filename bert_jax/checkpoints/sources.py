@@ -7,12 +7,14 @@ from bert_jax.checkpoints.folders import open_folder
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.data import corpus
 from bert_jax.errors import InputError
+from bert_jax.parallel import tpu_host
 from bert_jax.storage import files, links
 from bert_jax.tokenization import SentencePiece, Tokenizer, WordPiece
 
 
 def open_model(source: files.PathLike, step: int | None = None) -> SavedModel:
     """Reads the weights, config and tokenizer. It writes nothing to the source."""
+    tpu_host.use_cpu_if_tpu_is_unavailable()
     if found := _find_checkpoint(files.as_path(source), step):
         return store.read_model(*found)
     if step is not None:

@@ -57,7 +57,7 @@ class CheckpointWriter:
             preservation_policy=policies.AnyPreservationPolicy(keep),
             temporary_path_class=_COMMIT_BY_FILE,
         )
-        self._manager = ocp.CheckpointManager(folder, options=options)
+        self._manager = _Manager(folder, options=options)
 
     def restore(self, step: int, params: Params, optimizer: Any) -> tuple[Params, Any]:
         """Arrays with the shapes and shardings of those that are passed."""
@@ -112,6 +112,16 @@ class CheckpointWriter:
                 f"A checkpoint could not be saved: {store.brief(error)}\n"
                 f"Whole steps in {self._folder}: {store.list_steps(self._folder) or 'none'}."
             ) from error
+
+
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """Leaves JAX's preemption sync to the loop.
+
+        Hosts agree to stop at one more than the number that the sync was last given. Orbax would
+        give it the saved step, in between the loop's own numbers, which may never reach that.
+        """
+        return False
 
 
 @dataclasses.dataclass

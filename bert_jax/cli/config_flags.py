@@ -1,6 +1,6 @@
 """The flags of every verb that takes a config."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -37,6 +37,28 @@ def define_run(values: flags.FlagValues) -> None:
         "Resume although the config or the data has changed, and record the change in run.json.",
         flag_values=values,
     )
+    define_check(values)
+
+
+def define_check(values: flags.FlagValues) -> None:
+    flags.DEFINE_enum(
+        "check",
+        None,
+        ["all", "local", "buckets", "none"],
+        "Start nothing and write nothing. Only check the config, and these of its paths.",
+        flag_values=values,
+    )
+
+
+def run_or_check(values: flags.FlagValues, verb: str) -> dict[str, Any]:
+    config = read_config(values)
+
+    from bert_jax.training.dry_run import check_run
+    from bert_jax.training.run import run
+
+    if values.check:
+        return check_run(config, values.workdir, values.accept_changes, verb, values.check)
+    return run(config, values.workdir, values.accept_changes, verb)
 
 
 def read_overrides(values: flags.FlagValues) -> dict[str, str]:

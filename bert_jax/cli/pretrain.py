@@ -7,7 +7,7 @@ from typing import Any
 
 from absl import flags
 
-from bert_jax.cli.config_flags import define_run, read_config
+from bert_jax.cli.config_flags import define_run, run_or_check
 
 
 def define(values: flags.FlagValues) -> None:
@@ -15,8 +15,4 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
-    config = read_config(values)
-
-    from bert_jax.training.run import pretrain
-
-    return pretrain(config, values.workdir, values.accept_changes)
+    return run_or_check(values, "pretrain")

@@ -11,7 +11,7 @@ from typing import Any
 
 from absl import flags
 
-from bert_jax.cli.config_flags import define_overrides, read_overrides
+from bert_jax.cli.config_flags import define_check, define_overrides, read_overrides
 from bert_jax.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,7 @@ def define(values: flags.FlagValues) -> None:
     define_overrides(values, "--config.data.glue=FOLDER or --config.seeds=3", "ablations")
     flags.DEFINE_string("workdir", None, "The folder for all runs, local or gs://.", values)
     flags.DEFINE_bool("list", False, "Only show the runs. This needs no data.", values)
+    define_check(values)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
@@ -36,13 +37,15 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
 
     from bert_jax.experiments.experiment import load_experiment
     from bert_jax.experiments.plan import Plan
-    from bert_jax.experiments.sweep import list_runs, sweep
+    from bert_jax.experiments.sweep import check_sweep, list_runs, sweep
 
     plan = Plan(load_experiment(values.config, read_overrides(values)))
     if values.list:
         for entry in (runs := list_runs(plan)):
             log.info("%-20s for %s", entry["name"], "; ".join(entry["variants"]))
         return {"runs": runs}
+    if values.check:
+        return check_sweep(plan, values.workdir, values.check)
     file, _, scale = values.config.partition(":")
     name = re.sub(r"\W", "_", f"{pathlib.PurePath(file).stem}_{scale or 'paper'}")
     return sweep(plan, values.workdir, name)

@@ -97,8 +97,12 @@ def fingerprint_of(checksums: dict[str, Any], tokenizer: Tokenizer) -> str:
     return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 
+def _has_size(path: files.Path, size: int) -> bool:
+    return path.exists() and path.stat().length == size
+
+
 def _map(path: files.Path, dtype: np.dtype, size: int) -> np.ndarray:
-    if not path.exists() or path.stat().length != size:
+    if not _has_size(path, size):
         raise InputError(f"{path} is missing or cut short: it should have {size:,} bytes.")
     # As a plain array, since indexing a memmap is slower.
     return np.asarray(np.memmap(os.fspath(path), dtype, "r")) if size else np.zeros(0, dtype)
@@ -107,10 +111,12 @@ def _map(path: files.Path, dtype: np.dtype, size: int) -> np.ndarray:
 def _stage(remote: files.Path, local: files.Path, manifest: dict[str, Any]) -> files.Path:
     files.make_dir(local)
     files.remove_partial_files(local, idle_seconds=600)  # Another process may be copying too.
-    for name in _ARRAY_FILES:
+    sizes = {name: manifest["files"][name]["bytes"] for name in _ARRAY_FILES}
+    missing = [name for name, size in sizes.items() if not _has_size(local / name, size)]
+    cure = "Set BERT_JAX_CACHE to a folder on a larger disk, or delete other corpora from it."
+    files.check_room(local, sum(sizes[name] for name in missing), "a copy of the corpus", cure)
+    for name in missing:
         expected = manifest["files"][name]
-        if (local / name).exists() and (local / name).stat().length == expected["bytes"]:
-            continue
         if not (remote / name).exists():
             raise InputError(f"{remote / name} is missing.")
         log.info("Copying %s to %s (%.1f MB).", remote / name, local, expected["bytes"] / 1e6)

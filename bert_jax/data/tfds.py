@@ -5,6 +5,8 @@ import importlib.util
 import json
 import os
 import re
+import shlex
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +17,12 @@ from bert_jax.storage import files
 
 INFO_FILE = "dataset_info.json"
 _RECORDS_PER_READ = 256
+# TFDS's own `tfds build` does not start without Apache Beam.
+_BUILD = (
+    "import sys, tensorflow_datasets as tfds; "
+    'tfds.builder(sys.argv[1], data_dir=sys.argv[2], file_format="array_record")'
+    ".download_and_prepare()"
+)
 _FOREIGN_CLASS = re.compile(
     r'"(?:pythonClassName|python_class_name|type)": "(?!tensorflow_datasets\.)([^".]*\.[^"]*)"'
 )
@@ -28,10 +36,11 @@ def find_dataset(name: str) -> files.Path:
         if built := _built_under(place, depth=2):
             break
     else:
+        build = [sys.executable, "-c", _BUILD, name, os.fspath(root)]
         raise InputError(
-            f"tfds:{name} is not built under {root}. Set TFDS_DATA_DIR to where it is, or build "
-            f"it with `tfds build {name} --file_format=array_record`. Building wikipedia and "
-            "wiki40b takes Apache Beam; docs/data.md has a simpler route to all of Wikipedia."
+            f"tfds:{name} is not built under {root}. Set TFDS_DATA_DIR to where it is, or build it:"
+            f"\n  {shlex.join(build)}\nBuilding wikipedia and wiki40b takes Apache Beam; "
+            "docs/data.md has a simpler route to all of Wikipedia."
         )
     if len(configs := sorted({folder.parent.name for folder in built})) > 1:
         raise InputError(f"tfds:{name} has several configs. Name one: {name}/{configs[0]}, ...")

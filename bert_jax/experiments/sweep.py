@@ -16,7 +16,7 @@ from bert_jax.parallel import hosts
 from bert_jax.storage import files
 from bert_jax.storage.lock import InUse
 from bert_jax.tasks.catalog import task_kind
-from bert_jax.training import stopping
+from bert_jax.training import dry_run, stopping
 from bert_jax.training.run import run as train
 from bert_jax.training.workdir import Workdir
 
@@ -71,6 +71,15 @@ def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
     return {"runs": [entry | {"state": states[entry["name"]]} for entry in list_runs(plan)]}
 
 
+def check_sweep(plan: Plan, workdir: files.PathLike, paths: str) -> dict[str, Any]:
+    """Writes nothing. `paths` says which may be read: all, local, buckets or none."""
+    _with_data(plan, paths)
+    given = {f"data.{key}": path for key, path in plan.experiment.data.items() if path}
+    unread = [key for key, path in given.items() if not dry_run.may_read(path, paths)]
+    is_read = dry_run.check_workdir_path(workdir, paths)
+    return dry_run.summary(unread + ([] if is_read else ["--workdir"]))
+
+
 def _attempt(run: Run, folder: files.Path, position: str) -> tuple[str, int, str]:
     """Its state, and if it failed the exit code and the message. All hosts get the leader's."""
     outcome = FINISHED, 0, ""
@@ -101,7 +110,7 @@ def _is_done(workdir: Workdir, wanted: dict[str, Any]) -> bool:
     return all(flatten(stored)[key] == wanted[key] for key in DATA_PATHS)
 
 
-def _with_data(plan: Plan) -> list[Run]:
+def _with_data(plan: Plan, paths: str = "all") -> list[Run]:
     """Reads all the data now, and not after days of pre-training."""
     runs, read = [], set()
     for run in plan.runs.values():
@@ -113,7 +122,8 @@ def _with_data(plan: Plan) -> list[Run]:
                 raise InputError(f"{run.name} needs --config.data.{key}.{hint}")
             path += f"/{config.task}" if path == "tfds:glue" else ""
             config = checked(config, {"data.path": path})
-        if (reading := (config.task, repr(config.data))) not in read:
+        reading = (config.task, repr(config.data))
+        if reading not in read and dry_run.may_read(config.data.path or config.data.train, paths):
             read.add(reading)
             try:
                 kind.check_data(config)

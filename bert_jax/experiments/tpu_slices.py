@@ -7,6 +7,7 @@ import re
 from typing import Any, Self
 
 from bert_jax.errors import InputError
+from bert_jax.parallel.chips import TPU_FLOPS
 
 GIB = 2**30
 
@@ -14,12 +15,15 @@ GIB = 2**30
 @dataclasses.dataclass(frozen=True)
 class Chip:
     name: str
-    flops: float  # peak, in bfloat16
     flops_per_cycle: int  # of its matrix units
     hbm_bytes: int
     shapes: dict[int, str]  # a slice's topology, by the number in gcloud's name for it
     devices: int = 1  # that JAX sees
     megacore: bool = False  # two cores as one device
+
+    @property
+    def flops(self) -> float:
+        return TPU_FLOPS[self.name]
 
     @property
     def clock_hz(self) -> float:
@@ -35,11 +39,11 @@ _FLAT = {1: "1x1", 4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x
 CHIPS = {
     chip.name: chip
     for chip in (
-        Chip("v3", 123e12, 131_072, 32 * GIB, _V3 | {2048: "32x32"}, devices=2),
-        Chip("v4", 275e12, 262_144, 32 * GIB, _CUBES, megacore=True),
-        Chip("v5e", 197e12, 131_072, 16 * GIB, _FLAT),
-        Chip("v5p", 459e12, 262_144, 95 * GIB, _CUBES, megacore=True),
-        Chip("v6e", 918e12, 524_288, 32 * GIB, _FLAT),
+        Chip("v3", 131_072, 32 * GIB, _V3 | {2048: "32x32"}, devices=2),
+        Chip("v4", 262_144, 32 * GIB, _CUBES, megacore=True),
+        Chip("v5e", 131_072, 16 * GIB, _FLAT),
+        Chip("v5p", 262_144, 95 * GIB, _CUBES, megacore=True),
+        Chip("v6e", 524_288, 32 * GIB, _FLAT),
     )
 }
 

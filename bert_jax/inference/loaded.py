@@ -53,7 +53,7 @@ class Prediction(NamedTuple):
 
 
 class LoadedBert:
-    """A trained model, for use on raw text. It computes in float32.
+    """A trained model, for use on raw text.
 
     Attributes:
       config: the ConfigDict of its run. For released weights, only `model` says anything.

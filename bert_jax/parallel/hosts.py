@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import socket
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from bert_jax.errors import InputError
+from bert_jax.errors import BertJaxError, InputError
+from bert_jax.parallel import tpu_host
 
 log = logging.getLogger(__name__)
 
@@ -20,22 +22,52 @@ log = logging.getLogger(__name__)
 DEAD_HOST_SECONDS = 60
 # How long the first host waits for the last, which may still be installing.
 _JOIN_SECONDS = 1200
+_COLLECTIVE_SECONDS = 600
 _MESSAGE_BYTES = 8192
 
 
 def join() -> None:
     """Joins the hosts that BERT_JAX_COORDINATOR stands for; see docs/tpu.md. Call it first."""
     coordinator = os.environ.get("BERT_JAX_COORDINATOR")
-    if coordinator and not jax.distributed.is_initialized():
-        log.info("Joining the other hosts, if there are any. The run must be started on each.")
+    if coordinator not in (None, "", "none") and not jax.distributed.is_initialized():
+        log.info(
+            "Joining the other hosts, if there are any. The run must be started on each, and each "
+            "must reach host 0's port. For a host on its own, set BERT_JAX_COORDINATOR=none."
+        )
         jax.distributed.initialize(
-            **({} if coordinator == "auto" else _explicit_cluster(coordinator)),
+            **({} if coordinator == "auto" else _explicit_cluster(str(coordinator))),
             initialization_timeout=_JOIN_SECONDS,
             heartbeat_timeout_seconds=_number("BERT_JAX_DEAD_HOST_SECONDS", DEAD_HOST_SECONDS),
         )
-    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+    is_alone = not jax.distributed.is_initialized()
+    if (is_alone and tpu_host.would_wait_for_other_workers()) or (_count_hosts() > 1 and is_alone):
         raise InputError("This slice has several hosts. Start the run with launch/tpu_pretrain.sh.")
-    exchange(None)  # Opens the connections while all are here.
+    with deadline("The first exchange between the hosts"):
+        exchange(None)  # Opens the connections while all are here.
+
+
+def name() -> str:
+    return f"host {jax.process_index()} ({socket.gethostname()})"
+
+
+@contextlib.contextmanager
+def deadline(what: str) -> Iterator[None]:
+    """Ends the process if the block hangs, since nothing can interrupt a collective."""
+    own = name()
+
+    def give_up() -> None:
+        log.error(
+            f"{what} did not finish on {own}. Open all ports between the hosts, and on GPUs "
+            "set NCCL_DEBUG=WARN to see which link fails."
+        )
+        os._exit(BertJaxError.exit_code)
+
+    timer = threading.Timer(_COLLECTIVE_SECONDS, give_up)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def is_leader() -> bool:
@@ -62,6 +94,17 @@ def together() -> Iterator[None]:
     for host, message in enumerate(exchange(None)):
         if message is not None:
             raise InputError(f"On host {host}, {message}")
+
+
+def _count_hosts() -> int:
+    """The first call that needs the devices, so it starts them."""
+    try:
+        return jax.process_count()
+    except RuntimeError as error:
+        raise BertJaxError(
+            f"The devices of {socket.gethostname()} did not start: {error}\nEnd any other job "
+            "that holds them, and check that the tpu or cuda extra is installed."
+        ) from None
 
 
 def _explicit_cluster(coordinator: str) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import shutil
+import socket
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -52,6 +54,23 @@ def make_dir(path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from None
+
+
+def bucket_exists(path: Path) -> bool:
+    """Unlike `exists`, it raises if the answer is that you may not look."""
+    try:
+        fsspec.filesystem("gcs").ls(os.fspath(path).split("/")[2])
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def check_room(folder: Path, size: int, contents: str, cure: str) -> None:
+    if size > (free := shutil.disk_usage(os.fspath(folder)).free):
+        raise InputError(
+            f"{folder} on {socket.gethostname()} has {free / 1e9:.2f} GB free, and needs "
+            f"{size / 1e9:.2f} GB for {contents}. {cure}"
+        )
 
 
 def list_dir(path: Path) -> list[Path]:

@@ -58,8 +58,8 @@ class Finetuning(Task):
         return find_task(config.task, config).collection
 
     @classmethod
-    def check_data(cls, config: ConfigDict) -> None:
-        if not LabelledData.read(config).devs:
+    def check_data(cls, config: ConfigDict, for_sweep: bool = True) -> None:
+        if not LabelledData.read(config).devs and for_sweep:
             raise InputError("there is no dev data to score on.")
 
     @classmethod

@@ -57,7 +57,7 @@ class Pretraining(Task):
         return "corpus"
 
     @classmethod
-    def check_data(cls, config: ConfigDict) -> None:
+    def check_data(cls, config: ConfigDict, for_sweep: bool = True) -> None:
         if config.data.path is None:
             raise InputError("Set --config.data.path to a corpus made by `bert-jax prepare`.")
         read_manifest(files.as_path(config.data.path))

@@ -74,8 +74,8 @@ class Task(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def check_data(cls, config: ConfigDict) -> None:
-        """That a sweep will be able to train and score on it."""
+    def check_data(cls, config: ConfigDict, for_sweep: bool = True) -> None:
+        """That a run will be able to train on it, and a sweep to score on it too."""
 
     @classmethod
     @abc.abstractmethod

@@ -9,7 +9,7 @@ from bert_jax.config.kinds import COUNT, PATH
 from bert_jax.config.registry import read
 from bert_jax.config.schema import Scope, key, settings
 from bert_jax.model.weights import Params
-from bert_jax.parallel import hosts
+from bert_jax.parallel import chips, hosts
 from bert_jax.tasks.scores import Scores, plain_scores
 from bert_jax.tasks.task import Task
 from bert_jax.training.compilation_cache import compilation_cache_for
@@ -65,7 +65,8 @@ def train(task: Task, steps: Steps, workdir: Workdir, inherited: Params) -> None
                 writer = stack.enter_context(contextlib.closing(MetricsWriter(workdir.path, step)))
         programs = Programs(steps)
         programs.compile_ahead(task, phases)
-        monitor = Monitor(phases_of(task.config), task, step, writer, options.profile_at)
+        peak = chips.peak_flops(list(steps.mesh.devices.flat))
+        monitor = Monitor(phases_of(task.config), task, step, writer, options.profile_at, peak)
         signals = stack.enter_context(StopSignals())
         stack.callback(checkpoints.wait)  # While signals are still held off.
         stack.enter_context(monitor.watching())

@@ -36,11 +36,12 @@ class Monitor:
         step: int,
         writer: MetricsWriter | None,  # on the leader alone
         profile_at: int | None,
+        peak_flops: float | None,  # of all the devices, if they are known
     ) -> None:
         self._flops = {phase: task.objective.flops_per_step(phase) for phase in phases}
         self._positions = {phase: task.objective.tokens_per_step(phase) for phase in phases}
         self._scored_on = task.scored_on
-        self._writer, self._profile_at = writer, profile_at
+        self._writer, self._profile_at, self._peak = writer, profile_at, peak_flops
         self._step, self._last_step = step, phases[-1].stop
         self._pending: list[Metrics] = []
         self._latest: dict[str, float] = {}
@@ -93,6 +94,7 @@ class Monitor:
             "flops": _total(self._flops, self._step),
             "tokens_per_second": self._tokens / seconds,
             "flops_per_second": self._work / seconds,
+            **({"mfu": self._work / seconds / self._peak} if self._peak else {}),
             "seconds_left": left * seconds / self._work,
             **{f"{self._scored_on}_{name}": value for name, value in scores.items()},
         }
@@ -106,7 +108,7 @@ class Monitor:
         status = (
             f"loss {row['loss']:.3f}, length {row['seq_length']}, "
             f"{row['tokens_per_second']:,.0f} tokens/s, {teraflops:.3g} TFLOP/s"
-        )
+        ) + (f", MFU {row['mfu']:.1%}" if "mfu" in row else "")
         self._bar.set_postfix_str(status)
         if self._bar.disable:
             left = datetime.timedelta(seconds=round(row["seconds_left"]))

@@ -93,7 +93,7 @@ class Origins(NamedTuple):
     twin: Origin
 
     @classmethod
-    def find(cls, config: ConfigDict, workdir: Workdir) -> Self:
+    def find(cls, config: ConfigDict, workdir: Workdir | None) -> Self:
         return cls(Origin.find(config, workdir), Origin.find(config, workdir, "readout.twin"))
 
     def fingerprints(self) -> dict[str, str | None]:

@@ -11,6 +11,7 @@ import jax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
+from bert_jax.checkpoints.writer import Retention
 from bert_jax.config.checks import checked, warn_of_shadowed_keys
 from bert_jax.config.curriculum import Phase, phases_of
 from bert_jax.config.kinds import PATH
@@ -22,7 +23,8 @@ from bert_jax.parallel import hosts, sharding
 from bert_jax.parallel.mesh import MeshShape
 from bert_jax.storage import files
 from bert_jax.tasks.catalog import task_kind
-from bert_jax.training import loop
+from bert_jax.tasks.task import Task
+from bert_jax.training import loop, preflight
 from bert_jax.training.frozen_features import attach_frozen_features
 from bert_jax.training.origin import Origins
 from bert_jax.training.step import Steps
@@ -41,12 +43,7 @@ def run(
     hosts.join()
     with hosts.together():
         config, folder = checked(config), Workdir(workdir)
-        kind = task_kind(config)
-        if verb not in (None, kind.verb):
-            raise InputError(
-                f"task is {config.task}, so this config is for `bert-jax {kind.verb}`. For {verb}, "
-                f"start from one of its own, as `bert-jax {verb} --help` shows."
-            )
+        kind = kind_for(config, verb)
         phases = kind.check_config(config)
         warn_of_shadowed_keys(config)
         origins = Origins.find(config, folder)
@@ -58,7 +55,9 @@ def run(
     fingerprints = {**task.fingerprints, **origins.fingerprints()}
     _check_hosts_agree(task.config, fingerprints)
     _warn_of_long_warmups(phases_of(task.config))
+    preflight.check_devices(mesh)
     with folder.locked():
+        preflight.check_workdir(folder.path)
         with hosts.together():
             folder.check_same_vocabulary_and_labels(task.tokenizer, task.labels)
             if hosts.is_leader():
@@ -66,6 +65,9 @@ def run(
         if folder.latest_step() >= task.config.train.steps:
             log.info("The run in %s is finished, at step %d.", folder.path, folder.latest_step())
         else:
+            with hosts.together():
+                retention, last_step = read(Retention, config), task.config.train.steps
+                preflight.check_room(folder.checkpoints, steps.state_shapes, retention, last_step)
             log.info("Mesh of %s devices: %s.", mesh.devices.flat[0].device_kind, dict(mesh.shape))
             inherited = origins.params_for(task.objective.model(), task.labels)
             attach_frozen_features(task, mesh, inherited, folder.latest_checkpoint())
@@ -75,6 +77,16 @@ def run(
 
 pretrain = functools.partial(run, verb="pretrain")
 finetune = functools.partial(run, verb="finetune")
+
+
+def kind_for(config: ConfigDict, verb: str | None) -> type[Task]:
+    kind = task_kind(config)
+    if verb not in (None, kind.verb):
+        raise InputError(
+            f"task is {config.task}, so this config is for `bert-jax {kind.verb}`. For {verb}, "
+            f"start from one of its own, as `bert-jax {verb} --help` shows."
+        )
+    return kind
 
 
 def build_mesh(config: ConfigDict, phases: Sequence[Phase], devices: Sequence[Any]) -> Mesh:

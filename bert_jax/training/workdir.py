@@ -2,11 +2,9 @@
 
 import contextlib
 import logging
-import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints import store
@@ -17,7 +15,7 @@ from bert_jax.errors import InputError
 from bert_jax.model import Architecture
 from bert_jax.parallel import hosts
 from bert_jax.storage import files
-from bert_jax.storage.lock import LOCK_FOLDER, FolderLock
+from bert_jax.storage.lock import FolderLock
 from bert_jax.tokenization import Tokenizer
 from bert_jax.training.metrics import METRICS, TENSORBOARD, read_metrics
 
@@ -27,6 +25,8 @@ FORMAT_VERSION = 1
 CONFIG = "config.json"
 RECORD = store.RUN_RECORD
 _RECORD_FIELDS = {"fingerprints": dict, "accepted_changes": list}
+
+Changes = dict[str, tuple[Any, Any]]  # the old and the new value of each
 
 
 class Workdir:
@@ -76,7 +76,6 @@ class Workdir:
                 if hosts.is_leader():
                     self._check_not_someone_elses()
                     stack.enter_context(self._lock)
-            self._check_shared()
             yield
 
     def check_lock(self) -> None:
@@ -89,12 +88,23 @@ class Workdir:
     ) -> None:
         """Records the run, unless it would give other results than the run that is here."""
         record = self.record()
+        if changes := self.changes_for(config, fingerprints, accept_changes):
+            log.warning("Going on with changes:%s", _listed(changes))
+            record["accepted_changes"].append({"step": self.latest_step(), "changes": changes})
+        files.write_json(self.path / RECORD, record | {"fingerprints": fingerprints})
+        files.write_json(self.path / CONFIG, config.to_dict())
+        store.remove_unfinished(self.checkpoints)
+
+    def changes_for(
+        self, config: ConfigDict, fingerprints: dict[str, str | None] | None, accept_changes: bool
+    ) -> Changes:
+        """From the run that is here. It raises unless the run may go on with them."""
         fixed = self._changed_keys(config, Scope.WEIGHTS, Scope.STATE)
         changes = fixed | self._changed_keys(config, Scope.RUN)
-        if self.stored_config() is not None:
-            pairs = {n: (old, fingerprints.get(n)) for n, old in record["fingerprints"].items()}
+        if fingerprints is not None and self.stored_config() is not None:
+            pairs = {n: (x, fingerprints.get(n)) for n, x in self.record()["fingerprints"].items()}
             changes |= {f"fingerprint of {n}": p for n, p in pairs.items() if p[0] != p[1]}
-        listed = "".join(f"\n  {name}: {old} -> {new}" for name, (old, new) in changes.items())
+        listed = _listed(changes)
         if self.latest_step() and fixed:
             raise InputError(
                 f"{self.path} holds another model or optimizer:{listed}\n"
@@ -110,12 +120,7 @@ class Workdir:
                 f"{self.path} holds a run with other settings:{listed}\n"
                 "Use a new --workdir, or go on under the new ones with --accept_changes."
             )
-        if changes:
-            log.warning("Going on with changes:%s", listed)
-            record["accepted_changes"].append({"step": self.latest_step(), "changes": changes})
-        files.write_json(self.path / RECORD, record | {"fingerprints": fingerprints})
-        files.write_json(self.path / CONFIG, config.to_dict())
-        store.remove_unfinished(self.checkpoints)
+        return changes
 
     def check_same_vocabulary_and_labels(self, tokenizer: Tokenizer, labels: Sequence[str]) -> None:
         if (checkpoint := self.latest_checkpoint()) is None:
@@ -131,7 +136,7 @@ class Workdir:
                 "Use a new --workdir."
             )
 
-    def _changed_keys(self, config: ConfigDict, *scopes: Scope) -> dict[str, tuple[Any, Any]]:
+    def _changed_keys(self, config: ConfigDict, *scopes: Scope) -> Changes:
         if (stored := self.stored_config()) is None:
             return {}
         # A run from before a model's key existed has None there, which stands for its default.
@@ -154,18 +159,6 @@ class Workdir:
                 "Choose a new folder."
             )
 
-    def _check_shared(self) -> None:
-        if jax.process_count() == 1:
-            return
-        probe = self.path / LOCK_FOLDER / f"probe-{hosts.exchange(uuid.uuid4().hex)[0]}"
-        with hosts.together():
-            if hosts.is_leader():
-                files.write_bytes(probe, b"")
-        blind = [host for host, sees in enumerate(hosts.exchange(probe.exists())) if not sees]
-        if hosts.is_leader():
-            probe.unlink()
-        if blind:
-            raise InputError(
-                f"--workdir: host(s) {blind} do not see what host 0 writes to its workdir. "
-                "All hosts must share it: use a gs:// path or a network file system."
-            )
+
+def _listed(changes: Changes) -> str:
+    return "".join(f"\n  {name}: {old} -> {new}" for name, (old, new) in changes.items())

@@ -36,4 +36,4 @@ def get_config(scale: str = "paper") -> Experiment:
     table = Experiment("Table 8: mask/same/random", columns, variants, seeds=3)
     top_two = {**Laptop.FROZEN_NER.finetune, "readout.layers": (-2, -1)}
     small = [Laptop.LOSS, Laptop.NER, dataclasses.replace(Laptop.FROZEN_NER, finetune=top_two)]
-    return scales.at_scale(scale, table, laptop_columns=[*small, Laptop.SST2])
+    return scales.at_scale(scale, table, laptop_columns=small)

@@ -18,8 +18,9 @@ LEFT_TO_RIGHT = {"objective.nsp": False, "model.direction": "left_to_right"}
 RIGHT_TO_LEFT = {"objective.nsp": False, "model.direction": "right_to_left"}
 
 
+_SMALL = {"readout.bilstm_size": 64, "model.attention_dropout": 0.0}
 _SENTENCES = {"data.document_context": False, "data.window_step": 48}
-_WINDOWS = {"data.window_step": 96, "data.dev_limit": 3_000}
+_WINDOWS = {"data.window_step": 96, "data.train_limit": 4_000, "data.dev_limit": 2_000}
 
 
 def _short(length: int, batch_size: int, rate: float, epochs: int) -> dict[str, object]:
@@ -31,10 +32,12 @@ class Laptop:
     """Scores that a model of tiny's size can move, with short recipes."""
 
     LOSS = Column("MLM loss", None, "standard_mlm_loss")
-    NER = Column("NER", "ner", "f1", _short(64, 32, 2e-3, 3) | _SENTENCES)
-    FROZEN_NER = Column("NER frozen", "ner:frozen", "f1", _short(64, 32, 5e-3, 3) | _SENTENCES)
-    SST2 = Column("SST-2", "sst2", "accuracy", _short(64, 64, 1e-3, 1))
-    STSB = Column("STS-B", "stsb", "spearman", _short(128, 32, 5e-4, 4))
+    NER = Column("NER", "ner", "f1", _short(64, 32, 2e-3, 2) | _SENTENCES)
+    FROZEN_NER = Column("NER frozen", "ner:frozen", "f1", _short(64, 32, 5e-3, 2) | _SENTENCES)
+    SST2 = Column(
+        "SST-2", "sst2", "accuracy", _short(64, 64, 1e-3, 1) | {"data.train_limit": 32_000}
+    )
+    STSB = Column("STS-B", "stsb", "spearman", _short(128, 32, 1e-3, 3))
     SQUAD = Column("SQuAD F1", "squad1", "f1", _short(192, 16, 1e-3, 1) | _WINDOWS)
 
 
@@ -59,9 +62,11 @@ def at_scale(
 
 
 def _on_a_laptop(experiment: Experiment, columns: Sequence[Column]) -> Experiment:
-    """The speedrun's model and optimizer, on the paper's examples, which ablations change."""
+    """A shorter speedrun with two layers, on the paper's examples, which ablations change."""
     recipe, paper = pretrain.get_config("speedrun"), pretrain.get_config("base")
     recipe.objective, recipe.masking = paper.objective, paper.masking
+    recipe.model.num_layers, recipe.model.global_every = 2, 2
+    recipe.train.steps, recipe.eval.standard_tokens = 2_400, 65_536
     recipe.train.keep_every = recipe.eval.every = recipe.train.steps // 4
     variants = [dataclasses.replace(variant, paper=()) for variant in experiment.variants]
     first = variants[0]
@@ -74,7 +79,7 @@ def _on_a_laptop(experiment: Experiment, columns: Sequence[Column]) -> Experimen
         variants=variants,
         pretrain=recipe,
         init_from=None,
-        finetune={**experiment.finetune, "readout.bilstm_size": 64},
+        finetune={**experiment.finetune, **_SMALL},
         grid={},
         seeds=2,
         notes=["This is the laptop scale: the paper's base model has 70 times as many weights."],

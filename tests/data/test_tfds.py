@@ -9,6 +9,7 @@ import tensorflow_datasets as tfds
 from bert_jax.data.prepare import prepare, sources
 from bert_jax.data.prepare.sources import ReadOptions
 from bert_jax.errors import InputError
+from tests.support.runs import run
 from tests.support.texts import WORDS, documents, sentence_lines, wordpiece
 from tests.support.tfds_sets import build_set
 
@@ -56,7 +57,7 @@ def test_a_set_gives_the_corpus_of_the_plain_text(
 
 
 def test_faults_say_what_to_do(build, tmp_path):
-    with pytest.raises(InputError, match=r"TFDS_DATA_DIR.*tfds build wikipedia"):
+    with pytest.raises(InputError, match=r"TFDS_DATA_DIR.*build it:\n.* wikipedia "):
         prepare(["tfds:wikipedia"], tmp_path / "out", TOKENIZER)
     build("stories", "long", "story", " ".join)
     with pytest.raises(InputError, match=r"\['story'\] with --text_field"):
@@ -81,3 +82,33 @@ def test_a_set_cannot_have_a_module_imported(build, tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"custom\.Text, which is not a class of TFDS"):
         prepare([str(folder)], tmp_path / "out", TOKENIZER)
     assert not (tmp_path / "ran").exists()
+
+
+# On Python's path, this registers a set that needs no download, and keeps TFDS from its bucket.
+SITE = """
+import tensorflow_datasets as tfds
+
+tfds.core.utils.gcs_utils._is_gcs_disabled = True
+
+class Rhymes(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        features = tfds.features.FeaturesDict({"text": str})
+        return tfds.core.DatasetInfo(builder=self, features=features)
+
+    def _split_generators(self, dl_manager):
+        return {"train": self._generate_examples()}
+
+    def _generate_examples(self):
+        yield from enumerate({"text": f"Row {n}. Row on."} for n in range(9))
+"""
+
+
+def test_the_command_that_the_message_suggests_builds_the_set(build, tmp_path):
+    with pytest.raises(InputError) as refusal:
+        prepare(["tfds:rhymes"], tmp_path / "out", TOKENIZER)
+    (tmp_path / "sitecustomize.py").write_text(SITE)
+    ended = run(["sh", "-c", str(refusal.value).splitlines()[1]], PYTHONPATH=str(tmp_path))
+    assert ended.returncode == 0, ended.stderr
+    assert prepare(["tfds:rhymes"], tmp_path / "out", TOKENIZER, workers=1)["documents"] == 9

@@ -1,104 +1,14 @@
-import contextlib
 import json
-import os
 import pathlib
 import shlex
-import signal
 import socket
-import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
 
-from tests.support.runs import CHECKOUT, MICRO, column, environment, run, weights
-
-LAUNCHER = CHECKOUT / "launch/tpu_pretrain.sh"
-ON_POD = ["--tpu=pod", "--zone=us-west4-a"]
-A_RUN = ["--config=pretrain:base", "--workdir=gs://bucket/run"]
-WATCH = ["watch", *ON_POD, "--poll-seconds=0.3"]
-AWKWARD = [
-    "--config.curriculum.seq_lengths=(16, 32)",
-    """--config.data.path=it's "a" $HOME `x` \\ *;\nü""",
-    "",
-]
-
-# In place of Python: records its arguments, then ends with the code in `outcome`, or when told to.
-STAND_IN_JOB = """
-import json, os, pathlib, signal, sys, time
-root = pathlib.Path(os.environ["STAND_IN"])
-signal.signal(signal.SIGTERM, lambda *_: sys.exit(75))
-with (root / "jobs").open("a") as jobs:
-    print(json.dumps(sys.argv[4:]), file=jobs)
-print("a line of the log", flush=True)
-while not (root / "outcome").exists():
-    time.sleep(0.05)
-sys.exit(int((root / "outcome").read_text()))
-"""
-
-
-class Cloud:
-    def __init__(self, root):
-        self.root = root
-        (root / "bin").mkdir()
-        self.script("gcloud", (CHECKOUT / "tests/launch/stand_in_gcloud.py").read_text())
-        self.variables = {
-            "PATH": f"{root}/bin:{os.environ['PATH']}",
-            "STAND_IN": str(root),
-            "HOME": str(root / "workstation"),
-            "BERT_JAX_PYTHON": self.script("job", STAND_IN_JOB),
-        }
-
-    def script(self, name, source):
-        path = self.root / "bin" / name
-        path.write_text(f"#!{sys.executable} -S\n{source}")
-        path.chmod(0o755)
-        return str(path)
-
-    def create(self):
-        command = "gcloud compute tpus tpu-vm create pod --zone=z --accelerator-type=t --version=v"
-        assert run(command.split(), **self.variables).returncode == 0
-
-    def launch(self, *arguments):
-        return run([LAUNCHER, *arguments], **self.variables)
-
-    def watch(self, *arguments):
-        command = [LAUNCHER, *WATCH, *map(str, arguments)]
-        return subprocess.Popen(
-            command, env=environment(**self.variables), stderr=subprocess.PIPE, text=True
-        )
-
-    def lines(self, name):
-        return (self.root / name).read_text().splitlines() if (self.root / name).exists() else []
-
-    def signal_jobs(self, number):
-        for pid in self.root.glob("**/job/pid"):
-            if not (pid.parent / "exit_code").exists():
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(int(pid.read_text()), number)
-
-    def preempt(self):
-        (self.root / "state").write_text("STOPPING")
-        self.signal_jobs(signal.SIGTERM)
-        wait_until(lambda: len(list(self.root.glob("workers/*/.bert_jax/job/exit_code"))) == 2)
-        time.sleep(0.5)
-        (self.root / "state").write_text("PREEMPTED")
-
-
-@pytest.fixture
-def cloud(tmp_path):
-    cloud = Cloud(tmp_path)
-    yield cloud
-    (tmp_path / "state").write_text("STOPPED")  # ends any watcher
-    cloud.signal_jobs(signal.SIGKILL)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+from tests.support.cloud import A_RUN, AWKWARD, ON_POD, WATCH, wait_until
+from tests.support.runs import CHECKOUT, MICRO, column, run, weights
 
 
 @pytest.mark.parametrize(("where", "hosts"), [([], 1), (ON_POD, 2)], ids=["this host", "slice"])
@@ -182,7 +92,14 @@ def test_a_dry_run_prints_every_command_and_runs_none(cloud):
     flags = ["--dry_run", "--recreate=v6e-16", "--project=p", "--config=configs/pretrain.py:large"]
     printed = cloud.launch(*WATCH, *A_RUN, *flags, AWKWARD[0]).stdout.splitlines()
     calls = [shlex.split(line) for line in printed if line.startswith("gcloud")]
-    assert [call[4] for call in calls] == ["list", "ssh", "delete", "create", "scp", "ssh"]
+    assert [call[call.index("tpu-vm") + 1] for call in calls] == [
+        "list",
+        "ssh",
+        "delete",
+        "create",
+        "scp",
+        "ssh",
+    ]
     assert all("--project=p" in call for call in calls) and "--version=v2-alpha-tpuv6e" in calls[3]
     remote = shlex.split(next(word for word in calls[-1] if word.startswith("--command=")))
     assert remote[-3:] == [
@@ -202,6 +119,10 @@ def test_a_dry_run_prints_every_command_and_runs_none(cloud):
         ([*A_RUN, "--dry-rnu"], "no option --dry-rnu"),
         ([*ON_POD, *A_RUN, "--config=absent.py"], "does not exist"),
         ([*WATCH, *A_RUN, "--recreate=v4-8", "--workdir=run"], "deleted with the TPU"),
+        ([*WATCH, *A_RUN, "--recreate=v4-8", "--workdir=/home/me/run"], "workers' own disks"),
+        ([*WATCH, *A_RUN, "--recreate=v4-8", "--workdir=/tmp/run"], "workers' own disks"),
+        ([*WATCH, *A_RUN, "--delete-when-over"], "goes with --recreate"),
+        ([*WATCH, *A_RUN, "--max-hours=two"], "takes a number"),
     ],
 )
 def test_mistakes_are_refused_before_any_call(cloud, arguments, message):
@@ -219,7 +140,7 @@ def test_the_workers_get_a_config_from_anywhere_with_its_modules_and_nothing_els
     assert cloud.launch(*ON_POD, *A_RUN, *files, "--import=a.module").returncode == 0
     wait_until(lambda: len(cloud.lines("jobs")) == 2)
     _, config, _, layer, module = json.loads(cloud.lines("jobs")[0])
-    for home in (cloud.root / "workers").iterdir():
+    for home in cloud.root.glob("workers/[01]"):
         folder = (home / config.removeprefix("--config=").removesuffix(":base")).parent
         shipped = {path.read_text() for path in folder.rglob("*") if path.is_file()}
         assert shipped == {*own[:3], "my ideas/kit/deep/more.py"}
@@ -254,7 +175,7 @@ def test_a_real_run_is_carried_through_a_preemption(cloud, corpus, unbroken, tmp
 
 
 def test_every_script_passes_shellcheck():
-    scripts = [*CHECKOUT.glob("[!.]*/*.sh"), CHECKOUT / ".ci/run"]
+    scripts = [*CHECKOUT.glob("[!.]*/**/*.sh"), CHECKOUT / ".ci/run"]
     ended = run(
         [pathlib.Path(sys.executable).with_name("shellcheck"), "-x", "-P", CHECKOUT, *scripts]
     )

@@ -5,6 +5,7 @@ import os
 import pathlib
 import socket
 import sys
+from unittest import mock
 
 import fsspec
 import numpy as np
@@ -34,6 +35,10 @@ def scenario(text_file, local_corpus, unbroken):
     )
     assert made["fingerprint"] == local.fingerprint
 
+    full = mock.patch("shutil.disk_usage", return_value=mock.Mock(free=100))
+    with full, pytest.raises(InputError, match=f"{socket.gethostname()} has .* BERT_JAX_CACHE"):
+        Corpus.open(corpus)
+
     tokens = (bucket / "corpus/train.tokens").read_bytes()
     files.write_bytes(bucket / "corpus/train.tokens", tokens[::-1])
     with pytest.raises(InputError, match="checksum"):
@@ -42,6 +47,10 @@ def scenario(text_file, local_corpus, unbroken):
 
     with FolderLock(files.Path(run)), pytest.raises(InputError, match="in use"):
         FolderLock(files.Path(run)).__enter__()
+
+    for workdir, code in ((run, 0), ("gs://bukcet/run", 2)):
+        checked = alone(pretrain_arguments(corpus, workdir, "--check=buckets"))
+        assert checked.returncode == code, checked.stderr
 
     resumable = ["--config.train.keep_last=2"]
     arguments = pretrain_arguments(corpus, run, *resumable)

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from tests.support.processes import ONLY_LOOPBACK
 from tests.support.runs import run
 
 EMULATOR = "http://127.0.0.1:9023"
@@ -12,15 +13,6 @@ CLIENTS = {
     "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",  # That needs gRPC, which the emulator lacks.
     **dict.fromkeys(["GCE_METADATA_ROOT", "GCE_METADATA_HOST", "GCE_METADATA_IP"], "127.0.0.1:9"),
 }
-ONLY_LOOPBACK = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "-",
-]
 
 
 @pytest.mark.full

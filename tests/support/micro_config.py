@@ -1,7 +1,8 @@
 """A run of seconds, with dropout on: 12 steps at length 16, then 8 at 32.
 
 FAULT="SIGNAL step|save STEP [HOST]" makes the process signal itself after that step, or as soon as
-that step's save is under way.
+that step's save is under way. In place of a signal, WAIT_FOR_SLURM slows the first start of a job
+down from there.
 """
 
 import os
@@ -36,7 +37,9 @@ def arrange(name, moment, step, host="0"):
     def faulty(self, first, *rest):
         result = original(self, first, *rest)
         now = self._step if moment == "step" else first
-        if now == int(step) and os.environ.get("BERT_JAX_HOST_INDEX", "0") == host:
+        if name == "WAIT_FOR_SLURM":
+            time.sleep(15 * (now >= int(step) and "SLURM_RESTART_COUNT" not in os.environ))
+        elif now == int(step) and os.environ.get("BERT_JAX_HOST_INDEX", "0") == host:
             if moment == "step" and name == "SIGKILL":
                 writers[-1].wait()  # for the save before it
             os.kill(os.getpid(), signal.Signals[name])

@@ -9,6 +9,16 @@ import subprocess
 import sys
 import tempfile
 
+# Before a command, gives it a network namespace of its own.
+ONLY_LOOPBACK = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "sh",
+    "-c",
+    'ip link set lo up && exec "$@"',
+    "-",
+]
 _FORKED = multiprocessing.get_context("forkserver")
 # Importing starts no JAX backend, so each child still has its own.
 _FORKED.set_forkserver_preload(["bert_jax.experiments.sweep", "sklearn.metrics", __name__])

@@ -65,6 +65,14 @@ def test_preemption_and_death_of_one_host_lose_nothing(pod_run, corpus, tmp_path
         assert column(tmp_path / name, "step") == list(range(1, 21))
 
 
+def test_a_resumed_run_stops_for_a_sigterm_that_comes_during_a_save(corpus, unbroken, tmp_path):
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
+    for step in (12, 16, 20):
+        shutil.rmtree(workdir / f"checkpoints/{step}")
+    ended = on_pod(1, pretrain_arguments(corpus, workdir), FAULT="SIGTERM save 12")
+    assert ended.returncode == 75 and 12 < bert_jax.load(workdir).step < 20, ended.stderr
+
+
 @pytest.mark.parametrize(
     ("own", "message"),
     [

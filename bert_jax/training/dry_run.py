@@ -1,0 +1,69 @@
+"""Checking a run without starting it, as the launchers do before anything is rented."""
+
+import logging
+import os
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from bert_jax.config.checks import checked
+from bert_jax.config.kinds import PATH
+from bert_jax.config.schema import Config, all_keys, flatten
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+from bert_jax.training.origin import Origins
+from bert_jax.training.run import kind_for
+from bert_jax.training.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+
+def check_run(
+    config: Config, workdir: files.PathLike, accept_changes: bool, verb: str, paths: str
+) -> dict[str, Any]:
+    """Writes nothing. `paths` says which may be read: all, local, buckets or none."""
+    config, folder = checked(config), Workdir(workdir)
+    kind = kind_for(config, verb)
+    kind.check_config(config)
+    inputs = {n: v for n, v in flatten(config).items() if v and all_keys()[n].kind is PATH}
+    inputs.pop("train.compilation_cache", None)
+    unread = {name for name, path in inputs.items() if not may_read(path, paths)}
+    if not any(name.startswith("data.") for name in unread):
+        kind.check_data(config, for_sweep=False)
+    own = folder if check_workdir_path(workdir, paths) else None
+    if not unread:
+        origins = Origins.find(config, own)
+        tokenizer = kind.choose_tokenizer(config, origins.start.tokenizer)
+        _check_resumes(origins.fill(config, tokenizer.vocab_size), own, accept_changes)
+    elif config.task and "init_from" not in inputs:
+        kind.choose_tokenizer(config, None)  # Says what is missing.
+    return summary(sorted(unread) + ([] if own else ["--workdir"]))
+
+
+def may_read(path: files.PathLike, paths: str) -> bool:
+    return paths in ("all", "buckets" if files.is_remote(path) else "local")
+
+
+def check_workdir_path(workdir: files.PathLike, paths: str) -> bool:
+    """That it could be made. False if it may not be looked at."""
+    path = files.as_path(workdir)
+    if not may_read(path, paths):
+        return False
+    if files.is_remote(path):
+        if not files.bucket_exists(path):
+            raise InputError(f"--workdir: the bucket of {path} does not exist.")
+        return True
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"--workdir: {nearest} is not a folder that you can write to.")
+    return True
+
+
+def summary(unread: list[str]) -> dict[str, Any]:
+    log.info("The config is valid.%s", f" Not read here: {', '.join(unread)}." if unread else "")
+    return {"valid": True, "unread": unread}
+
+
+def _check_resumes(config: ConfigDict, workdir: Workdir | None, accept_changes: bool) -> None:
+    if workdir is not None and config.train.steps and config.eval.every:  # else set by the data
+        workdir.changes_for(config, None, accept_changes)

@@ -1,0 +1,91 @@
+"""What every host checks before a step is compiled. A failure names the host and the cure."""
+
+import collections
+import logging
+import math
+import os
+import shutil
+import socket
+import uuid
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from bert_jax.checkpoints import store
+from bert_jax.checkpoints.writer import Retention
+from bert_jax.errors import BertJaxError, InputError
+from bert_jax.parallel import hosts, sharding
+from bert_jax.storage import files
+from bert_jax.storage.lock import LOCK_FOLDER
+
+log = logging.getLogger(__name__)
+
+
+def check_devices(mesh: Mesh) -> None:
+    """That all hosts have the same devices, and that a sum over the mesh comes out right."""
+    own = f"{jax.local_device_count()} of {jax.local_devices()[0].device_kind}"
+    seen = hosts.exchange((socket.gethostname(), own))
+    [(usual, _)] = collections.Counter(devices for _, devices in seen).most_common(1)
+    for host, (name, devices) in enumerate(seen):
+        if devices != usual:
+            raise InputError(
+                f"Host {host} ({name}) sees {devices} devices, and others see {usual}. End any "
+                "other job there, and give every host the same JAX_PLATFORMS and visible devices."
+            )
+    if mesh.size > 1 and (total := _sum_of_ones(mesh)) != mesh.size:
+        raise BertJaxError(
+            f"On {hosts.name()}, a 1 from each of {mesh.size} devices sums to {total}. "
+            "The hardware is faulty: replace the slice or the node."
+        )
+
+
+def check_workdir(workdir: files.Path) -> None:
+    """That every host can write to it, and sees what the others write."""
+    stem = hosts.exchange(uuid.uuid4().hex)[0]
+    probes = [workdir / LOCK_FOLDER / f"probe-{stem}-{i}" for i in range(jax.process_count())]
+    own = probes[jax.process_index()]
+    with hosts.together():
+        try:
+            files.make_dir(own.parent)
+            files.write_bytes(own, b"")
+        except (InputError, PermissionError) as error:
+            raise InputError(
+                f"--workdir: {hosts.name()} cannot write to {workdir} ({error}). Give its account "
+                "the right to: in a bucket, that is roles/storage.admin."
+            ) from None
+    views = hosts.exchange((hosts.name(), probes[0].exists()))
+    own.unlink()
+    if blind := [name for name, sees in views if not sees]:
+        raise InputError(
+            f"--workdir: {', '.join(blind)} cannot see what host 0 writes to its workdir. "
+            "All hosts must share it: use a gs:// path or a network file system."
+        )
+
+
+def check_room(checkpoints: files.Path, state: Any, retention: Retention, last_step: int) -> None:
+    """Refuses a disk that the next few checkpoints would fill, and warns if later ones would."""
+    if files.is_remote(checkpoints):
+        return
+    size = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(state))
+    present = store.list_steps(checkpoints)
+    done, every = max(present, default=0), retention.keep_every or last_step + 1
+    to_come = -(-(last_step - done) // retention.checkpoint_every)
+    replaced = min(len(present), retention.keep_last)
+    soon = min(to_come, retention.keep_last + 1 - replaced)  # The oldest goes after the next save.
+    cure = "Free some room, use another --workdir, or lower train.keep_last."
+    files.check_room(checkpoints.parent, soon * size, f"{soon} more checkpoint(s)", cure)
+    in_all = (soon + last_step // every - done // every) * size
+    if in_all > (free := shutil.disk_usage(os.fspath(checkpoints.parent)).free):
+        log.warning(
+            f"The run's checkpoints will take {in_all / 1e9:.1f} GB, and {hosts.name()} has "
+            f"{free / 1e9:.1f} GB free. Free some room, or raise train.keep_every."
+        )
+
+
+def _sum_of_ones(mesh: Mesh) -> int:
+    layout = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+    ones = jax.make_array_from_callback((mesh.size,), layout, lambda _: np.ones(1, np.int32))
+    with hosts.deadline("A sum over all devices"):
+        return int(jax.jit(jax.numpy.sum, out_shardings=sharding.replicated(mesh))(ones))

@@ -1,0 +1,94 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2034  # The launchers that source this read its variables.
+# What the launchers share: reading their arguments, and checking the run before anything is rented.
+
+shopt -s extglob
+exec 3>&1
+verb=pretrain config='' workdir='' extras='' dry_run='' no_check='' max_tries=20 imports=() flags=()
+
+# The launcher defines read_option ARGUMENT VALUE, which fails on an argument that is not its own,
+# and VALUED, a pattern of its options whose value may follow as a word of its own.
+read_arguments() {
+  local argument name value
+  while (($#)); do
+    argument=$1 && shift
+    if [[ $argument == --@($VALUED|verb|config|import|workdir|config.*) && $argument != *=* ]] &&
+      (($#)) && [[ $1 != --* ]]; then
+      argument+="=$1" && shift
+    fi
+    name=${argument%%=*} value=${argument#*=}
+    # bert-jax spells its flags with underscores, and --dry_run must not be passed on to it.
+    case ${name//_/-}${argument#"$name"} in
+      -h | --help) print_help && exit ;;
+      --dry-run | --dryrun) dry_run=1 ;;
+      --no-check) no_check=1 ;;
+      --verb=*) verb=$value ;;
+      --extras=*) extras=$value ;;
+      --max-tries=*) max_tries=$value ;;
+      --config=*) config=$value ;;
+      --import=*) imports+=("$value") ;;
+      --workdir=*) workdir=$value ;;
+      *) read_option "${name//_/-}${argument#"$name"}" "$value" || pass_on "$argument" ;;
+    esac
+  done
+  require_whole_numbers max_tries
+}
+
+pass_on() {
+  case $1 in
+    # The flags of bert-jax have no hyphen in their names, so this is a misspelt option.
+    --+([a-z])-*) die "there is no option ${1%%=*}. See --help." ;;
+    [a-z]*) die "there is no action $1. Give flags as --name=value, and see --help." ;;
+  esac
+  flags+=("$1")
+}
+
+# These take the names of options' variables. A number may also be left empty.
+require_whole_numbers() {
+  local name
+  for name in "$@"; do
+    [[ ${!name} == @(0|[1-9]*([0-9])) ]] || die "--${name//_/-} takes a whole number."
+  done
+}
+
+require_numbers() {
+  local name
+  for name in "$@"; do
+    [[ ${!name} == ?(+([0-9])?(.+([0-9]))) ]] || die "--${name//_/-} takes a number."
+  done
+}
+
+# Sets `command` to the arguments of bert-jax.
+build_command() {
+  command=("$verb" "--config=$config" "--workdir=$workdir" ${imports[@]+"${imports[@]/#/--import=}"})
+  command+=(${flags[@]+"${flags[@]}"})
+}
+
+# check_run all|buckets: the config and those paths, on this machine's CPU.
+check_run() {
+  local paths=$1
+  [[ -z $no_check && $verb == @(pretrain|finetune|sweep) ]] || return 0
+  if [[ -n $dry_run ]]; then # which contacts no bucket
+    [[ $paths == all ]] && paths=local || paths=none
+  fi
+  [[ -n ${PYTHON:-} ]] || use_environment "$CHECKOUT/.venv-check" "$extras"
+  build_command
+  JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 PYTHONPATH=$CHECKOUT${PYTHONPATH:+:$PYTHONPATH} \
+    "$PYTHON" -P -m bert_jax "${command[@]}" --check="$paths" >/dev/null ||
+    die "nothing was started. If only the workers can see a path, add --no-check."
+}
+
+# Prints words so that a POSIX shell reads them back unchanged.
+quoted() {
+  local word quote="'\\''" words=()
+  for word in "$@"; do
+    [[ $word =~ ^[A-Za-z0-9_./:=,@%+-]+$ ]] || word="'${word//\'/$quote}'"
+    words+=("$word")
+  done
+  printf '%s' "${words[*]}"
+}
+
+# Runs a command or, with --dry-run, prints it. Descriptor 3 is the script's own stdout.
+run() {
+  if [[ -n $dry_run ]]; then printf '%s\n' "$(quoted "$@")" >&3; else "$@" 3>&-; fi
+}

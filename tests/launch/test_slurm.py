@@ -1,0 +1,52 @@
+import os
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.support.cloud import A_RUN, AWKWARD
+from tests.support.processes import ONLY_LOOPBACK, on_pod
+from tests.support.runs import CHECKOUT, column, pretrain_arguments, run, weights
+
+LAUNCHER = CHECKOUT / "launch/slurm_pretrain.sh"
+
+
+def test_there_is_a_task_for_each_gpu_and_arguments_stay_text(cloud):
+    arguments = ["--dry-run", "--nodes=2", "--gpus-per-node=8", *A_RUN, *AWKWARD]
+    words = shlex.split(run([LAUNCHER, *arguments], **cloud.variables, JAX_PLATFORMS="").stdout)
+    assert {"--nodes=2", "--ntasks-per-node=8", "--gpus-per-node=8"} < set(words)
+    assert words[words.index("pretrain") + 1 :] == [*A_RUN, *AWKWARD]
+
+
+@pytest.mark.parametrize(
+    ("code", "restarts", "requeued"),
+    [(0, 0, False), (2, 0, False), (3, 0, False), (75, 1, True), (1, 0, True), (75, 2, False)],
+)
+def test_only_crashes_and_preemptions_are_requeued_and_not_forever(cloud, code, restarts, requeued):
+    cloud.script("srun", f"raise SystemExit({code})")
+    cloud.script("scontrol", "import sys; print(*sys.argv[1:])")
+    job = {"SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": str(restarts)}
+    ended = run([CHECKOUT / "launch/slurm_job.sh", 3, "run_host.sh"], **cloud.variables, **job)
+    assert ended.returncode == code and ("requeue 7" in ended.stdout) == requeued
+
+
+@pytest.mark.full
+@pytest.mark.long
+def test_under_real_slurm_a_run_saves_at_the_time_limit_and_is_requeued(corpus, tmp_path):
+    if not shutil.which("slurmctld") or os.geteuid():
+        pytest.skip("needs root, and Debian's slurmctld, slurmd and slurm-client")
+    _, *flags = pretrain_arguments(corpus, tmp_path / "run")
+    # The first start hangs back after step 5, until Slurm's signal comes.
+    launch = [LAUNCHER, "--gpus-per-node=2", "--time=3", "--save-seconds=60", *flags]
+    ended = run(
+        [*ONLY_LOOPBACK, CHECKOUT / "tests/launch/in_slurm.sh", tmp_path, *launch],
+        JAX_COORDINATOR_ADDRESS="127.0.0.1:8476",
+        FAULT="WAIT_FOR_SLURM step 5",
+    )
+    log = (tmp_path / "bert-jax-1.log").read_text()
+    assert ended.returncode == 0, ended.stderr
+    assert log.count("Preempted and saved") == 2 and "try 2 of" in log and "try 3" not in log, log
+    assert on_pod(2, pretrain_arguments(corpus, tmp_path / "unbroken")).returncode == 0
+    np.testing.assert_array_equal(weights(tmp_path / "run"), weights(tmp_path / "unbroken"))
+    assert column(tmp_path / "run", "step") == list(range(1, 21))
