@@ -9,29 +9,29 @@ from bert_jax.configs import pretrain
 from bert_jax.configs.ablations import scales
 from bert_jax.experiments.experiment import Changes, Experiment, Variant
 
-BUDGET = (
-    *("curriculum.seq_lengths", "curriculum.fractions"),
-    *("train.steps", "train.batch_size", "train.warmup"),
-)
+BUDGET = ("train.steps", "train.batch_size", "train.warmup")
+PHASES = ("curriculum.seq_lengths", "curriculum.fractions", "curriculum.batch_sizes")
 # The keys that each row takes from the speedrun.
 SWITCHES = {
     "No dropout": ("model.dropout", "model.attention_dropout"),
-    "No NSP": ("objective.nsp",),
+    "No NSP": ("objective.nsp", "data.short_rate"),
     "Larger initial weights": ("model.init_scale", "model.dense_init_scale"),
-    "Rotary positions": ("model.positions",),
+    "Rotary positions": ("model.positions", "model.rotary_base"),
     "Pre-norm": ("model.pre_norm",),
     "QK-norm": ("model.qk_norm",),
     "Gated MLP": ("model.gated_mlp", "model.intermediate_size"),
-    "30% masking": ("masking.rate",),
-    "Muon": ("optimizer.name", "optimizer.muon.adam_factor", "train.learning_rate"),
-    "Warm-up, stable, decay": ("train.decay", "train.wsd.fraction"),
-    "Four heads": ("model.num_heads",),
-    "A local layer": ("model.attention_window", "model.global_every"),
+    "35% masking": ("masking.rate",),
+    "Muon": ("optimizer.name", "optimizer.beta2", "train.learning_rate"),
+    "Short rows first": PHASES,
+    "Eight heads": ("model.num_heads",),
+    "A third layer": ("model.num_layers",),
+    "Local layers": ("model.attention_window", "model.global_every"),
 }
 ALTERNATIVES: dict[str, Changes] = {
-    "ALiBi": {"model.positions": "alibi"},
+    "ALiBi": {"model.positions": "alibi", "model.rotary_base": None},
     "RMSNorm": {"model.norm": "rms"},
     "no biases": {"model.bias": False},
+    "warm-up, stable, decay": {"train.decay": "wsd"},
 }
 MINI = {"train.steps": 20, "train.warmup": 2, "eval.standard_tokens": 4_096, "eval.batches": 1}
 
@@ -42,7 +42,8 @@ def get_config(scale: str = "laptop") -> Experiment:
     speedrun = pretrain.get_config("speedrun")
     start = checked(pretrain.get_config("tiny"), {key: speedrun[key] for key in BUDGET})
     start.train.learning_rate = 1e-3  # The paper's rate is for a million steps.
-    start.eval.every = start.train.steps // 8
+    start.curriculum.seq_lengths, start.curriculum.fractions = (128,), (1.0,)
+    start.eval.every = start.train.steps // 4
     variants, changes = [Variant("The paper's recipe")], dict[str, object]()
     for name, keys in SWITCHES.items():
         changes = changes | {key: speedrun[key] for key in keys}

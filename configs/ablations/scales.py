@@ -18,9 +18,9 @@ LEFT_TO_RIGHT = {"objective.nsp": False, "model.direction": "left_to_right"}
 RIGHT_TO_LEFT = {"objective.nsp": False, "model.direction": "right_to_left"}
 
 
-_SMALL = {"readout.bilstm_size": 64, "model.attention_dropout": 0.0}
+_SMALL = {"readout.bilstm_size": 64, "model.dropout": 0.0, "model.attention_dropout": 0.0}
 _SENTENCES = {"data.document_context": False, "data.window_step": 48}
-_WINDOWS = {"data.window_step": 96, "data.train_limit": 4_000, "data.dev_limit": 2_000}
+_WINDOWS = {"data.window_step": 96, "data.train_limit": 3_000, "data.dev_limit": 1_500}
 
 
 def _short(length: int, batch_size: int, rate: float, epochs: int) -> dict[str, object]:
@@ -31,13 +31,14 @@ def _short(length: int, batch_size: int, rate: float, epochs: int) -> dict[str, 
 class Laptop:
     """Scores that a model of tiny's size can move, with short recipes."""
 
+    STEPS = 2_400  # of pre-training
     LOSS = Column("MLM loss", None, "standard_mlm_loss")
-    NER = Column("NER", "ner", "f1", _short(64, 32, 2e-3, 2) | _SENTENCES)
-    FROZEN_NER = Column("NER frozen", "ner:frozen", "f1", _short(64, 32, 5e-3, 2) | _SENTENCES)
+    NER = Column("NER", "ner", "f1", _short(64, 32, 2e-3, 1) | _SENTENCES)
+    FROZEN_NER = Column("NER frozen", "ner:frozen", "f1", _short(64, 32, 1e-2, 1) | _SENTENCES)
     SST2 = Column(
-        "SST-2", "sst2", "accuracy", _short(64, 64, 1e-3, 1) | {"data.train_limit": 32_000}
+        "SST-2", "sst2", "accuracy", _short(64, 64, 1e-3, 1) | {"data.train_limit": 24_000}
     )
-    STSB = Column("STS-B", "stsb", "spearman", _short(128, 32, 1e-3, 3))
+    STSB = Column("STS-B", "stsb", "spearman", _short(128, 32, 1e-3, 2))
     SQUAD = Column("SQuAD F1", "squad1", "f1", _short(192, 16, 1e-3, 1) | _WINDOWS)
 
 
@@ -62,11 +63,11 @@ def at_scale(
 
 
 def _on_a_laptop(experiment: Experiment, columns: Sequence[Column]) -> Experiment:
-    """A shorter speedrun with two layers, on the paper's examples, which ablations change."""
+    """A smaller and shorter speedrun, on the paper's examples, which ablations change."""
     recipe, paper = pretrain.get_config("speedrun"), pretrain.get_config("base")
     recipe.objective, recipe.masking = paper.objective, paper.masking
-    recipe.model.num_layers, recipe.model.global_every = 2, 2
-    recipe.train.steps, recipe.eval.standard_tokens = 2_400, 65_536
+    recipe.model.num_layers, recipe.model.num_heads = 2, 4
+    recipe.train.steps, recipe.eval.standard_tokens = Laptop.STEPS, 65_536
     recipe.train.keep_every = recipe.eval.every = recipe.train.steps // 4
     variants = [dataclasses.replace(variant, paper=()) for variant in experiment.variants]
     first = variants[0]

@@ -4,7 +4,6 @@ The paper has a plot and no figures: the masked model is ahead almost from the s
 it needs data.conll too.
 """
 
-from bert_jax.configs import pretrain
 from bert_jax.configs.ablations import scales
 from bert_jax.experiments.experiment import Changes, Experiment, Variant
 
@@ -16,9 +15,7 @@ def get_config(scale: str = "paper") -> Experiment:
     if scale == "mini":
         steps, column = [100, 200, 400], scales.SST2
     if scale == "laptop":
-        steps = [
-            pretrain.get_config("speedrun").train.steps * quarter // 4 for quarter in (1, 2, 4)
-        ]
+        steps = [scales.Laptop.STEPS * quarter // 4 for quarter in (1, 2, 4)]
     variants = [
         Variant(f"{name}, step {step}", changes, step=step)
         for name, changes in OBJECTIVES.items()
