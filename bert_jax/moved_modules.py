@@ -15,7 +15,7 @@ def _into(old: str, new: str, names: str) -> dict[str, tuple[str, ...]]:
 MOVED: dict[str, tuple[str, ...]] = {
     "config_files": ("config.files",),
     "curriculum": ("config.curriculum",),
-    "checkpoints.correspondence": ("checkpoints.families.bert",),
+    "checkpoints.correspondence": ("checkpoints.families.family",),
     **_into("data", "data.prepare", "blocks layouts merge sources vocabulary"),
     **_into("data", "data.pretraining", "chunks full_sentences masking pairs"),
     "data.examples": ("data.pretraining.examples", "data.pretraining.row_format"),

@@ -1,5 +1,7 @@
 """All that a file of your own needs to add a part. docs/extending.md explains each kind."""
 
+from bert_jax.checkpoints.families import Family
+from bert_jax.checkpoints.families.bert import BertFamily
 from bert_jax.config import key, register
 from bert_jax.config.schedules import Decay
 from bert_jax.data.batches import Batch, DeviceBatch
@@ -24,11 +26,13 @@ __all__ = [
     "AdamW",
     "Attention",
     "Batch",
+    "BertFamily",
     "Classification",
     "Decay",
     "DeviceBatch",
     "EncoderLayer",
     "Example",
+    "Family",
     "Keys",
     "Label",
     "Layout",

@@ -9,6 +9,7 @@ large_lamb      NVIDIA's large-batch recipe, for 256 chips.
 continued       More training for the model in --config.init_from, whatever its size.
 demo            The paper's model, for minutes on a laptop.
 modern          ModernBERT-base's architecture and recipe. modern:tiny ... modern:large resize it.
+roberta, gpt    The recipes of those papers. They take a size too, as in roberta:large.
 speedrun        The modern switches at tiny's size, for 5.5 million tokens. See docs/modern.md.
 """
 
@@ -35,9 +36,10 @@ def get_config(variant: str = "base") -> ConfigDict:
         return recipes[variant]()
     if variant in SIZES:
         return paper(variant)
-    if name == "modern" and size in ("", *SIZES):
-        return modern(size or "base")
-    known = ", ".join([*SIZES, *recipes, "modern", "modern:SIZE"])
+    sized = {"modern": modern, "roberta": roberta, "gpt": gpt}
+    if name in sized and size in ("", *SIZES):
+        return sized[name](size or "base")
+    known = ", ".join([*SIZES, *recipes, *(f"{name}[:SIZE]" for name in sized)])
     raise ValueError(f"no variant {variant!r}; there are {known}.")
 
 
@@ -107,6 +109,7 @@ def modern(size: str) -> ConfigDict:
     model.positions, model.rotary_base, model.local_rotary_base = "rotary", 160_000.0, 10_000.0
     model.attention_window, model.global_every = 64, 3
     model.max_positions, model.num_segments = 8_192, 0
+    model.pooler, model.pooling = "normed", "mean"
     model.dropout = model.attention_dropout = 0.0
     config.objective.nsp, config.masking.rate = False, 0.3
     config.data.pack, config.data.max_examples_per_row, config.data.short_rate = True, 64, 0.0
@@ -119,6 +122,31 @@ def modern(size: str) -> ConfigDict:
     curriculum.batch_sizes, curriculum.learning_rates = (None, 576), (None, 3e-4)
     curriculum.warmups, curriculum.decays, train.wsd.fraction = (None, 0), (None, "wsd"), 1 / 6
     config.eval.batches = 1
+    return config
+
+
+def roberta(size: str) -> ConfigDict:
+    config = paper(size)
+    config.model.num_segments, config.model.layer_norm_epsilon = 1, 1e-5
+    config.objective.nsp, config.objective.full_sentences = False, True
+    config.optimizer.beta2, config.optimizer.clip_norm = 0.98, 0.0
+    config.curriculum.seq_lengths, config.curriculum.fractions = (512,), (1.0,)
+    train = config.train
+    train.steps, train.batch_size, config.eval.batches = 500_000, 8_192, 1
+    train.learning_rate, train.warmup = (4e-4, 30_000) if size == "large" else (6e-4, 24_000)
+    return config
+
+
+def gpt(size: str) -> ConfigDict:
+    config = paper(size)
+    model, train = config.model, config.train
+    model.direction, model.activation, model.layer_norm_epsilon = "left_to_right", "gelu_tanh", 1e-5
+    model.num_segments, model.embedding_norm, model.pooler = 0, False, "none"
+    config.objective.nsp, config.objective.full_sentences = False, True
+    config.curriculum.seq_lengths, config.curriculum.fractions = (512,), (1.0,)
+    # The paper gives 100 epochs, of about a billion tokens.
+    train.steps, train.batch_size = 3_000_000, 64
+    train.learning_rate, train.warmup, train.decay = 2.5e-4, 2_000, "cosine"
     return config
 
 

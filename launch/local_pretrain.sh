@@ -49,6 +49,8 @@ if [[ -n $init_from ]]; then
 else
   vocabulary=(--train_tokenizer=wordpiece --vocab_size=4096)
   recipe=(--config=pretrain:speedrun)
+  # Under half of its steps, for time's sake. A config of your own keeps all of its.
+  [[ " $*" == *' --config='* ]] || recipe+=(--config.train.steps=2400)
   # A run that was begun with pretrain:demo goes on with it, and so do flags for its three phases.
   stored=$output/run/config.json three_phases='curriculum\.[a-z_]+=[^ ]*,[^ ]*,'
   if [[ $* =~ $three_phases ]] || { [[ -e $stored ]] && ! grep -q '"qk_norm": true' "$stored"; }; then

@@ -21,10 +21,10 @@ class ModelFolder:
 
     def file(self, name: str) -> files.Path | None:
         """A local copy of the file, or None if there is no such file."""
-        return self._fetch(links.plain_name(name, self.name))
+        return self._fetch("/".join(links.plain_name(part, self.name) for part in name.split("/")))
 
-    def json(self, name: str) -> dict[str, Any] | None:
-        return files.read_json(path) if (path := self.file(name)) else None
+    def json(self, name: str, kind: type = dict) -> Any:
+        return files.read_json(path, kind) if (path := self.file(name)) else None
 
 
 @contextlib.contextmanager
@@ -46,7 +46,7 @@ def _from_folder(folder: files.Path, scratch: files.Path, name: str) -> files.Pa
         return None
     if not files.is_remote(folder):
         return folder / name
-    return (folder / name).copy(scratch / name, overwrite=True)
+    return (folder / name).copy(scratch / name.replace("/", "_"), overwrite=True)
 
 
 def _from_hub(repository: str, name: str) -> files.Path | None:

@@ -1,22 +1,27 @@
-"""Importing a BERT from Hugging Face's format or Google's. What does not fit exactly is refused."""
+"""Importing a model in Hugging Face's format or Google's. What does not fit exactly is refused."""
 
 import logging
 from typing import Any
 
+import numpy as np
 from flax import traverse_util
 
-from bert_jax.checkpoints import task_settings
-from bert_jax.checkpoints.families import bert as family
+from bert_jax.checkpoints import sentence_model, task_settings
+from bert_jax.checkpoints.families import FAMILIES, Family
+from bert_jax.checkpoints.families.family import TASK_CLASSES, Heads, their_shape, to_ours
 from bert_jax.checkpoints.folders import ModelFolder
 from bert_jax.checkpoints.released_tokenizer import read_tokenizer
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.weight_files import Weights, read_weights
+from bert_jax.config import checked
 from bert_jax.errors import InputError
-from bert_jax.model import Bert
-from bert_jax.model.heads import WITH_LABELS
+from bert_jax.model import Architecture, Bert
+from bert_jax.model.heads import HEADS, LINEAR_HEADS, WITH_LABELS, with_pooler
 from bert_jax.model.weights import Params
 
 log = logging.getLogger(__name__)
+
+_BUFFERS = ("position_ids", "token_type_ids", "inv_freq")
 
 
 def read_model(folder: ModelFolder) -> SavedModel:
@@ -25,17 +30,22 @@ def read_model(folder: ModelFolder) -> SavedModel:
         raise InputError(
             f"{folder.name} holds no model: no checkpoint, config.json or bert_config.json."
         )
-    arch = family.our_architecture(theirs, folder.name)
-    tokenizer = read_tokenizer(folder)
-    weights = {k: v for k, v in read_weights(folder).items() if k not in family.BUFFERS}
-    family.merge_tied_weights(weights, folder.name)
-    heads = family.heads_in(weights, theirs)
-    labels = _labels(weights, theirs, folder.name) if set(WITH_LABELS) & set(heads) else ()
-    params = _take_params(weights, Bert(arch, heads=heads, num_labels=len(labels)), folder.name)
-    if extra := sorted(name for name in weights if name.startswith(("embeddings.", "encoder."))):
+    if (family := FAMILIES.get(str(theirs.get("model_type") or "bert"))) is None:
         raise InputError(
-            f"{folder.name} has weights that a BERT of {arch.num_layers} layers, as in its config, "
-            f"does not: {_some(extra)}."
+            f"{folder.name}: model_type is {theirs['model_type']!r}, and the known families are "
+            f"{', '.join(FAMILIES)}. docs/extending.md shows how to add one."
+        )
+    arch = family.architecture(theirs, folder.name)
+    tokenizer, weights = read_tokenizer(folder), _read_tensors(folder, family, theirs)
+    heads = _heads_in(weights, theirs, family, arch)
+    labels = _labels(weights, theirs, family, heads, folder.name)
+    module = Bert(arch, heads=heads, num_labels=len(labels))
+    params = _take_params(weights, module, family, folder.name)
+    in_encoder = (name for name in weights if not name.startswith("pooler."))
+    if extra := sorted(filter(family.is_in_base_model, in_encoder)):
+        raise InputError(
+            f"{folder.name} has weights that a {family.name} of {arch.num_layers} layers, as in "
+            f"its config, does not: {_some(extra)}."
         )
     log.info("%s comes with these heads: %s.", folder.name, ", ".join(heads) or "none")
     if weights:
@@ -46,21 +56,70 @@ def read_model(folder: ModelFolder) -> SavedModel:
         config, threshold = task_settings.from_export(theirs, arch)
     except (TypeError, ValueError) as error:
         raise InputError(f"{folder.name}: the bert_jax part of its config: {error}") from None
+    config = checked(config, sentence_model.read_keys(folder, arch))
     return SavedModel(folder.name, config, tokenizer, params, labels, threshold)
 
 
-def _labels(weights: Weights, theirs: dict[str, Any], source: str) -> tuple[str, ...]:
-    count = len(weights["classifier.weight"])
+def _read_tensors(folder: ModelFolder, family: Family, theirs: dict[str, Any]) -> Weights:
+    weights = {
+        name.removeprefix(f"{family.prefix}."): tensor
+        for name, tensor in read_weights(folder).items()
+        if not name.endswith(_BUFFERS)
+    }
+    # A file may hold either or both names of a weight that is shared.
+    for alias, name in family.tied.items():
+        if (tensor := weights.pop(alias, None)) is None:
+            continue
+        if alias.endswith(".bias"):
+            weights[name] = tensor  # The one that transformers adds.
+        elif not np.array_equal(weights.setdefault(name, tensor), tensor):
+            raise InputError(
+                f"{folder.name} has an untied decoder: {alias} differs from the token table, and "
+                "our MLM head uses that table."
+            )
+    family.unpack(weights, theirs)
+    return weights
+
+
+def _heads_in(
+    weights: Weights, theirs: dict[str, Any], family: Family, arch: Architecture
+) -> Heads:
+    def has(head: str, task: Heads) -> bool:
+        own = (x for ours, x in family.modules_with(task).items() if ours.split("/")[0] == head)
+        return any(f"{name}.{leaf}" in weights for name in own for leaf in ("weight", "bias"))
+
+    def is_meant(head: str) -> bool:
+        """Tasks share names. Google's checkpoints, which name no class, only classify."""
+        classes = theirs.get("architectures") or [TASK_CLASSES["classifier"]]
+        is_shared = list(family.modules.values()).count(family.modules.get(head, "")) > 1
+        return any(str(name).endswith(TASK_CLASSES[head]) for name in classes) or not is_shared
+
+    tasks = tuple(head for head in TASK_CLASSES if has(head, (head,)) and is_meant(head))
+    # Our classifier chooses one label, so one that was trained to choose several is not taken.
+    if theirs.get("problem_type") == "multi_label_classification":
+        tasks = tuple(head for head in tasks if head == "span")
+    found = {*tasks, *(head for head in HEADS if head not in TASK_CLASSES and has(head, tasks))}
+    # A pooler that is needed and missing is then reported.
+    found |= {needed for head in found & set(LINEAR_HEADS) for needed in with_pooler(head, arch)}
+    return tuple(head for head in HEADS if head in found)
+
+
+def _labels(
+    weights: Weights, theirs: dict[str, Any], family: Family, heads: Heads, source: str
+) -> tuple[str, ...]:
+    if (head := next((head for head in heads if head in WITH_LABELS), None)) is None:
+        return ()
+    count = len(weights.get(family.their_name((head, "kernel"), heads), ()))
     names = theirs.get("id2label") or {str(index): f"LABEL_{index}" for index in range(count)}
     if set(names) != set(map(str, range(count))):
         raise InputError(f"{source}: id2label does not name the classifier's {count} outputs.")
     return tuple(str(names[str(index)]) for index in range(count))
 
 
-def _take_params(weights: Weights, module: Bert, source: str) -> Params:
+def _take_params(weights: Weights, module: Bert, family: Family, source: str) -> Params:
     """Removes from `weights` all that the module needs."""
     shapes = traverse_util.flatten_dict(module.param_shapes())
-    names = {path: family.their_name(path) for path in shapes}
+    names = {path: family.their_name(path, module.heads) for path in shapes}
     if missing := [name for name in names.values() if name not in weights]:
         raise InputError(
             f"{source} lacks weights that its config ({module.arch.num_layers} layers) calls for: "
@@ -68,12 +127,12 @@ def _take_params(weights: Weights, module: Bert, source: str) -> Params:
         )
     params = {}
     for path, name in names.items():
-        weight, expected = weights.pop(name), family.their_shape(path, shapes[path].shape)
+        weight, expected = weights.pop(name), their_shape(path, shapes[path].shape)
         if weight.shape != expected:
             raise InputError(f"{source}: {name} is {weight.shape}, but its config says {expected}.")
         if weight.dtype.kind in "iub":
             raise InputError(f"{source}: {name} is {weight.dtype}; quantized weights are not read.")
-        params[path] = family.to_ours(path, weight, shapes[path].shape)
+        params[path] = to_ours(path, weight, shapes[path].shape)
     return traverse_util.unflatten_dict(params)
 
 

@@ -1,26 +1,22 @@
 """Tokenizers in Hugging Face's files, read and written."""
 
-import dataclasses
 import json
-import logging
 from typing import Any
 
 import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from bert_jax.checkpoints.folders import ModelFolder
 from bert_jax.errors import InputError
-from bert_jax.tokenization import SentencePiece, Tokenizer, WordPiece
-
-log = logging.getLogger(__name__)
+from bert_jax.tokenization import SPECIAL_TOKENS, Pipeline, SentencePiece, Tokenizer, WordPiece
+from bert_jax.tokenization.tokenizer import ROLES
 
 _SETTINGS = "tokenizer_config.json"
 _PIPELINE = "tokenizer.json"
 _VOCAB = "vocab.txt"
 _SENTENCEPIECE = "bert_jax_sentencepiece.model"  # a name that transformers leaves alone
-_ROLES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 _WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
+_MATCHING = ("single_word", "lstrip", "rstrip", "normalized", "special")  # of an added token
 
 
 def read_tokenizer(folder: ModelFolder) -> Tokenizer:
@@ -28,111 +24,106 @@ def read_tokenizer(folder: ModelFolder) -> Tokenizer:
         return SentencePiece.from_model_file(path)
     settings, pipeline = folder.json(_SETTINGS) or {}, folder.json(_PIPELINE) or {}
     kind = str(settings.get("tokenizer_class") or "BertTokenizer").removesuffix("Fast")
-    if kind not in (*_WORDPIECE_CLASSES, *_GENERIC_CLASSES):
-        raise InputError(f"{folder.name} uses {kind}, which is not BERT's WordPiece tokenizer.")
-    normalizer = pipeline.get("normalizer") or {}
-    lowercase = settings.get("do_lower_case", normalizer.get("lowercase"))
-    accents = settings.get("strip_accents", normalizer.get("strip_accents"))
-    chinese = settings.get("tokenize_chinese_chars", normalizer.get("handle_chinese_chars", True))
-    if kind not in _GENERIC_CLASSES and (path := folder.file(_VOCAB)):
-        tokenizer = WordPiece.from_vocab_file(path, lowercase, accents, chinese)
-    else:
-        vocab = _vocab_of(pipeline, folder)
-        tokenizer = WordPiece(
-            vocab, bool(lowercase), bool(lowercase if accents is None else accents), chinese
+    vocab_file = folder.file(_VOCAB) if kind in _WORDPIECE_CLASSES else None
+    if vocab_file or _is_berts(pipeline, settings):
+        return _with_added_tokens(
+            _wordpiece(folder, settings, pipeline), folder, settings, pipeline
         )
-    added = [token["content"] for token in pipeline.get("added_tokens", [])]
-    if unknown := sorted(
-        {*added, *(folder.json("added_tokens.json") or {})} - set(tokenizer.vocab)
-    ):
-        log.warning(
-            "%s: its added tokens, such as %s, are read as ordinary text.", folder.name, unknown[:3]
+    if not pipeline:
+        folder.file("config.json")  # On the hub, this tells a wrong name from a missing file.
+        raise InputError(
+            f"{folder.name} has no tokenizer that can be read: neither BERT's {_VOCAB} nor a "
+            f"{_PIPELINE}. transformers writes one when it saves a {kind}."
         )
-    return tokenizer
+    return read_pipeline(pipeline, settings, f"{folder.name}: {_PIPELINE}")
 
 
-def tokenizer_files(tokenizer: Tokenizer, max_length: int) -> dict[str, bytes]:
+def read_pipeline(pipeline: dict[str, Any], settings: dict[str, Any], source: str) -> Pipeline:
+    named = {role: settings[role] for role in ROLES if settings.get(role)}
+    roles = {role: x["content"] if isinstance(x, dict) else x for role, x in named.items()}
+    try:
+        return Pipeline(pipeline, roles)
+    except InputError as error:
+        raise InputError(f"{source}: {error}.") from None
+
+
+def tokenizer_files(
+    tokenizer: Tokenizer, max_length: int, has_segments: bool = True
+) -> dict[str, bytes]:
     """What `AutoTokenizer` and `read_tokenizer` need, by file name."""
-    settings: dict[str, Any] = {"model_max_length": max_length}
-    settings |= {
-        role: tokenizer.vocab[i] for role, i in zip(_ROLES, tokenizer.special_ids, strict=True)
-    }
-    if isinstance(tokenizer, SentencePiece):
-        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
-        settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
-        contents = {
-            _SENTENCEPIECE: tokenizer.model,
-            _PIPELINE: _unigram(tokenizer).to_str().encode(),
-        }
-    else:
-        assert isinstance(tokenizer, WordPiece)
+    settings: dict[str, Any] = {"model_max_length": max_length, **tokenizer.roles}
+    inputs = ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]
+    if isinstance(tokenizer, WordPiece):
         settings["tokenizer_class"] = "BertTokenizer"
         settings["do_lower_case"] = tokenizer.lowercase
         settings["strip_accents"] = tokenizer.strip_accents
         settings["tokenize_chinese_chars"] = tokenizer.split_chinese
         contents = {_VOCAB: "".join(f"{token}\n" for token in tokenizer.vocab).encode()}
+    else:
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+        contents = {_PIPELINE: tokenizer.as_pipeline().to_str().encode()}
+    if isinstance(tokenizer, SentencePiece):
+        contents[_SENTENCEPIECE] = tokenizer.model
+    settings["model_input_names"] = inputs
     return contents | {_SETTINGS: json.dumps(settings, indent=2).encode()}
 
 
-def _vocab_of(pipeline: dict[str, Any], folder: ModelFolder) -> list[str]:
-    if not pipeline:
-        folder.file("config.json")  # On the hub, this tells a wrong name from a missing file.
-        raise InputError(f"{folder.name} has no tokenizer: neither {_VOCAB} nor {_PIPELINE}.")
+def _is_berts(pipeline: dict[str, Any], settings: dict[str, Any]) -> bool:
+    """Whether our own WordPiece is the same tokenizer, but for any added tokens."""
     stages = [(pipeline.get(stage) or {}).get("type") for stage in ("normalizer", "pre_tokenizer")]
-    model = pipeline.get("model") or {}
-    if (
-        stages != ["BertNormalizer", "BertPreTokenizer"]
-        or model.get("continuing_subword_prefix") != "##"
-    ):
-        raise InputError(f"{folder.name}: {_PIPELINE} is not BERT's WordPiece tokenizer.")
-    by_id = {index: token for token, index in model["vocab"].items()}
-    if not by_id or not set(by_id) <= set(range(2 * len(by_id))):
+    model, kind = pipeline.get("model") or {}, str(settings.get("tokenizer_class"))
+    has_more = any(
+        t["content"] not in model.get("vocab", ()) for t in pipeline.get("added_tokens", [])
+    )
+    return (
+        stages == ["BertNormalizer", "BertPreTokenizer"]
+        and model.get("continuing_subword_prefix") == "##"
+        and set(SPECIAL_TOKENS) <= set(model.get("vocab", ()))
+        and not (has_more and kind.startswith(_GENERIC_CLASSES))
+    )
+
+
+def _wordpiece(
+    folder: ModelFolder, settings: dict[str, Any], pipeline: dict[str, Any]
+) -> WordPiece:
+    normalizer = pipeline.get("normalizer") or {}
+    lowercase = settings.get("do_lower_case", normalizer.get("lowercase"))
+    accents = settings.get("strip_accents", normalizer.get("strip_accents"))
+    chinese = settings.get("tokenize_chinese_chars", normalizer.get("handle_chinese_chars", True))
+    is_generic = str(settings.get("tokenizer_class")).startswith(_GENERIC_CLASSES)
+    if not is_generic and (path := folder.file(_VOCAB)):
+        return WordPiece.from_vocab_file(path, lowercase, accents, chinese)
+    by_id = {index: token for token, index in pipeline["model"]["vocab"].items()}
+    if not set(by_id) <= set(range(2 * len(by_id))):
         raise InputError(f"{folder.name}: the ids in {_PIPELINE} do not count up from 0.")
     # A token that was listed twice leaves a gap.
-    return [by_id.get(index, f"[unused{10**6 + index}]") for index in range(max(by_id) + 1)]
-
-
-def _unigram(tokenizer: SentencePiece) -> tokenizers.Tokenizer:
-    """The same tokenizer on the library that transformers runs."""
-    trainer, normalizer = tokenizer.proto.trainer_spec, tokenizer.proto.normalizer_spec
-    needs = {
-        "be a unigram model": trainer.model_type == trainer.UNIGRAM,
-        "do without byte fallback": not trainer.byte_fallback,
-        "mark the start of each word": normalizer.add_dummy_prefix
-        and normalizer.remove_extra_whitespaces
-        and trainer.split_by_whitespace
-        and not trainer.treat_whitespace_as_suffix,
-        "have no user-defined pieces": all(
-            p.type != p.USER_DEFINED for p in tokenizer.proto.pieces
-        ),
-    }
-    if unmet := [need for need, met in needs.items() if not met]:
-        raise InputError(
-            f"Cannot export: for transformers, the SentencePiece model must {unmet[0]}."
-        )
-    scores = [piece.score for piece in tokenizer.proto.pieces]
-    scores += [0.0] * (tokenizer.vocab_size - len(scores))
-    pipeline = tokenizers.Tokenizer(
-        models.Unigram(list(zip(tokenizer.vocab, scores, strict=True)), tokenizer.unk_id)
+    vocab = [by_id.get(index, f"[unused{10**6 + index}]") for index in range(max(by_id) + 1)]
+    return WordPiece(
+        vocab, bool(lowercase), bool(lowercase if accents is None else accents), chinese
     )
-    rules = normalizer.precompiled_charsmap
-    pipeline.normalizer = normalizers.Sequence(
-        [
-            *([normalizers.Precompiled(rules)] if rules else []),
-            normalizers.Replace(tokenizers.Regex(r"\A +| +\z| +(?= )"), ""),
-        ]
-    )
-    pipeline.pre_tokenizer, pipeline.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
-    pipeline.add_special_tokens([tokenizer.vocab[index] for index in tokenizer.special_ids])
-    pipeline.post_processor = _post_processor(tokenizer)
-    return pipeline
 
 
-def _post_processor(tokenizer: Tokenizer) -> processors.TemplateProcessing:
-    ids = dataclasses.astuple(tokenizer.template)
-    prefix, separator, suffix = ([tokenizer.vocab[index] for index in part] for part in ids)
-    return processors.TemplateProcessing(
-        single=[*prefix, "$A", *suffix],
-        pair=[*prefix, "$A", *separator, "$B:1", *(f"{token}:1" for token in suffix)],
-        special_tokens=[(tokenizer.vocab[index], index) for index in sorted(set().union(*ids))],
+def _with_added_tokens(
+    plain: WordPiece, folder: ModelFolder, settings: dict[str, Any], pipeline: dict[str, Any]
+) -> Tokenizer:
+    """transformers has kept them in each of these three places."""
+    added = {index: {"content": t} for t, index in (folder.json("added_tokens.json") or {}).items()}
+    added |= {token["id"]: token for token in pipeline.get("added_tokens", [])}
+    added |= {int(i): token for i, token in (settings.get("added_tokens_decoder") or {}).items()}
+    # A control token of the vocabulary is never matched in text anyway.
+    added = {i: t for i, t in added.items() if i >= plain.vocab_size or not t.get("special")}
+    added = {i: t for i, t in sorted(added.items()) if t["content"] not in SPECIAL_TOKENS}
+    if not added:
+        return plain
+    tokens = (
+        tokenizers.AddedToken(token["content"], **{k: token[k] for k in _MATCHING if k in token})
+        for token in added.values()
     )
+    tokenizer = Pipeline.extending(plain, tokens)
+    for index, token in added.items():
+        if tokenizer.vocab[index : index + 1] != [token["content"]]:
+            raise InputError(
+                f"{folder.name}: the added token {token['content']!r} has the id {index}, which "
+                f"does not follow on from a vocabulary of {plain.vocab_size:,}."
+            )
+    return tokenizer

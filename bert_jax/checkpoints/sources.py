@@ -26,13 +26,15 @@ def open_model(source: files.PathLike, step: int | None = None) -> SavedModel:
 def open_tokenizer(
     source: files.PathLike, lowercase: bool | None = None, strip_accents: bool | None = None
 ) -> Tokenizer:
-    """Also takes a corpus, a SentencePiece model, or a `vocab.txt` with this casing."""
+    """Also takes a corpus, or a tokenizer's own file. The casing is for a `vocab.txt`."""
     path = files.as_path(source)
     is_file = path.exists() and not path.is_dir()
-    if is_file and not _is_sentencepiece(path):
+    if is_file and path.suffix != ".json" and not _is_sentencepiece(path):
         return WordPiece.from_vocab_file(path, lowercase, strip_accents)
     if (lowercase, strip_accents) != (None, None):
         raise InputError(f"{source} fixes its own casing: drop --lowercase and --strip_accents.")
+    if is_file and path.suffix == ".json":
+        return released_tokenizer.read_pipeline(files.read_json(path), {}, os.fspath(path))
     if is_file:
         return SentencePiece.from_model_file(path)
     if (path / corpus.MANIFEST).exists():

@@ -61,7 +61,7 @@ def _shards(folder: ModelFolder, name: str) -> list[files.Path]:
         raise InputError(f"{folder.name}: {name}.index.json has no valid weight_map.")
     paths = []
     for shard in dict.fromkeys(map(str, shards.values())):
-        if (path := folder.file(shard)) is None:
+        if (path := folder.file(links.plain_name(shard, folder.name))) is None:
             raise InputError(f"{folder.name} lacks {shard}, which {name}.index.json names.")
         paths.append(path)
     return paths

@@ -24,7 +24,9 @@ def define(values: flags.FlagValues) -> None:
     choice(
         "per", None, ["token", "word", "sentence"], "If not given: token in .jsonl, else sentence."
     )
-    choice("pooling", "mean", ["mean", "cls"], "How a sentence's vector is made.")
+    choice(
+        "pooling", None, ["mean", "cls"], "Of a sentence. If not given: the model's own, else mean."
+    )
     string("encoding", "utf-8", "Of an input without a byte-order mark.")
     switch("truncate", False, "Cut lines that are too long for the model, instead of stopping.")
     switch("overwrite", False, "Replace the output if it exists.")

@@ -28,9 +28,10 @@ def define(values: flags.FlagValues) -> None:
     string(
         "tokenizer",
         None,
-        "A model, a corpus, a vocab.txt or a SentencePiece model to take it from.",
+        "A model, a corpus, a vocab.txt, a tokenizer.json or a SentencePiece model.",
     )
-    string("train_tokenizer", None, "Train a new tokenizer: wordpiece or sentencepiece.")
+    string("train_tokenizer", None, "Train a new tokenizer: wordpiece, sentencepiece or bpe.")
+    string("add_tokens", None, "A file of words, one on each line, to add to --tokenizer.")
     count("vocab_size", None, "Size of a new vocabulary. 30522 if not given.")
     count(
         "vocab_sample_mb", None, "The most text that a new vocabulary learns from. 32 if not given."
@@ -73,14 +74,21 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
 def _tokenizer(values: flags.FlagValues) -> "Tokenizer | NewVocabulary":
     if (values.tokenizer is None) == (values.train_tokenizer is None):
         raise InputError(
-            "Give either --tokenizer=SOURCE or --train_tokenizer=wordpiece|sentencepiece."
+            "Give either --tokenizer=SOURCE or --train_tokenizer=wordpiece|sentencepiece|bpe."
         )
     if values.tokenizer is not None:
         from bert_jax.checkpoints.sources import open_tokenizer
+        from bert_jax.storage.files import as_path
+        from bert_jax.tokenization.added_words import with_words_from
 
         if values.vocab_size or values.vocab_sample_mb:
             raise InputError("--vocab_size and --vocab_sample_mb go with --train_tokenizer.")
-        return open_tokenizer(values.tokenizer, values.lowercase, values.strip_accents)
+        tokenizer = open_tokenizer(values.tokenizer, values.lowercase, values.strip_accents)
+        if values.add_tokens is None:
+            return tokenizer
+        return with_words_from(tokenizer, as_path(values.add_tokens), values.encoding)
+    if values.add_tokens is not None:
+        raise InputError("--add_tokens goes with --tokenizer.")
 
     from bert_jax.data.prepare.vocabulary import NewVocabulary
 

@@ -22,13 +22,14 @@ class Input:
     tokens_cut: int = 0
     # A frozen encoder's vectors: for each layer that is read, one array for each encoder.
     features: Sequence[Sequence[Float[np.ndarray, "s h"]]] = ()
+    b_segment: int = 1
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
     def segments(self) -> Int[np.ndarray, " s"]:
-        return (np.arange(len(self)) >= self.b_start).astype(np.int32)
+        return (np.arange(len(self)) >= self.b_start).astype(np.int32) * self.b_segment
 
 
 def build_input(
@@ -36,7 +37,7 @@ def build_input(
 ) -> Input:
     """An overlong input loses the end of its longer side."""
     ids, b_start, tokens_cut = tokenizer.template.join(a, b, limit)
-    return Input(np.array(ids, np.int32), b_start, tokens_cut)
+    return Input(np.array(ids, np.int32), b_start, tokens_cut, (), tokenizer.template.b_segment)
 
 
 def window_starts(size: int, room: int, step: int) -> range:

@@ -16,6 +16,7 @@ from bert_jax.inference import feature_files
 from bert_jax.inference.feature_files import LineFeatures
 from bert_jax.inference.inputs import TextInput, input_of, layer_numbers
 from bert_jax.inference.loaded import LoadedBert
+from bert_jax.inference.pooling import own_pooling, pool
 from bert_jax.storage import files
 from bert_jax.storage.text import read_lines
 from bert_jax.training.forward import Wanted, run_model
@@ -30,10 +31,12 @@ _VALUES_AT_ONCE = 2**25  # 128 MB of vectors
 class FeatureOptions:
     layers: Sequence[int] = (-1,)
     per: str | None = None  # token, word or sentence. None: tokens in JSON Lines, else sentences.
-    pooling: str = "mean"  # or cls
+    pooling: str | None = None  # mean or cls. None: as the model states, else the mean.
     truncate: bool = False
     encoding: str = "utf-8"
     overwrite: bool = False
+    normalize: bool = False  # a sentence's vectors
+    length: int | None = None  # the most tokens, if fewer than the model takes
 
 
 def write_features(
@@ -44,6 +47,11 @@ def write_features(
     layers = layer_numbers(bert.module.arch, options.layers)
     per = options.per or ("token" if target.suffix in feature_files.JSON_SUFFIXES else "sentence")
     write = feature_files.writer_for(target, per)
+    if per == "sentence" and options.pooling is None:
+        arch = bert.module.arch
+        own = {"pooling": own_pooling(arch), "normalize": arch.embed_normalize}
+        cut = {"length": arch.embed_length, "truncate": True} if arch.embed_length else {}
+        options = dataclasses.replace(options, **own, **cut)  # type: ignore[arg-type]
     if target == path or (target.exists() and not options.overwrite):
         raise InputError(f"--output: {target} exists. Choose another name, or pass --overwrite.")
     total = None
@@ -62,7 +70,7 @@ def write_features(
                 vectors = np.stack([results[index].layers[layer] for layer in layers], axis=1)
                 counts["examples"] += 1
                 counts["truncated"] += text.input.tokens_cut > 0
-                yield _select(bert, text, vectors, per, options.pooling)
+                yield _select(bert, text, vectors, per, options)
 
     files.make_dir(target.parent)
     with files.atomic_writer(target) as file:
@@ -78,7 +86,8 @@ def _inputs(bert: LoadedBert, path: files.Path, options: FeatureOptions) -> Iter
         a, separator, b = line.rpartition(PAIR_SEPARATOR)
         text, pair = (a, b) if separator else (line, None)
         where = f"{path}:{number}"
-        yield input_of(bert.tokenizer, bert.module.arch, text, pair, options.truncate, where)
+        limit = options.length or bert.module.arch.max_positions
+        yield input_of(bert.tokenizer, limit, text, pair, options.truncate, where)
 
 
 def _groups(inputs: Iterator[TextInput], tokens: int) -> Iterator[list[TextInput]]:
@@ -96,11 +105,13 @@ def _select(
     text: TextInput,
     vectors: Float[np.ndarray, "s layers h"],
     per: str,
-    pooling: str,
+    options: FeatureOptions,
 ) -> LineFeatures:
     if per == "sentence":
-        pooled = vectors[:1] if pooling == "cls" else vectors.mean(axis=0, keepdims=True)
-        return LineFeatures(["[CLS]" if pooling == "cls" else "[MEAN]"], pooled)
+        pooling = options.pooling or "mean"
+        return LineFeatures(
+            [f"[{pooling.upper()}]"], pool(vectors, pooling, options.normalize)[None]
+        )
     ids = text.input.ids
     if per == "token":
         return LineFeatures([bert.tokenizer.vocab[index] for index in ids], vectors)

@@ -13,18 +13,16 @@ NO_TEXT = (0, 0)  # the offsets of [CLS] and [SEP]
 
 class TextInput(NamedTuple):
     input: Input
-    offsets: list[tuple[int, int]]  # in segment 1, into B
+    offsets: list[tuple[int, int]]  # from B's first token on, into B
     word_starts: list[bool]
 
 
 def input_of(
-    tokenizer: Tokenizer, arch: Architecture, a: str, b: str | None, truncate: bool, where: str
+    tokenizer: Tokenizer, limit: int, a: str, b: str | None, truncate: bool, where: str
 ) -> TextInput:
     """`where` names the text in errors."""
-    if b is not None and arch.num_segments == 1:
-        raise InputError(f"{where} is a pair, but the model has only one segment.")
     pair = None if b is None else tokenizer.encode(b)
-    return text_input(tokenizer, tokenizer.encode(a), pair, arch.max_positions, truncate, where)
+    return text_input(tokenizer, tokenizer.encode(a), pair, limit, truncate, where)
 
 
 def text_input(

@@ -36,7 +36,7 @@ def log_probabilities(
     for first in range(0, len(vectors), _VECTORS_AT_ONCE):
         group = vectors[first : first + _VECTORS_AT_ONCE]
         padded = np.pad(group, ((0, _VECTORS_AT_ONCE - len(group)), (0, 0)))
-        scores = _log_softmax(arch, params["mlm"], params["embeddings"]["tokens"], padded)
+        scores = _log_softmax(arch, params.get("mlm", {}), params["embeddings"]["tokens"], padded)
         yield from np.asarray(scores)[: len(group)]
 
 
@@ -63,6 +63,8 @@ def _queries(inputs: Sequence[Input], tokenizer: Tokenizer, direction: str) -> I
         [text] = tokenizer.template.text_slices(len(whole), whole.b_start)
         if direction != "both":
             shift = -1 if direction == "left_to_right" else 1
+            # Without a special token at that end, nothing predicts the first token.
+            text = slice(max(text.start, -shift), max(1, min(text.stop, len(whole) - shift)))
             yield _Query(
                 number, whole, slice(text.start + shift, text.stop + shift), whole.ids[text]
             )

@@ -15,6 +15,7 @@ from bert_jax.checkpoints.writer import save_model
 from bert_jax.errors import InputError
 from bert_jax.inference import likelihood
 from bert_jax.inference.inputs import TextInput, input_of, layer_numbers, text_input
+from bert_jax.inference.pooling import own_pooling, pool
 from bert_jax.inference.predictor import predict_texts
 from bert_jax.inference.task_files import TaskData, evaluate_loaded
 from bert_jax.model.weights import Params
@@ -37,7 +38,9 @@ class Encoded:
     ids: Int[np.ndarray, "b s"]
     segments: Int[np.ndarray, "b s"]
     tokens: list[list[str]]  # with [CLS] and [SEP], without padding
-    offsets: list[list[tuple[int, int]]]  # into the text or, in segment 1, into its pair
+    offsets: list[
+        list[tuple[int, int]]
+    ]  # into the text or, from its pair's first token on, into that
     layers: dict[int, Float[np.ndarray, "b s h"]]  # by the numbers that were asked for
     attentions: Float[np.ndarray, "layers b n s t"] | None  # [0] is the first layer's
 
@@ -138,8 +141,24 @@ class LoadedBert:
             attentions=weights,
         )
 
+    def embed(self, texts: Texts, *, truncate: bool = False) -> Float[np.ndarray, "n h"]:
+        """A vector for each text: pooled as the model states, and otherwise its tokens' mean.
+
+        A model that states its length, as sentence-transformers' do, cuts texts to it unasked.
+        """
+        arch, pooling = self.module.arch, own_pooling(self.module.arch)
+        stripped = [text.strip() for text, _ in paired(texts, None)]
+        read = self._inputs(stripped, None, truncate or bool(arch.embed_length), arch.embed_length)
+        inputs, vectors = (
+            [text.input for text in read],
+            np.zeros((len(read), arch.hidden_size), "f"),
+        )
+        for index, result in run_model(self.module, self.params, inputs, Wanted(layers=(-1,))):
+            vectors[index] = pool(result.layers[-1], pooling, arch.embed_normalize)
+        return vectors
+
     def fill_mask(self, text: str, top_k: int = 5) -> list[list[Prediction]]:
-        """The likeliest tokens for each `[MASK]` in the text, each filled on its own."""
+        """The likeliest tokens for each `[MASK]`, or the model's own mask token, in the text."""
         self._require("mlm", "fill masks")
         if (direction := self.module.arch.direction) != "both":
             raise InputError(f"{self.source} reads {direction}, and has never seen a [MASK].")
@@ -223,13 +242,16 @@ class LoadedBert:
         """With `params` as they are now, in case they were edited in place."""
         return dataclasses.replace(self._saved, params=self.params)
 
-    def _inputs(self, texts: Texts, pairs: Texts | None, truncate: bool) -> list[TextInput]:
+    def _inputs(
+        self, texts: Texts, pairs: Texts | None, truncate: bool, limit: int | None = None
+    ) -> list[TextInput]:
+        limit = limit or self.module.arch.max_positions
         inputs = [
-            input_of(self.tokenizer, self.module.arch, text, pair, truncate, f"Text {index}")
+            input_of(self.tokenizer, limit, text, pair, truncate, f"Text {index}")
             for index, (text, pair) in enumerate(paired(texts, pairs))
         ]
         if cut := sum(text.input.tokens_cut > 0 for text in inputs):
-            log.warning("Cut %d text(s) to %d tokens.", cut, self.module.arch.max_positions)
+            log.warning("Cut %d text(s) to %d tokens.", cut, limit)
         return inputs
 
     def _require(self, head: str, action: str) -> None:

@@ -62,6 +62,21 @@ class Architecture:
     qk_norm: bool = key(False, SWITCH, "RMSNorm on each head's queries and keys.")
     attention_window: int | None = key(None, COUNT, "Tokens seen to each side. None: all.")
     global_every: int | None = key(None, COUNT, "Every n-th layer, from the first, has no window.")
+    embedding_size: int | None = key(None, COUNT, "Narrower tables, which are projected to H.")
+    embedding_norm: bool = key(True, SWITCH, "False: no norm after the embeddings. None: True.")
+    pooler: str = key(
+        "tanh",
+        one_of("tanh", "relu", "gelu", "normed", "none"),
+        "The layer under a task's output; see [families](models.md#families). None: `tanh`.",
+    )
+    pooling: str = key("cls", one_of("cls", "mean"), "What a classifier reads. None: `cls`.")
+    embed_pooling: str | None = key(
+        None,
+        one_of("mean", "cls", "max", "last", "unknown"),
+        "How `embed` pools a text. None: the mean.",
+    )
+    embed_normalize: bool = key(False, SWITCH, "`embed` gives vectors of length 1.")
+    embed_length: int | None = key(None, COUNT, "`embed` cuts texts to this many tokens.")
     layer: Part | None = key(None, PART, "A layer [of your own](extending.md). None: BERT's.")
     attention: Part | None = key(None, PART, "The same for the attention sublayer.")
     mlp: Part | None = key(None, PART, "The same for the MLP sublayer.")
@@ -83,9 +98,15 @@ class Architecture:
                 f"model.num_heads ({self.num_heads}) must divide "
                 f"model.hidden_size ({self.hidden_size})."
             )
+        if self.embedding_size == self.hidden_size:
+            vars(self)["embedding_size"] = None
         self._check_switches()
 
     def _check_switches(self) -> None:
+        if self.embedding_size and self.pooler == "none":
+            raise InputError(
+                "model.pooler=none scores words by the table alone, which must be H wide."
+            )
         is_rotary, has_window = self.positions == "rotary", self.attention_window is not None
         if is_rotary and self.head_size % 2:
             raise InputError(f"Rotary positions need heads of even size, not {self.head_size}.")

@@ -15,7 +15,15 @@ from bert_jax.model.context import Context
 from bert_jax.model.dropout import Dropout, RowKeys
 from bert_jax.model.embeddings import Embeddings
 from bert_jax.model.encoder import Encoder
-from bert_jax.model.heads import HEADS, LINEAR_HEADS, MaskedWordHead, OutputLayer, Pooler, pick
+from bert_jax.model.heads import (
+    HEADS,
+    LINEAR_HEADS,
+    MaskedWordHead,
+    OutputLayer,
+    Pooler,
+    ReplacedTokenHead,
+    pick,
+)
 from bert_jax.model.module import BertModule, Hidden
 from bert_jax.model.readout import Features, Reader, Readout
 from bert_jax.model.weights import Params, Weights, describe
@@ -93,13 +101,17 @@ class Bert(BertModule):
             reader = Reader(self.arch, self.dtype, self.readout, name="readout")
             top, sequence, pooled = reader(features, mask, dropout_keys), layers[-1], None
             if "pooler" in self.heads:
-                summary = self._summary(top, mask, cls_positions)
-                pooled = Pooler(self.arch, self.dtype, name="pooler")(summary)
+                pooler = Pooler(self.arch, self.dtype, name="pooler")
+                pooled = pooler(self._summary(top, mask, cls_positions))
+                top = pooler(top) if self.arch.pooler == "normed" else top
             logits = self._output_layers(top, pooled, dropout_keys)
             if "mlm" in self.heads:
                 chosen = sequence if mlm_positions is None else pick(sequence, mlm_positions)
                 mlm = MaskedWordHead(self.arch, self.dtype, name="mlm")
                 logits["mlm"] = mlm(chosen, embeddings.tokens)
+            if "replaced" in self.heads:
+                head = ReplacedTokenHead(self.arch, self.dtype, name="replaced")
+                logits["replaced"] = head(sequence)
         return BertOutput(sequence, pooled, logits, layers, attentions)
 
     @nn.nowrap
@@ -131,13 +143,17 @@ class Bert(BertModule):
     def _summary(
         self, x: Hidden, mask: Int[Array, "b s"], cls_positions: Int[Array, "b e"] | None
     ) -> Float[Array, "b h"] | Float[Array, "b e h"]:
-        """The vector that has seen the whole example: `[CLS]`, or left to right its last token."""
-        if self.arch.direction != "left_to_right":
+        """Each example's mean, or the vector that has seen all of it: `[CLS]` or its last token."""
+        if self.arch.pooling == "cls" and self.arch.direction != "left_to_right":
             return x[:, 0] if cls_positions is None else pick(x, cls_positions)
         firsts = jnp.zeros((len(x), 1), jnp.int32) if cls_positions is None else cls_positions
         is_own = mask[:, None, :] == jnp.take_along_axis(mask, firsts, axis=1)[:, :, None]
-        lasts = pick(x, (is_own * jnp.arange(mask.shape[1])).max(axis=-1))
-        return lasts[:, 0] if cls_positions is None else lasts
+        if self.arch.pooling == "mean":
+            sums = jnp.einsum("bes,bsh->beh", is_own.astype(x.dtype), x)
+            summary = sums / is_own.sum(axis=-1, keepdims=True)
+        else:
+            summary = pick(x, (is_own * jnp.arange(mask.shape[1])).max(axis=-1))
+        return summary[:, 0] if cls_positions is None else summary
 
     @nn.nowrap
     def _output_layers(

@@ -13,9 +13,11 @@ class Embeddings(BertModule):
     """Token, position and segment embeddings: summed, normalised and dropped out."""
 
     def setup(self) -> None:
+        width = self.arch.embedding_size or self.arch.hidden_size
+
         def table(name: str, rows: int, axes: Axes) -> Array:
             normal = nn.initializers.truncated_normal(self.arch.init_scale)
-            return self.param(name, declared(normal, axes), (rows, self.arch.hidden_size))
+            return self.param(name, declared(normal, axes), (rows, width))
 
         self.tokens = table("tokens", self.arch.vocab_size, ("vocab", "hidden"))
         if self.arch.positions == "learned":
@@ -48,6 +50,10 @@ class Embeddings(BertModule):
             x += table[:length] if position_ids is None else jnp.take(table, position_ids, 0)
         if self.arch.num_segments:
             # A matmul, because the gradient of a lookup is a slow scatter onto just two rows.
-            x += nn.one_hot(segment_ids, self.arch.num_segments) @ self.segments
-        x = Dropout(self.arch.dropout, name="dropout")(self.norm("norm")(x), dropout_keys)
+            rows = self.arch.num_segments
+            x += self.segments[0] if rows == 1 else nn.one_hot(segment_ids, rows) @ self.segments
+        x = self.norm("norm")(x) if self.arch.embedding_norm else x.astype(self.dtype)
+        x = Dropout(self.arch.dropout, name="dropout")(x, dropout_keys)
+        if self.arch.embedding_size:
+            x = self.dense("projection", self.arch.hidden_size, (None, "hidden"))(x)
         return constrain_hidden(x)

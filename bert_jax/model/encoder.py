@@ -42,7 +42,7 @@ class EncoderLayer(BertModule):
 
     def input_of(self, name: str, x: Hidden) -> Hidden:
         # The first sublayer's input has just been through the embeddings' norm.
-        is_first = (self.index, name) == (0, "attention")
+        is_first = (self.index, name) == (0, "attention") and self.arch.embedding_norm
         return self.norm(f"{name}_norm")(x) if self.arch.pre_norm and not is_first else x
 
     def add_and_norm(self, name: str, x: Hidden, update: Hidden, context: Context) -> Hidden:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
+from bert_jax.model.architecture import Architecture
 from bert_jax.model.module import BertModule, Hidden, constrain_hidden
 from bert_jax.model.weights import declared
 
@@ -25,9 +26,19 @@ LINEAR_HEADS = {
     "tagger": LinearHead(reads_pooler=False, outputs=None, dropout=True),
     "span": LinearHead(reads_pooler=False, outputs=2, dropout=False),
 }
-HEADS = ("pooler", "mlm", *LINEAR_HEADS)
+HEADS = ("pooler", "mlm", *LINEAR_HEADS, "replaced")
 READ_THE_POOLER = tuple(name for name, head in LINEAR_HEADS.items() if head.reads_pooler)
 WITH_LABELS = tuple(name for name, head in LINEAR_HEADS.items() if head.outputs is None)
+
+
+def with_pooler(head: str, arch: Architecture) -> tuple[str, ...]:
+    """A linear head, and the pooler if the head reads through it."""
+    return ("pooler", head) if head in READ_THE_POOLER or arch.pooler == "normed" else (head,)
+
+
+def weightless_heads(arch: Architecture) -> tuple[str, ...]:
+    """Those that any model of this architecture has."""
+    return ("pooler", "mlm") if arch.pooler == "none" else ()
 
 
 def pick(x: Hidden, positions: Int[Array, "b p"]) -> Float[Array, "b p h"]:
@@ -41,7 +52,12 @@ def pick(x: Hidden, positions: Int[Array, "b p"]) -> Float[Array, "b p h"]:
 class Pooler(BertModule):
     @nn.compact
     def __call__(self, cls: Float[Array, "... i"]) -> Float[Array, "... h"]:
-        return jnp.tanh(self.dense("dense", self.arch.hidden_size, ("hidden", None))(cls))
+        if (kind := self.arch.pooler) == "none":
+            return cls
+        x = self.dense("dense", self.arch.hidden_size, ("hidden", None))(cls)
+        if kind == "normed":
+            return self.norm("norm")(self.activate(x))
+        return jnp.tanh(x) if kind == "tanh" else self.activate(x, kind)
 
 
 class MaskedWordHead(BertModule):
@@ -51,15 +67,24 @@ class MaskedWordHead(BertModule):
     def __call__(
         self, x: Float[Array, "b p h"], table: Float[Array, "v h"]
     ) -> Float[Array, "b p v"]:
-        x = self.activate(self.dense("dense", table.shape[1], ("hidden", None))(x))
-        logits = jnp.einsum(
-            "bph,vh->bpv",
-            constrain_hidden(self.norm("norm")(x)),
-            table.astype(self.dtype),
-            preferred_element_type=jnp.float32,
-        )
-        logits += self.param("bias", nn.initializers.zeros, (self.arch.vocab_size,))
+        is_table_alone = self.arch.pooler == "none"
+        if not is_table_alone:
+            x = self.activate(self.dense("dense", table.shape[1], ("hidden", None))(x))
+            x = self.norm("norm")(x)
+        x, table = constrain_hidden(x), table.astype(self.dtype)
+        logits = jnp.einsum("bph,vh->bpv", x, table, preferred_element_type=jnp.float32)
+        if not is_table_alone:
+            logits += self.param("bias", nn.initializers.zeros, (self.arch.vocab_size,))
         return nn.with_logical_constraint(logits, ("batch", None, "vocab"))
+
+
+class ReplacedTokenHead(BertModule):
+    """ELECTRA's discriminator: for each token, the logit that it was replaced."""
+
+    @nn.compact
+    def __call__(self, x: Hidden) -> Float[Array, "b s 1"]:
+        x = self.activate(self.dense("dense", self.arch.hidden_size, ("hidden", None))(x))
+        return OutputLayer(self.arch, self.dtype, name="logit")(x)
 
 
 class OutputLayer(BertModule):
@@ -72,5 +97,7 @@ class OutputLayer(BertModule):
         normal = nn.initializers.truncated_normal(self.arch.init_scale)
         init = declared(normal, (None, None), input_axes=1)
         kernel = self.param("kernel", init, (x.shape[-1], self.outputs))
+        if self.arch.pooler == "none":
+            return x.astype(jnp.float32) @ kernel
         bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
         return x.astype(jnp.float32) @ kernel + bias.reshape(*[1] * (x.ndim - 1), -1)

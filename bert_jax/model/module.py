@@ -38,11 +38,12 @@ class BertModule(nn.Module):
         return nn.LayerNorm(epsilon, dtype=self.dtype, use_bias=self.arch.bias, name=name)
 
     @nn.nowrap
-    def activate(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
-        if self.arch.activation == "relu":
+    def activate(self, x: Float[Array, "..."], kind: str | None = None) -> Float[Array, "..."]:
+        """By default with `model.activation`."""
+        if (kind := kind or self.arch.activation) == "relu":
             return nn.relu(x)
         wide = x.astype(jnp.float32)
-        if self.arch.activation == "gelu_tanh":
+        if kind == "gelu_tanh":
             return nn.gelu(wide, approximate=True).astype(x.dtype)
         # nn.gelu's exact form goes through erfc, which costs several times as much.
         return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(x.dtype)

@@ -123,8 +123,8 @@ def write_json(path: Path, value: Any) -> None:
     write_bytes(path, json.dumps(value, indent=2).encode() + b"\n")
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """The JSON object in a file."""
+def read_json(path: Path, kind: type = dict) -> Any:
+    """The JSON object in a file, or with `kind=list` the array."""
     try:
         if path.stat().length > limits.MAX_DOCUMENT_CHARS:
             raise ValueError(f"it is over {limits.MAX_DOCUMENT_CHARS:,} bytes long")
@@ -133,8 +133,8 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is missing.") from None
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise InputError(f"{path} should hold a JSON object.")
+    if not isinstance(value, kind):
+        raise InputError(f"{path} should hold a JSON {'object' if kind is dict else 'array'}.")
     return value
 
 

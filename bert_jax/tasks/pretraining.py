@@ -26,6 +26,7 @@ from bert_jax.tasks.objectives.yardstick import yardstick_for
 from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.task import Evaluator, RunSettings, Task
 from bert_jax.tokenization import Tokenizer, placeholder_tokenizer
+from bert_jax.tokenization.added_words import added_words
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class Pretraining(Task):
     def choose_tokenizer(cls, config: ConfigDict, inherited: Tokenizer | None) -> Tokenizer:
         cls.check_data(config)
         tokenizer = read_tokenizer(files.as_path(config.data.path))
-        if inherited not in (None, tokenizer):
+        if inherited is not None and added_words(tokenizer, inherited) is None:
             raise InputError(
                 f"data.path: {config.data.path} was prepared with another vocabulary or casing "
                 f"than init_from has: {tokenizer} against {inherited}. "

@@ -1,20 +1,26 @@
-"""WordPiece and SentencePiece behind one interface."""
+"""WordPiece, SentencePiece and any `tokenizer.json` behind one interface."""
 
 from typing import Any
 
 from bert_jax.errors import InputError
+from bert_jax.tokenization.pipeline import Pipeline
 from bert_jax.tokenization.sentence_piece import SentencePiece
 from bert_jax.tokenization.template import Template
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS, Encoding, Tokenizer
 from bert_jax.tokenization.word_piece import WordPiece
 
-KINDS: dict[str, type[Tokenizer]] = {kind.kind: kind for kind in (WordPiece, SentencePiece)}
+# By the name that `prepare` trains them under.
+KINDS: dict[str, type[Tokenizer]] = {
+    "wordpiece": WordPiece,
+    "sentencepiece": SentencePiece,
+    "bpe": Pipeline,
+}
 
 
 def tokenizer_from_json(stored: dict[str, Any], source: object) -> Tokenizer:
     """The inverse of `Tokenizer.to_json`. `source` is named if that fails."""
     try:
-        return KINDS[stored["kind"]].from_json(stored)
+        return {kind.kind: kind for kind in KINDS.values()}[stored["kind"]].from_json(stored)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{source} does not hold a valid tokenizer: {error}") from None
 
@@ -26,7 +32,9 @@ def placeholder_tokenizer() -> Tokenizer:
 
 __all__ = [
     "KINDS",
+    "SPECIAL_TOKENS",
     "Encoding",
+    "Pipeline",
     "SentencePiece",
     "Template",
     "Tokenizer",

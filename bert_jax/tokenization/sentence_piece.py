@@ -12,9 +12,11 @@ from typing import Any, Self
 
 import numpy as np
 import sentencepiece
+import tokenizers
 from google.protobuf.message import DecodeError
 from jaxtyping import Int
 from sentencepiece import sentencepiece_model_pb2
+from tokenizers import decoders, models, normalizers, pre_tokenizers
 
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path
@@ -131,6 +133,38 @@ class SentencePiece(Tokenizer):
 
     def starts_word(self, token: str) -> bool:
         return token.startswith(WORD_START)
+
+    def as_pipeline(self) -> tokenizers.Tokenizer:
+        trainer, normalizer = self.proto.trainer_spec, self.proto.normalizer_spec
+        needs = {
+            "be a unigram model": trainer.model_type == trainer.UNIGRAM,
+            "do without byte fallback": not trainer.byte_fallback,
+            "mark the start of each word": normalizer.add_dummy_prefix
+            and normalizer.remove_extra_whitespaces
+            and trainer.split_by_whitespace
+            and not trainer.treat_whitespace_as_suffix,
+            "have no user-defined pieces": all(p.type != p.USER_DEFINED for p in self.proto.pieces),
+        }
+        if unmet := [need for need, met in needs.items() if not met]:
+            raise InputError(
+                f"To be exported or extended, the SentencePiece model must {unmet[0]}."
+            )
+        scores = [piece.score for piece in self.proto.pieces]
+        scores += [0.0] * (self.vocab_size - len(scores))
+        pipeline = tokenizers.Tokenizer(
+            models.Unigram(list(zip(self.vocab, scores, strict=True)), self.unk_id)
+        )
+        rules = normalizer.precompiled_charsmap
+        pipeline.normalizer = normalizers.Sequence(
+            [
+                *([normalizers.Precompiled(rules)] if rules else []),
+                normalizers.Replace(tokenizers.Regex(r"\A +| +\z| +(?= )"), ""),
+            ]
+        )
+        pipeline.pre_tokenizer, pipeline.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+        pipeline.add_special_tokens([self.vocab[index] for index in self.special_ids])
+        pipeline.post_processor = self.template.post_processor(self.vocab)
+        return pipeline
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, "model": base64.b64encode(self.model).decode()}

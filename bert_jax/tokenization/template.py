@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tokenizers import processors
+
 
 class Joined(NamedTuple):
     ids: list[int]
-    b_start: int  # where segment 1 begins: the length, if there is no B
+    b_start: int  # where B begins: the length, if there is no B
     tokens_cut: int
 
 
@@ -18,6 +20,11 @@ class Template:
     prefix: tuple[int, ...]
     separator: tuple[int, ...]
     suffix: tuple[int, ...]
+    b_segment: int = 1  # RoBERTa's tokenizer puts B in segment 0 too.
+
+    @property
+    def token_ids(self) -> set[int]:
+        return {*self.prefix, *self.separator, *self.suffix}
 
     @property
     def single_size(self) -> int:
@@ -45,3 +52,14 @@ class Template:
         if b_start == length:
             return (slice(start, end),)
         return slice(start, b_start - len(self.separator)), slice(b_start, end)
+
+    def post_processor(self, vocab: Sequence[str]) -> processors.TemplateProcessing:
+        """The same template for the `tokenizers` library."""
+        parts = (self.prefix, self.separator, self.suffix)
+        prefix, separator, suffix = ([vocab[index] for index in part] for part in parts)
+        second = (f"{token}:{self.b_segment}" for token in ("$B", *suffix))
+        return processors.TemplateProcessing(
+            single=[*prefix, "$A", *suffix],
+            pair=[*prefix, "$A", *separator, *second],
+            special_tokens=[(vocab[index], index) for index in sorted(self.token_ids)],
+        )

@@ -9,12 +9,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import tokenizers
 from jaxtyping import Bool, Int
 
 from bert_jax.errors import InputError
 from bert_jax.tokenization.template import Template
 
 PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+ROLES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")  # transformers' names
 _PLACEHOLDER = re.compile(r"\[unused\d+\]")
 
 
@@ -31,10 +33,15 @@ class Tokenizer(abc.ABC):
 
     kind: ClassVar[str]
 
-    def __init__(self, vocab: Sequence[str], special_ids: Sequence[int]) -> None:
+    def __init__(self, vocab: Sequence[str], special_ids: Sequence[int | None]) -> None:
+        """`special_ids` are in the order of SPECIAL_TOKENS, with None for one that it lacks."""
         self.vocab = list(vocab)
-        self.special_ids = tuple(special_ids)
-        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = special_ids
+        self.roles = {r: vocab[i] for r, i in zip(ROLES, special_ids, strict=True) if i is not None}
+        self.special_ids = tuple(index for index in special_ids if index is not None)
+        pad_id, self.unk_id, cls_id, sep_id, self._mask_id = special_ids
+        # Any token can pad, since nothing attends to it. It also stands in for the next two.
+        self.pad_id: int = next(index for index in (pad_id, self.unk_id, 0) if index is not None)
+        self.cls_id, self.sep_id = (self.pad_id if i is None else i for i in (cls_id, sep_id))
         self.template = Template((self.cls_id,), (self.sep_id,), (self.sep_id,))
 
     @classmethod
@@ -65,6 +72,10 @@ class Tokenizer(abc.ABC):
     @abc.abstractmethod
     def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids alone, which is quicker."""
+
+    def encode_running_text(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids that each word or sentence has when a space comes before it."""
+        return self.encode_ids(texts)
 
     def encode_batch(
         self,
@@ -102,7 +113,7 @@ class Tokenizer(abc.ABC):
         segment_ids, mask = np.zeros_like(token_ids), np.zeros_like(token_ids)
         for row, (ids, b_start, _) in enumerate(joined):
             token_ids[row, : len(ids)], mask[row, : len(ids)] = ids, 1
-            segment_ids[row, b_start : len(ids)] = 1
+            segment_ids[row, b_start : len(ids)] = self.template.b_segment
         return {"token_ids": token_ids, "segment_ids": segment_ids, "mask": mask}
 
     @abc.abstractmethod
@@ -110,6 +121,13 @@ class Tokenizer(abc.ABC):
 
     @abc.abstractmethod
     def starts_word(self, token: str) -> bool: ...
+
+    def word_starts(self, ids: Int[np.ndarray, "*b s"]) -> Bool[np.ndarray, "*b s"]:
+        return self.word_start_table[ids]
+
+    @abc.abstractmethod
+    def as_pipeline(self) -> tokenizers.Tokenizer:
+        """The same tokenizer on the library that transformers runs."""
 
     @abc.abstractmethod
     def to_json(self) -> dict[str, Any]:
@@ -120,13 +138,19 @@ class Tokenizer(abc.ABC):
     def from_json(cls, stored: dict[str, Any]) -> Self: ...
 
     @property
+    def mask_id(self) -> int:
+        if self._mask_id is None:
+            raise InputError(f"The tokenizer, {self}, has no mask token.")
+        return self._mask_id
+
+    @property
     def vocab_size(self) -> int:
         return len(self.vocab)
 
     @functools.cached_property
     def word_start_table(self) -> Bool[np.ndarray, " v"]:
         table = np.array([self.starts_word(token) for token in self.vocab])
-        table[[self.pad_id, self.cls_id, self.sep_id, self.mask_id]] = True
+        table[[index for index in self.special_ids if index != self.unk_id]] = True
         return table
 
     @functools.cached_property
@@ -150,7 +174,7 @@ class Tokenizer(abc.ABC):
         return f"{type(self).__name__}({self.vocab_size:,} tokens)"
 
     def _encoding(self, ids: list[int], offsets: list[tuple[int, int]]) -> Encoding:
-        starts = self.word_start_table[ids].tolist()
+        starts = self.word_starts(np.array(ids, np.int64)).tolist()
         return Encoding(ids, [self.vocab[index] for index in ids], offsets, starts)
 
 

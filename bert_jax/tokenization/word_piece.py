@@ -104,6 +104,13 @@ class WordPiece(Tokenizer):
     def starts_word(self, token: str) -> bool:
         return not token.startswith(CONTINUATION)
 
+    def as_pipeline(self) -> tokenizers.Tokenizer:
+        whole = tokenizers.Tokenizer.from_str(self._pipeline.to_str())
+        whole.add_special_tokens(list(SPECIAL_TOKENS))
+        whole.decoder = decoders.WordPiece()
+        whole.post_processor = self.template.post_processor(self.vocab)
+        return whole
+
     def to_json(self) -> dict[str, Any]:
         return {
             "kind": self.kind,

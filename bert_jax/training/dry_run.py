@@ -34,7 +34,8 @@ def check_run(
     if not unread:
         origins = Origins.find(config, own)
         tokenizer = kind.choose_tokenizer(config, origins.start.tokenizer)
-        _check_resumes(origins.fill(config, tokenizer.vocab_size), own, accept_changes)
+        config = origins.grown_for(tokenizer).fill(config, tokenizer.vocab_size)
+        _check_resumes(config, own, accept_changes)
     elif config.task and "init_from" not in inputs:
         kind.choose_tokenizer(config, None)  # Says what is missing.
     return summary(sorted(unread) + ([] if own else ["--workdir"]))

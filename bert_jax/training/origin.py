@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints import store
+from bert_jax.checkpoints.added_rows import with_added_rows
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.config.checks import checked
@@ -47,6 +48,15 @@ class Origin:
                 return cls(arch, fingerprint, store.read_tokenizer(checkpoint))
         source = open_model(name)
         return cls(source.module.arch, source.fingerprint(), source.tokenizer, source)
+
+    def grown_for(self, tokenizer: Tokenizer) -> Self:
+        """With rows for the words that `tokenizer` has added to the source's."""
+        if self.source is None or tokenizer.vocab_size <= self.source.tokenizer.vocab_size:
+            return self
+        source = with_added_rows(self.source, tokenizer)
+        return dataclasses.replace(
+            self, arch=source.module.arch, tokenizer=tokenizer, source=source
+        )
 
     def fill(self, config: ConfigDict, vocab_size: int = 30_522) -> ConfigDict:
         """The config with every `model` key set: by this model, by the config, or derived.
@@ -95,6 +105,9 @@ class Origins(NamedTuple):
     @classmethod
     def find(cls, config: ConfigDict, workdir: Workdir | None) -> Self:
         return cls(Origin.find(config, workdir), Origin.find(config, workdir, "readout.twin"))
+
+    def grown_for(self, tokenizer: Tokenizer) -> "Origins":
+        return self._replace(start=self.start.grown_for(tokenizer))
 
     def fingerprints(self) -> dict[str, str | None]:
         return {"init_from": self.start.fingerprint, "readout.twin": self.twin.fingerprint}

@@ -48,6 +48,7 @@ def run(
         warn_of_shadowed_keys(config)
         origins = Origins.find(config, folder)
         tokenizer = kind.choose_tokenizer(config, origins.start.tokenizer)
+        origins = origins.grown_for(tokenizer)
         config = origins.fill(config, tokenizer.vocab_size)
         mesh = build_mesh(config, phases, jax.devices())
         task = kind.open(config, tokenizer, sharding.batch_shards(mesh))

@@ -1,6 +1,7 @@
 """GLUE as in the paper: four rates, and restarts. Needs data.glue, and if smaller .corpus.
 
-For another model, pass --config.init_from. The paper's figures are those of base.
+For another model, pass --config.init_from. The paper's figures are those of base. `glue:families`
+sets the released BERT, GPT and RoBERTa side by side.
 """
 
 from bert_jax.configs.ablations import scales
@@ -18,6 +19,12 @@ PAPER = [
     (Column("MRPC F1", "mrpc", "f1"), 88.9),
     (Column("RTE", "rte", "accuracy"), 66.4),
 ]
+# Table 1's GPT, on the test sets.
+GPT = (82.1, 81.4, 70.3, 87.4, 91.3, 45.4, 80.0, 82.3, 56.0)
+OTHER_FAMILIES = [
+    Variant("GPT", finetune={"init_from": "openai-community/openai-gpt"}, paper=GPT),
+    Variant("RoBERTa", finetune={"init_from": "FacebookAI/roberta-base"}),
+]
 SMALL = [scales.Laptop.SST2, scales.Laptop.STSB]
 
 
@@ -28,6 +35,10 @@ def _searched(column: Column) -> Column:
 
 
 def get_config(scale: str = "paper") -> Experiment:
+    if scale == "families":
+        table = get_config("paper")
+        table.variants = [*table.variants, *OTHER_FAMILIES]
+        return table
     columns, paper = zip(*PAPER, strict=True)
     table = Experiment("GLUE", columns, [Variant("BERT", paper=paper)], seeds=5, mean=True)
     table.init_from = "google-bert/bert-base-uncased"

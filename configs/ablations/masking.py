@@ -3,8 +3,6 @@
 The paper's NER scores are those of a cased vocabulary.
 """
 
-import dataclasses
-
 from bert_jax.configs.ablations import scales
 from bert_jax.configs.ablations.scales import Laptop
 from bert_jax.experiments.experiment import Column, Experiment, Variant
@@ -34,6 +32,5 @@ def get_config(scale: str = "paper") -> Experiment:
         frozen = Column(frozen.name, frozen.recipe, frozen.score, {"readout.layers": (-2, -1)})
     columns = [scales.MNLI, Column("NER fine-tuned", "ner", "f1"), frozen]
     table = Experiment("Table 8: mask/same/random", columns, variants, seeds=3)
-    top_two = {**Laptop.FROZEN_NER.finetune, "readout.layers": (-2, -1)}
-    small = [Laptop.LOSS, Laptop.NER, dataclasses.replace(Laptop.FROZEN_NER, finetune=top_two)]
+    small = [Laptop.LOSS, Laptop.NER, Laptop.TOP_TWO_NER]
     return scales.at_scale(scale, table, laptop_columns=small)

@@ -24,5 +24,5 @@ def get_config(scale: str = "paper") -> Experiment:
     table = Experiment(
         "Table 5: objectives", columns, variants, grid=scales.LEARNING_RATES, seeds=3
     )
-    small = [Laptop.LOSS, Laptop.NER, Laptop.SST2, Laptop.STSB, Laptop.SQUAD]
+    small = [Laptop.LOSS, Laptop.NER, Laptop.TOP_TWO_NER, Laptop.SST2, Laptop.STSB, Laptop.SQUAD]
     return scales.at_scale(scale, table, laptop_columns=small)

@@ -19,7 +19,7 @@ RIGHT_TO_LEFT = {"objective.nsp": False, "model.direction": "right_to_left"}
 
 
 _SMALL = {"readout.bilstm_size": 64, "model.dropout": 0.0, "model.attention_dropout": 0.0}
-_SENTENCES = {"data.document_context": False, "data.window_step": 48}
+_SENTENCES = {"data.document_context": False, "data.window_step": 48, "data.train_limit": 2_000}
 _WINDOWS = {"data.window_step": 96, "data.train_limit": 3_000, "data.dev_limit": 1_500}
 
 
@@ -33,10 +33,13 @@ class Laptop:
 
     STEPS = 2_400  # of pre-training
     LOSS = Column("MLM loss", None, "standard_mlm_loss")
-    NER = Column("NER", "ner", "f1", _short(64, 32, 2e-3, 1) | _SENTENCES)
-    FROZEN_NER = Column("NER frozen", "ner:frozen", "f1", _short(64, 32, 1e-2, 1) | _SENTENCES)
+    NER = Column("NER", "ner", "f1", _short(64, 32, 5e-3, 2) | _SENTENCES)
+    FROZEN_NER = Column("NER frozen", "ner:frozen", "f1", _short(64, 16, 1e-2, 4) | _SENTENCES)
     SST2 = Column(
         "SST-2", "sst2", "accuracy", _short(64, 64, 1e-3, 1) | {"data.train_limit": 24_000}
+    )
+    TOP_TWO_NER = dataclasses.replace(
+        FROZEN_NER, finetune={**FROZEN_NER.finetune, "readout.layers": (-2, -1)}
     )
     STSB = Column("STS-B", "stsb", "spearman", _short(128, 32, 1e-3, 2))
     SQUAD = Column("SQuAD F1", "squad1", "f1", _short(192, 16, 1e-3, 1) | _WINDOWS)

@@ -146,7 +146,7 @@ def test_googles_weights_score_well_on_our_examples(data, tmp_path):
 def test_an_export_gives_the_same_outputs_from_raw_text(transformers, tmp_path, kind, activation):
     sentences = [s for d in documents(30) for s in d] + (TEXTS[:2] + PAIRS) * 9
     model = saved_model(
-        KINDS[kind].train(sentences, 130, activation == "gelu", False),
+        KINDS[kind].train(sentences, 330 if kind == "bpe" else 130, activation == "gelu", False),
         activation=activation,
         max_positions=128,
     )
@@ -202,14 +202,8 @@ def test_task_heads_go_both_ways(torch, transformers, tmp_path, head, their_clas
         np.testing.assert_allclose(ours, np.reshape(np.asarray(theirs), ours.shape), **CLOSE)
 
 
-def test_a_hub_tagger_keeps_its_labels_and_other_families_are_refused():
+def test_a_hub_tagger_keeps_its_labels():
     assert open_model("dslim/bert-base-NER").labels[:4] == ("O", "B-MISC", "I-MISC", "B-PER")
-    for name, family in (
-        ("FacebookAI/roberta-base", "roberta"),
-        ("distilbert/distilbert-base-uncased", "distilbert"),
-    ):
-        with pytest.raises(InputError, match=f"model_type is '{family}'"):
-            open_model(name)
 
 
 def test_a_pytorch_file_is_read_as_weights_only(torch, transformers, tmp_path):

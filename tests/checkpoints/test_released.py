@@ -12,6 +12,7 @@ import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.errors import InputError
+from bert_jax.tokenization import SPECIAL_TOKENS
 from bert_jax.training.run import pretrain
 from tests.support.models import saved_model
 from tests.support.runs import flat, in_process, micro_config, snapshot, weights
@@ -51,7 +52,10 @@ def pipeline(vocab):
     return {
         "normalizer": {"type": "BertNormalizer"},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "model": {"continuing_subword_prefix": "##", "vocab": vocab},
+        "model": {
+            "continuing_subword_prefix": "##",
+            "vocab": dict.fromkeys(SPECIAL_TOKENS, 0) | vocab,
+        },
     }
 
 
@@ -140,10 +144,10 @@ def test_casing_is_stored_or_else_read_from_the_vocabulary(folder, caplog):
             ),
             "untied",
         ),
-        (lambda f: edit_config(f, num_hidden_layers=1), "BERT of 1 layers.*layer.1"),
+        (lambda f: edit_config(f, num_hidden_layers=1), "Bert of 1 layers.*layer.1"),
         (lambda f: edit_config(f, num_hidden_layers=3), "lacks.*layer.2"),
         (lambda f: edit_config(f, intermediate_size=8), "but its config says"),
-        (lambda f: edit_config(f, model_type="roberta"), "model_type is 'roberta'"),
+        (lambda f: edit_config(f, model_type="t5"), "model_type is 't5'"),
         (lambda f: edit_config(f, position_embedding_type="relative_key"), "relative_key"),
         (lambda f: edit_config(f, hidden_act="silu"), "silu"),
         (

@@ -15,7 +15,7 @@ from tests.support.texts import documents, wordpiece
 SENTENCES = [s for document in documents(30) for s in document] + ["물 ぶた Schön [x] sep."] * 20
 
 
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(scope="module", params=["wordpiece", "sentencepiece"])  # BPE: test_pipeline.py
 def trained(request):
     return KINDS[request.param].train(SENTENCES, 110, lowercase=True, strip_accents=False)
 
@@ -68,7 +68,7 @@ def test_any_text_has_ordered_offsets_and_one_set_of_ids(trained, text):
     ("lower", "strip", "word"), [(True, False, "schön"), (False, True, "Schon")]
 )
 def test_case_and_accents_are_separate_switches(kind, lower, strip, word):
-    tokenizer = KINDS[kind].train(SENTENCES, 200, lower, strip)
+    tokenizer = KINDS[kind].train(SENTENCES, 300 if kind == "bpe" else 200, lower, strip)
     assert tokenizer.decode(tokenizer.encode("Schön").ids) == word
     assert strip or tokenizer.decode(tokenizer.encode("물 ぶた").ids) == "물 ぶた"
 

@@ -136,7 +136,6 @@ def test_other_initial_weights_make_another_run(unbroken, corpus, tmp_path):
         ({"data.path": None}, "data.path"),
         ({"model.vocab_size": 100}, "model.vocab_size is 100"),
         ({"curriculum.seq_lengths": (16, 128)}, "model.max_positions is 64"),
-        ({"model.num_segments": 1}, "model.num_segments"),
         ({"model.num_heads": 5}, "model.num_heads"),
         ({"train.accumulation": 3}, "train.batch_size is 8.*6 or 9 would do"),
         ({"mesh.fsdp": 2}, "mesh.fsdp"),

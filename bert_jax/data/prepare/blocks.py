@@ -65,7 +65,7 @@ def tokenize_block(block: TextBlock, tokenizer: Tokenizer, language: str) -> Tok
         split = [text] if passage.is_sentence else sentencex.segment(language, text)
         sentences += [sentence for sentence in split if sentence.strip()]
         documents += [document] * (len(sentences) - len(documents))
-    encoded = tokenizer.encode_ids(sentences)
+    encoded = tokenizer.encode_running_text(sentences)
     kept = [
         (min(MAX_SENTENCE_TOKENS, len(ids) - start), document)
         for ids, document in zip(encoded, documents, strict=True)

@@ -49,7 +49,8 @@ def merge_blocks(
         counts.append(train.token_counts)
         arrays = [*train.finish(), *held.finish(), counts]
     sizes = {name: train.sizes[name] + held.sizes[name] for name in train.sizes}
-    unknown = int((train.token_counts + held.token_counts)[tokenizer.unk_id])
+    seen = train.token_counts + held.token_counts
+    unknown = 0 if tokenizer.unk_id is None else int(seen[tokenizer.unk_id])
     return {
         **sizes,
         "heldout": held.sizes,

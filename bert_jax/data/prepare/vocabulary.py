@@ -25,7 +25,9 @@ class NewVocabulary:
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
-            raise InputError(f"--train_tokenizer must be {' or '.join(KINDS)}, not {self.kind!r}.")
+            raise InputError(
+                f"--train_tokenizer must be one of {', '.join(KINDS)}, not {self.kind!r}."
+            )
         if self.vocab_size < MIN_VOCAB_SIZE:
             raise InputError(f"--vocab_size must be at least {MIN_VOCAB_SIZE}.")
 

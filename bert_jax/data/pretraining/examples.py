@@ -69,8 +69,13 @@ class Examples:
         chunks, parts = self._bins[bins[row], slot], parts[row]
         chunk_keys = copy_keys[row].fold("chunk", chunks)
         made = self._assemble(self._chunks[chunks], parts, chunk_keys)
-        inputs, chosen = made.token_ids, made.is_text
-        if not self._shift:
+        template = self._tokenizer.template
+        if self._shift:
+            # Without a special token at that end, the first token has no position to predict it.
+            predictor = np.arange(self.shape.seq_length) + self._shift
+            inputs = made.token_ids
+            chosen = made.is_text & (predictor >= 0) & (predictor < made.lengths[:, None])
+        else:
             inputs, chosen = self._mask(made, chunk_keys.fold("masks", parts))
         if (most := np.bincount(row, chosen.sum(1)).max()) > self.shape.targets:
             raise InputError(
@@ -86,7 +91,7 @@ class Examples:
         example, position = np.nonzero(np.arange(self.shape.seq_length) < made.lengths[:, None])
         place = row[example], offset[example] + position
         batch["token_ids"][place] = inputs[example, position]
-        batch["segment_ids"][place] = made.segment_ids[example, position]
+        batch["segment_ids"][place] = made.segment_ids[example, position] * template.b_segment
         batch["mask"][place] = slot[example] + 1
         if self.shape.examples > 1:
             batch["position_ids"][place] = position

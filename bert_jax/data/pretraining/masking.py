@@ -35,7 +35,7 @@ class Masking:
         if self.whole_word:
             # A word that truncation cut begins wherever its text does.
             after_special = ~np.roll(pairs.is_text, 1, axis=1)
-            word_starts &= tokenizer.word_start_table[pairs.token_ids] | after_special
+            word_starts &= tokenizer.word_starts(pairs.token_ids) | after_special
         counts = target_count(pairs.lengths, self.rate)
         chosen = _choose_words(pairs.is_text, word_starts, counts, token_keys)
 

@@ -95,11 +95,8 @@ def build_objective(
 ) -> PretrainingObjective:
     check_lengths(config, arch.max_positions)
     rows = RowFormat.from_config(config)
-    if arch.num_segments == 1 and not rows.full_sentences:
-        raise InputError(
-            "model.num_segments is 1, and a pair needs one for A and one for B. Set it to 2, or "
-            "train without pairs: objective.full_sentences=True"
-        )
+    if arch.direction == "both" and "mask_token" not in tokenizer.roles:
+        raise InputError(f"The corpus's tokenizer, {tokenizer}, has no mask token.")
     if tokenizer.vocab_size > arch.vocab_size:
         raise InputError(
             f"The corpus has a vocabulary of {tokenizer.vocab_size}, "

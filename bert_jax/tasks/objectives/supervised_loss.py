@@ -8,7 +8,7 @@ from bert_jax.data.batches import Batch, DeviceBatch
 from bert_jax.model import Bert, Readout
 from bert_jax.model.bert import ENCODER_PARTS
 from bert_jax.model.dropout import RowKeys
-from bert_jax.model.heads import READ_THE_POOLER
+from bert_jax.model.heads import with_pooler
 from bert_jax.tasks.objectives.objective import Objective, Scalar, Sums
 from bert_jax.tasks.supervised.base import Supervised
 from bert_jax.tasks.supervised.packed_batches import PackedBatches
@@ -30,7 +30,7 @@ class SupervisedLoss(Objective):
         head = self.task.head
         return Bert(
             self.arch,
-            heads=("pooler", head) if head in READ_THE_POOLER else (head,),
+            heads=with_pooler(head, self.arch),
             num_labels=self.num_labels,
             readout=self.readout,
             output_layer=self.task.output_layer(),

@@ -147,9 +147,6 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
             any(sequence.tokens_cut for sequence in example.inputs) for example in examples
         ):
             log.warning(f"Cut {cut:,} of {len(examples):,} example(s) to {setup.length} tokens.")
-        has_pairs = any(sequence.b_start < len(sequence) for e in examples for sequence in e.inputs)
-        if has_pairs and setup.config.model.num_segments == 1:
-            raise InputError("These are pairs of texts, but model.num_segments is 1.")
         return examples
 
     @abc.abstractmethod

@@ -95,12 +95,12 @@ class Tagging(Supervised[Sentence, Tagged]):
         """A target is a word's tag plus 1 in training, and otherwise just 1."""
         tokenizer, room = setup.tokenizer, setup.length - setup.tokenizer.template.single_size
         words = list({word for record in records for word in record.words})
-        pieces = dict(zip(words, tokenizer.encode_ids(words), strict=True))
+        pieces = dict(zip(words, tokenizer.encode_running_text(words), strict=True))
         numbers = {label: number for number, label in enumerate(setup.labels, 1)}
         respell = entities.as_iob2 if entities.marks_entities(setup.labels) else tuple
-        examples = []
+        examples, unknown = [], tokenizer.pad_id if tokenizer.unk_id is None else tokenizer.unk_id
         for stretch in _stretches(records, setup.inputs.document_context):
-            split = [pieces[w] or [tokenizer.unk_id] for r in stretch for w in r.words]
+            split = [pieces[w] or [unknown] for r in stretch for w in r.words]
             ids = list(itertools.chain.from_iterable(split))
             firsts = np.cumsum([0, *map(len, split)])[:-1]
             tags = [numbers[t] for r in stretch for t in respell(r.tags or ())] if training else []

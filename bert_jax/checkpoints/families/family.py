@@ -1,0 +1,146 @@
+"""The base class of a released family: how its config and tensors map to ours, both ways."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bert_jax.checkpoints.weight_files import Weights as Tensors
+from bert_jax.config import checked
+from bert_jax.errors import InputError
+from bert_jax.model import Architecture
+from bert_jax.tokenization import Tokenizer
+
+WeightPath = tuple[str, ...]
+Heads = tuple[str, ...]
+TheirConfig = dict[str, Any]
+
+FAMILIES: dict[str, "Family"] = {}  # by model_type
+# The ends of transformers' class names.
+TASK_CLASSES = {
+    "classifier": "ForSequenceClassification",
+    "choice": "ForMultipleChoice",
+    "tagger": "ForTokenClassification",
+    "span": "ForQuestionAnswering",
+}
+# Ours, and their names for it. The first is the one we write.
+ACTIVATIONS = {
+    "gelu": ("gelu", "gelu_python"),
+    "gelu_tanh": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"),
+    "relu": ("relu",),
+}
+
+
+class Family:
+    """A subclass registers itself under its `model_type`. Their tensors go without the prefix."""
+
+    model_type: ClassVar[str]
+    name: ClassVar[str]  # the start of their class names
+    prefix: ClassVar[str]  # of the encoder's tensors, in a class that has a head
+    config_keys: ClassVar[Mapping[str, str]]  # their name for each of our `model` keys
+    fixed: ClassVar[Mapping[str, Any]] = {}  # our keys that are the same in all of the family
+    required: ClassVar[TheirConfig] = {}  # their settings that we take in only this value
+    # Their module for each of ours. In the encoder's, {} stands for the layer's number.
+    modules: ClassVar[Mapping[str, str]]
+    # The end of their class's name, by our heads other than the pooler.
+    classes: ClassVar[Mapping[Heads, str]]
+    tied: ClassVar[Mapping[str, str]] = {}  # other names that a file may have for a tensor
+    activations: ClassVar[Mapping[str, tuple[str, ...]]] = ACTIVATIONS
+
+    def __init_subclass__(cls) -> None:
+        FAMILIES[cls.model_type] = cls()
+
+    def model_keys(self, theirs: TheirConfig) -> dict[str, Any]:
+        """Our `model` section for their config."""
+        model = {ours: theirs[name] for ours, name in self.config_keys.items() if name in theirs}
+        if named := model.get("activation"):
+            known = (ours for ours, names in self.activations.items() if named in names)
+            model["activation"] = next(known, named)
+        return {**self.fixed, **model}
+
+    def their_config(self, arch: Architecture, tokenizer: Tokenizer) -> TheirConfig:
+        """The nearest that the family has. Whoever exports checks it by reading it back."""
+        values = vars(arch) | {"activation": self.activations.get(arch.activation, ("gelu",))[0]}
+        config = {theirs: values[ours] for ours, theirs in self.config_keys.items()}
+        return config | {"model_type": self.model_type, "pad_token_id": tokenizer.pad_id}
+
+    def suits(self, arch: Architecture, tokenizer: Tokenizer) -> bool:
+        """Whether to prefer it to BERT for a model that both can express."""
+        return False
+
+    def modules_with(self, heads: Heads) -> Mapping[str, str]:
+        """In some families, the task decides what a module is called."""
+        return self.modules
+
+    def unpack(self, tensors: Tensors, theirs: TheirConfig) -> None:
+        """Changes their tensors in place: one for each of our weights, and kernels [out, in]."""
+
+    def pack(self, tensors: Tensors, theirs: TheirConfig) -> None:
+        """The inverse of `unpack`."""
+
+    def architecture(self, theirs: TheirConfig, source: str) -> Architecture:
+        for name, value in self.required.items():
+            if theirs.get(name) not in (value, None):
+                raise InputError(
+                    f"{source} is not a plain {self.name}: "
+                    f"{name} is {theirs[name]!r}, not {value!r}."
+                )
+        for name in (self.config_keys[key] for key in ("num_layers", "hidden_size", "num_heads")):
+            if name not in theirs:
+                raise InputError(f"{source} is not a {self.name}: its config has no {name}.")
+        try:
+            return Architecture.from_config(checked({"model": self.model_keys(theirs)}).model)
+        except (InputError, TypeError, KeyError) as error:
+            raise InputError(f"{source}: its config does not suit: {error}") from None
+
+    def their_name(self, path: WeightPath, heads: Heads) -> str:
+        *module, leaf = path
+        number = ""
+        if module[0] == "encoder" and module[1].startswith("layer_"):
+            number, module = module[1].removeprefix("layer_"), module[2:]
+        if module == ["embeddings"]:  # a table
+            module.append(leaf)
+        name = self.modules_with(heads)["/".join(module)].format(number)
+        return f"{name}.{'bias' if leaf == 'bias' else 'weight'}"
+
+    def is_in_base_model(self, name: str) -> bool:
+        """Whether a tensor takes the prefix."""
+        own = ("embeddings", "attention", "feed_forward", "encoder")
+        roots = {
+            theirs.split(".")[0] for ours, theirs in self.modules.items() if ours.startswith(own)
+        }
+        return name.split(".")[0] in {*roots, "pooler"}
+
+
+def their_shape(path: WeightPath, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """They have no axis for the heads, and their kernels are [out, in]."""
+    if path[-1] == "kernel":
+        inputs = len(shape) - 1 if path[-2] == "output" else 1
+        return math.prod(shape[inputs:]), math.prod(shape[:inputs])
+    return (math.prod(shape),) if path[-1] == "bias" else shape
+
+
+def to_theirs(path: WeightPath, weight: np.ndarray) -> np.ndarray:
+    shape = their_shape(path, weight.shape)
+    return weight.reshape(shape[::-1]).T if path[-1] == "kernel" else weight.reshape(shape)
+
+
+def to_ours(path: WeightPath, weight: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    laid_out = weight.T if path[-1] == "kernel" else weight
+    return np.ascontiguousarray(laid_out, np.float32).reshape(shape)
+
+
+def split_fused(tensors: Tensors, module: str, parts: int) -> None:
+    """Replaces each tensor of a fused `module` by those of `module.0`, `module.1`, ..."""
+    for name in [name for name in tensors if f".{module}." in name]:
+        stem, _, leaf = name.rpartition(".")
+        for index, part in enumerate(np.array_split(tensors.pop(name), parts)):
+            tensors[f"{stem}.{index}.{leaf}"] = part
+
+
+def join_fused(tensors: Tensors, module: str, parts: int) -> None:
+    for name in [name for name in tensors if f".{module}.0." in name]:
+        stem, _, leaf = name.rsplit(".", 2)
+        pieces = [tensors.pop(f"{stem}.{index}.{leaf}") for index in range(parts)]
+        tensors[f"{stem}.{leaf}"] = np.concatenate(pieces)

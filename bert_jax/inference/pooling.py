@@ -1,0 +1,34 @@
+"""From the vectors of a text's tokens to one for the text."""
+
+import numpy as np
+from jaxtyping import Float
+
+from bert_jax.errors import InputError
+from bert_jax.model import Architecture
+
+POOLINGS = {
+    "mean": lambda vectors: vectors.mean(axis=0),
+    "cls": lambda vectors: vectors[0],
+    "max": lambda vectors: vectors.max(axis=0),
+    "last": lambda vectors: vectors[-1],
+}
+
+
+def own_pooling(arch: Architecture) -> str:
+    if arch.embed_pooling == "unknown":
+        raise InputError(
+            "This model makes its sentence vectors in a way that was not read; loading it said "
+            "which. Pool the result of `encode` yourself, or give `features` a --pooling."
+        )
+    return arch.embed_pooling or "mean"
+
+
+def pool(
+    vectors: Float[np.ndarray, "s ... h"], pooling: str, normalize: bool
+) -> Float[np.ndarray, "... h"]:
+    """A text without a token gets zeros."""
+    if not len(vectors):
+        return np.zeros(vectors.shape[1:], np.float32)
+    pooled = POOLINGS[pooling](vectors.astype(np.float32))
+    norm = np.linalg.norm(pooled, axis=-1, keepdims=True)
+    return pooled / np.maximum(norm, 1e-12) if normalize else pooled
