@@ -64,18 +64,21 @@ build_command() {
   command+=(${flags[@]+"${flags[@]}"})
 }
 
-# check_run all|buckets: the config and those paths, on this machine's CPU.
+# check_run all|buckets: the config and those paths, on this machine's CPU. Sets `checked`
+# to the JSON list of the run's inputs that lie on this machine.
 check_run() {
   local paths=$1
+  checked='[]'
   [[ -z $no_check && $verb == @(pretrain|finetune|sweep) ]] || return 0
   if [[ -n $dry_run ]]; then # which contacts no bucket
     [[ $paths == all ]] && paths=local || paths=none
   fi
   [[ -n ${PYTHON:-} ]] || use_environment "$CHECKOUT/.venv-check" "$extras"
   build_command
-  JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 PYTHONPATH=$CHECKOUT${PYTHONPATH:+:$PYTHONPATH} \
-    "$PYTHON" -P -m bert_jax "${command[@]}" --check="$paths" >/dev/null ||
+  checked=$(JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 PYTHONPATH=$CHECKOUT${PYTHONPATH:+:$PYTHONPATH} \
+    "$PYTHON" -P -m bert_jax "${command[@]}" --check="$paths") ||
     die "nothing was started. If only the workers can see a path, add --no-check."
+  checked=${checked##*'"local": '} checked=${checked%\}}
 }
 
 # Prints words so that a POSIX shell reads them back unchanged.

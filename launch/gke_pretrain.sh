@@ -73,6 +73,7 @@ print_jobset() {
 read_arguments "$@"
 check_arguments
 check_run all
+[[ $checked != *'"'* ]] || die "a pod cannot see $checked. Copy that to gs://."
 ship_own_code
 build_command
 image+=:$(date -u +%Y%m%d-%H%M%S)

@@ -159,6 +159,8 @@ check_arguments
 if [[ $action == @(start|watch) ]]; then
   # A slice that exists may have files that this machine has not. A new one has none.
   if [[ -n $tpu && -z $accelerator_type ]]; then check_run buckets; else check_run all; fi
+  [[ -z $accelerator_type || $checked != *\"@("$HOME"|"$PWD")/* ]] ||
+    die "a new TPU cannot see $checked. Copy that to gs://, or add --no-check if it is shared."
   [[ -z $tpu ]] || ship_own_code
 fi
 build_command

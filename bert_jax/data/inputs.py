@@ -37,6 +37,8 @@ def build_input(
 ) -> Input:
     """An overlong input loses the end of its longer side."""
     ids, b_start, tokens_cut = tokenizer.template.join(a, b, limit)
+    if not ids:  # An empty text, and a template without special tokens.
+        ids, b_start = [tokenizer.pad_id], 1
     return Input(np.array(ids, np.int32), b_start, tokens_cut, (), tokenizer.template.b_segment)
 
 

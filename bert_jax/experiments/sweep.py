@@ -75,9 +75,7 @@ def check_sweep(plan: Plan, workdir: files.PathLike, paths: str) -> dict[str, An
     """Writes nothing. `paths` says which may be read: all, local, buckets or none."""
     _with_data(plan, paths)
     given = {f"data.{key}": path for key, path in plan.experiment.data.items() if path}
-    unread = [key for key, path in given.items() if not dry_run.may_read(path, paths)]
-    is_read = dry_run.check_workdir_path(workdir, paths)
-    return dry_run.summary(unread + ([] if is_read else ["--workdir"]))
+    return dry_run.summary(given, paths, dry_run.check_workdir_path(workdir, paths))
 
 
 def _attempt(run: Run, folder: files.Path, position: str) -> tuple[str, int, str]:

@@ -36,8 +36,9 @@ def text_input(
         )
     offsets, starts = [NO_TEXT] * len(built), [False] * len(built)
     places = tokenizer.template.text_slices(len(built), built.b_start)
-    for text, place in zip([a] if b is None else [a, b], places, strict=True):
-        kept = place.stop - place.start
+    for text, place in zip([a] if b is None else [a, b], places, strict=False):
+        kept = min(place.stop - place.start, len(text.ids))
+        place = slice(place.start, place.start + kept)
         offsets[place], starts[place] = text.offsets[:kept], text.word_starts[:kept]
     return TextInput(built, offsets, starts)
 

@@ -38,7 +38,7 @@ def check_run(
         _check_resumes(config, own, accept_changes)
     elif config.task and "init_from" not in inputs:
         kind.choose_tokenizer(config, None)  # Says what is missing.
-    return summary(sorted(unread) + ([] if own else ["--workdir"]))
+    return summary(inputs, paths, own is not None)
 
 
 def may_read(path: files.PathLike, paths: str) -> bool:
@@ -60,9 +60,13 @@ def check_workdir_path(workdir: files.PathLike, paths: str) -> bool:
     return True
 
 
-def summary(unread: list[str]) -> dict[str, Any]:
+def summary(inputs: dict[str, str], paths: str, is_workdir_read: bool) -> dict[str, Any]:
+    """`local` lists the inputs that lie on this machine, which a launcher's workers may not see."""
+    unread = [name for name, path in inputs.items() if not may_read(path, paths)]
+    unread += [] if is_workdir_read else ["--workdir"]
     log.info("The config is valid.%s", f" Not read here: {', '.join(unread)}." if unread else "")
-    return {"valid": True, "unread": unread}
+    local = [files.as_path(path) for path in inputs.values() if not files.is_remote(path)]
+    return {"unread": unread, "local": [os.fspath(path) for path in local if path.exists()]}
 
 
 def _check_resumes(config: ConfigDict, workdir: Workdir | None, accept_changes: bool) -> None:

@@ -18,6 +18,7 @@ from bert_jax.tokenization import KINDS
 from tests.support.families import AWKWARD, PAIRS, SMALL, save_small
 from tests.support.models import saved_model
 from tests.support.runs import column, flat
+from tests.support.tasks import task_config, task_file
 from tests.support.texts import documents
 
 pytestmark = pytest.mark.full
@@ -239,3 +240,22 @@ def test_a_family_of_your_own_is_one_file(tmp_path, bert, monkeypatch):
     exec(OWN_FAMILY, {})
     assert export(model, tmp_path)["architecture"] == "RenamedForPreTraining"
     np.testing.assert_array_equal(flat(open_model(tmp_path).params), flat(model.params))
+
+
+@pytest.mark.parametrize(
+    ("family", "task"),
+    [
+        ("modernbert", "classify"),
+        ("modernbert", "ner"),
+        ("openai-gpt", "classify"),
+        ("roberta", "squad2"),
+    ],
+)
+def test_a_family_learns_a_task_and_its_export_scores_the_same(tmp_path, family, task):
+    source = save_small(tmp_path / "start", family, "ForCausalLM" if "gpt" in family else "")
+    file, changes = task_file(task, tmp_path), {"model.dropout": 0, "model.attention_dropout": 0}
+    changes |= {"curriculum.seq_lengths": (64,), "train.learning_rate": 2e-2}
+    bert = bert_jax.train(task_config(task, source, file, changes), tmp_path / "run")
+    export(open_model(tmp_path / "run"), tmp_path / "out")
+    scores = bert.evaluate(task, file)
+    assert scores["f1"] > 90 and bert_jax.load(tmp_path / "out").evaluate(task, file) == scores

@@ -4,6 +4,8 @@
 set -euo pipefail
 cd "$1" && shift
 mkdir state spool
+# Slurm resolves no IPv4 address while 127.0.0.1 is the only one.
+ip address add 127.0.0.2/8 dev lo
 # munged wants its socket where everybody may look.
 secrets=$(mktemp -d) && chmod 755 "$secrets"
 export SLURM_CONF=$PWD/slurm.conf

@@ -24,6 +24,14 @@ def test_every_launcher_checks_first(cloud, launcher, flag, message):
     assert (ended.returncode, ended.stdout) == (2, "") and message in ended.stderr
 
 
+@pytest.mark.parametrize("launcher", [GKE, [LAUNCHER, *WATCH, "--recreate=v4-8"]])
+def test_a_corpus_that_only_this_machine_has_is_refused(cloud, corpus, launcher):
+    _, *flags = pretrain_arguments(corpus, "gs://bucket/run", "--dry-run")
+    own = {"BERT_JAX_PYTHON": sys.executable, "HOME": str(corpus.parent)}
+    ended = run([*launcher, *flags], **cloud.variables | own)
+    assert ended.returncode == 2 and f'cannot see ["{corpus}"]' in ended.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -47,7 +55,7 @@ def test_a_check_writes_nothing_and_says_what_it_did_not_read(corpus, unbroken, 
     before = snapshot(unbroken)
     for workdir in (unbroken, tmp_path / "new"):
         result = in_process(capsys, *pretrain_arguments(corpus, workdir), "--check=all")
-        assert result == (0, {"valid": True, "unread": []})
+        assert result == (0, {"unread": [], "local": [str(corpus)]})
     assert snapshot(unbroken) == before and not snapshot(tmp_path)
     _, result = in_process(capsys, *pretrain_arguments("absent", "run"), "--check=buckets")
     assert result["unread"] == ["data.path", "--workdir"]

@@ -39,8 +39,10 @@ def test_under_real_slurm_a_run_saves_at_the_time_limit_and_is_requeued(corpus, 
     _, *flags = pretrain_arguments(corpus, tmp_path / "run")
     # The first start hangs back after step 5, until Slurm's signal comes.
     launch = [LAUNCHER, "--gpus-per-node=2", "--time=3", "--save-seconds=60", *flags]
+    # The daemons set their groups, which a user namespace does not allow.
+    namespace = [word for word in ONLY_LOOPBACK if word != "--map-root-user"]
     ended = run(
-        [*ONLY_LOOPBACK, CHECKOUT / "tests/launch/in_slurm.sh", tmp_path, *launch],
+        [*namespace, CHECKOUT / "tests/launch/in_slurm.sh", tmp_path, *launch],
         JAX_COORDINATOR_ADDRESS="127.0.0.1:8476",
         FAULT="WAIT_FOR_SLURM step 5",
     )
