@@ -4,6 +4,7 @@
 
 shopt -s extglob
 exec 3>&1
+unset PYTHON # Only use_environment may choose it.
 verb=pretrain config='' workdir='' extras='' dry_run='' no_check='' max_tries=20 imports=() flags=()
 
 # The launcher defines read_option ARGUMENT VALUE, which fails on an argument that is not its own,
@@ -12,7 +13,7 @@ read_arguments() {
   local argument name value
   while (($#)); do
     argument=$1 && shift
-    if [[ $argument == --@($VALUED|verb|config|import|workdir|config.*) && $argument != *=* ]] &&
+    if [[ $argument == --@($VALUED|verb|extras|max-tries|config|import|workdir|config.*) && $argument != *=* ]] &&
       (($#)) && [[ $1 != --* ]]; then
       argument+="=$1" && shift
     fi

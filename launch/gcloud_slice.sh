@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154  # The options are set by tpu_pretrain.sh, which sources this.
+# shellcheck disable=SC2153,SC2154  # The options are set by tpu_pretrain.sh, which sources this.
 # Every call to gcloud: reaching a slice's workers, and making and deleting the slice.
 
 REMOTE_STATE=.bert_jax  # under a worker's home folder, where SSH commands start

@@ -22,6 +22,7 @@
 #   --verb=VERB              run another verb of bert-jax than pretrain
 #   --extras=NAMES           also install these extras, as in --extras=tf
 #   --no-check               do not check the config and its paths on this machine first
+#   --build-only             push the image and print the JobSet, for you to edit and create
 #   --dry-run                print the JobSet, and neither build nor start anything
 set -euo pipefail
 here=$(dirname "$0")
@@ -33,9 +34,9 @@ source "$here/arguments.sh"
 source "$here/shipping.sh"
 
 REMOTE_CHECKOUT=/bert_jax
-VALUED='name|chip|topology|slices|image'
+VALUED='name|chip|topology|slices|chips-per-host|image|service-account|max-hours'
 jobset=bert-jax chip='' topology='' slices=1 chips_per_host=4 image='' service_account='' spot=''
-max_hours=''
+max_hours='' build_only=''
 
 read_option() {
   case $1 in
@@ -47,6 +48,7 @@ read_option() {
     --image=*) image=$2 ;;
     --service-account=*) service_account=$2 ;;
     --spot) spot=1 ;;
+    --build-only) build_only=1 ;;
     --max-hours=*) max_hours=$2 ;;
     *) return 1 ;;
   esac
@@ -80,14 +82,15 @@ image+=:$(date -u +%Y%m%d-%H%M%S)
 manifest=$(print_jobset)
 [[ -z $dry_run ]] || { printf '%s\n' "$manifest" && exit; }
 
-kubectl create --dry-run=server -f - <<<"$manifest" >/dev/null ||
+[[ -n $build_only ]] || kubectl create --dry-run=server -f - <<<"$manifest" >/dev/null ||
   die "the cluster refuses the JobSet. If one of that name is over: kubectl delete jobset $jobset"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 pack_checkout "$scratch"
-docker build --platform=linux/amd64 --build-arg="EXTRAS=tpu${extras:+,$extras}" \
-  --file=launch/Dockerfile --tag="$image" - <"$ARCHIVE"
-docker push "$image"
+docker build --platform=linux/amd64 --build-arg="EXTRAS=$extras" \
+  --file=launch/Dockerfile --tag="$image" - <"$ARCHIVE" >&2
+docker push "$image" >&2
+[[ -z $build_only ]] || { printf '%s\n' "$manifest" && exit; }
 kubectl create -f - <<<"$manifest"
 say "Follow it: kubectl logs --follow jobs/$jobset-slice-0"
 say "Save and stop it: kubectl delete jobset $jobset"

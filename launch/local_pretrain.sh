@@ -32,7 +32,7 @@ done
 
 # A TPU is left to tpu_pretrain.sh.
 [[ $(find_accelerator) == cuda ]] && extras=demo,cuda || extras=demo
-use_environment "$CHECKOUT/.venv" $extras
+use_environment "$CHECKOUT/.venv" "$extras"
 bert_jax() { "$PYTHON" -P -m bert_jax "$@" ${import_flags[@]+"${import_flags[@]}"}; }
 field() { "$PYTHON" -c 'import json, sys; print(json.loads(sys.argv[1])[sys.argv[2]])' "$@"; }
 

@@ -26,7 +26,7 @@ source "$here/environment.sh"
 # shellcheck source=launch/arguments.sh
 source "$here/arguments.sh"
 
-VALUED='nodes|time'
+VALUED='nodes|gpus-per-node|time|save-seconds'
 nodes=1 gpus_per_node=1 time=12:00:00 save_seconds=300 sbatch_flags=()
 
 read_option() {

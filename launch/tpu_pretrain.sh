@@ -52,7 +52,7 @@ source "$here/gcloud_slice.sh"
 # shellcheck source=launch/watch_slice.sh
 source "$here/watch_slice.sh"
 
-VALUED='tpu|zone|project|worker|recreate'
+VALUED='tpu|zone|project|worker|recreate|runtime-version|max-hours|poll-seconds'
 action=start worker=0 poll_seconds=60 create_flags=() autocheckpoint=1
 tpu='' zone='' project='' internal_ip='' iap='' follow='' track=''
 accelerator_type='' runtime_version='' spot='' queued='' delete_when_over='' max_hours='' is_deleted=''
@@ -98,11 +98,13 @@ check_arguments() {
 check_workdir_outlives_tpu() {
   [[ $workdir != gs://* ]] || return 0
   if [[ -n $accelerator_type ]]; then
-    [[ $workdir == /* ]] || die "--workdir would be deleted with the TPU. Use gs://."
+    [[ $workdir == /* && (-z $delete_when_over || -n $no_check) ]] ||
+      die "--workdir would be deleted with the TPU. Use gs://."
     # Anything else must be a file system that this machine shares with the workers.
-    [[ -n $no_check || ($workdir != /@(home|root|Users)/* && $(dirname "$workdir") != /tmp &&
+    [[ -n $no_check || ($workdir != /@(home|root|Users|var)/* && $(dirname "$workdir") != /tmp &&
       -d $(dirname "$workdir")) ]] ||
-      die "--workdir would be on the workers' own disks, and deleted with the TPU. Use gs://."
+      die "--workdir would be on the workers' own disks, and deleted with the TPU." \
+        "Use gs://, or add --no-check if they mount it."
   fi
   say "Note: $workdir must be on storage that all workers share, and that outlives the TPU."
 }
@@ -159,7 +161,10 @@ check_arguments
 if [[ $action == @(start|watch) ]]; then
   # A slice that exists may have files that this machine has not. A new one has none.
   if [[ -n $tpu && -z $accelerator_type ]]; then check_run buckets; else check_run all; fi
-  [[ -z $accelerator_type || $checked != *\"@("$HOME"|"$PWD")/* ]] ||
+  # A local path may be on a shared file system, but only if the workdir is on one too.
+  [[ $workdir == gs://* ]] && unseen='*"*' || unseen="*\"@($HOME|$PWD)/*"
+  # shellcheck disable=SC2053  # It is a pattern.
+  [[ -z $accelerator_type || $checked != $unseen ]] ||
     die "a new TPU cannot see $checked. Copy that to gs://, or add --no-check if it is shared."
   [[ -z $tpu ]] || ship_own_code
 fi

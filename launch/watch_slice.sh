@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154  # The options are set by tpu_pretrain.sh, which sources this.
+# shellcheck disable=SC2034,SC2154  # The variables are shared with tpu_pretrain.sh, which sources this.
 # Keeping a run going on a slice that may be preempted.
 
 # Polls for which gcloud may fail, or some workers be down, before that is acted on.
@@ -8,16 +8,20 @@ PATIENCE=10
 watch_run() {
   local found slice health previous='' id
   id=$(printf '%s\0' "${command[@]}" | cksum | cut -d ' ' -f 1)
-  tries=0 refusals=0 doubts=0 last_states='' may_create=1 is_counted='' is_ours=''
+  tries=0 refusals=0 doubts=0 last_states='' may_create=1 is_counted='' is_ours='' is_warned=''
   while [[ ! -e $stop_marker ]]; do
     found=$(slice_state) || found=unlisted
     [[ $found == "$previous" ]] || say "$(date +%T) $tpu is $found."
     previous=$found
     read -r slice health <<<"$found"
     [[ $slice == @(MISSING|unlisted) ]] || may_create=''
-    end_if_out_of_hours
+    end_if_out_of_hours "$slice"
     case $slice in
-      READY) tend_job "$id" "$health" ;;
+      READY)
+        [[ -z $delete_when_over || -n $is_ours$is_warned ]] ||
+          { is_warned=1 && say "Note: this watch did not make $tpu, so it will not delete it."; }
+        tend_job "$id" "$health"
+        ;;
       PREEMPTED | TERMINATED | SUSPENDED | FAILED | UNKNOWN) replace_slice "$slice" ;; # UNKNOWN: its repair failed.
       MISSING)
         # Preemption leaves a trace. A slice that is simply gone was deleted on purpose.
@@ -32,14 +36,22 @@ watch_run() {
     sleep "$poll_seconds"
   done
   # `stop` may still be waiting for the save.
-  [[ -z $delete_when_over ]] || job_on all stop >&2 || true
+  [[ -z $delete_when_over || $previous != READY* ]] || stop_job
   give_up 130 "The run was stopped."
 }
 
 end_if_out_of_hours() {
   [[ -n $max_hours ]] && awk "BEGIN { exit !($SECONDS >= $max_hours * 3600) }" || return 0
-  job_on all stop >&2 || true
+  [[ $1 != READY ]] || stop_job
   give_up 75 "The $max_hours hours are over, so the run was stopped. Resume it with \`start\`."
+}
+
+stop_job() {
+  doubts=0
+  until job_on all stop >&2; do
+    doubt || give_up 1 "The workers could not be told to stop. The last checkpoint is an earlier one."
+    sleep "$poll_seconds"
+  done
 }
 
 replace_slice() {

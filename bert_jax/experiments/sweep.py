@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from bert_jax.checkpoints.sources import open_tokenizer
 from bert_jax.config import checked, flatten
 from bert_jax.errors import BertJaxError, Diverged, InputError, Interrupted, Preempted
 from bert_jax.experiments.manifest import write_manifest
@@ -73,8 +74,14 @@ def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
 
 def check_sweep(plan: Plan, workdir: files.PathLike, paths: str) -> dict[str, Any]:
     """Writes nothing. `paths` says which may be read: all, local, buckets or none."""
-    _with_data(plan, paths)
     given = {f"data.{key}": path for key, path in plan.experiment.data.items() if path}
+    sources = {run.config.init_from for run in plan.runs.values()} - {None}
+    given |= {f"init_from={source}": source for source in sorted(sources)}
+    paths = dry_run.without_closed_buckets(paths, [workdir, *given.values()])
+    _with_data(plan, paths)
+    for source in sources:
+        if dry_run.may_read(source, paths):
+            open_tokenizer(source)
     return dry_run.summary(given, paths, dry_run.check_workdir_path(workdir, paths))
 
 

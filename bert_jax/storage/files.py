@@ -57,11 +57,17 @@ def make_dir(path: Path) -> None:
 
 
 def bucket_exists(path: Path) -> bool:
-    """Unlike `exists`, it raises if the answer is that you may not look."""
+    """Unlike `exists`, it raises PermissionError if the answer is that you may not look."""
+    from gcsfs.retry import HttpError  # slow to import
+
     try:
         fsspec.filesystem("gcs").ls(os.fspath(path).split("/")[2])
     except FileNotFoundError:
         return False
+    except (HttpError, OSError) as error:
+        if getattr(error, "code", None) == 401 or str(error).startswith("Forbidden"):
+            raise PermissionError(f"This machine may not read {path}.") from error
+        raise
     return True
 
 

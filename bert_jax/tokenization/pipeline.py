@@ -46,6 +46,10 @@ class Pipeline(Tokenizer):
         self.algorithm: str = self.definition["model"]["type"]
         stages = str([self.definition["normalizer"], self.definition["pre_tokenizer"]])
         self._is_byte_level, self._marks_spaces = "'ByteLevel'" in stages, "▁" in stages
+        splitter = whole.pre_tokenizer
+        self._adds_space = (
+            isinstance(splitter, pre_tokenizers.ByteLevel) and splitter.add_prefix_space
+        )
         self._for_text = self._without_control_tokens()
 
     @classmethod
@@ -82,7 +86,11 @@ class Pipeline(Tokenizer):
         return self._encode_with(self._for_text, text, {})
 
     def encode_with_masks(self, text: str) -> Encoding:
-        return self._encode_with(self._for_masks[0], text, self._for_masks[1])
+        whole, mask_ids = self._for_masks
+        if not self._adds_space or text.startswith(" "):
+            return self._encode_with(whole, text, mask_ids)
+        spaced = self._encode_with(whole, f" {text}", mask_ids)
+        return self._encoding(spaced.ids, [(max(0, i - 1), j - 1) for i, j in spaced.offsets])
 
     def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
         return [self._for_text.encode(without_surrogates(text)).ids for text in texts]
@@ -143,6 +151,8 @@ class Pipeline(Tokenizer):
     def _for_masks(self) -> tuple[tokenizers.Tokenizer, dict[int, int]]:
         """One that reads either spelling of the mask, and what its ids for them stand for."""
         spellings, whole = {MASK, self.vocab[self.mask_id]}, self._without_control_tokens()
+        if self._adds_space:  # It would add one after the mask too, where "[MASK]." has none.
+            whole.pre_tokenizer.add_prefix_space = False
         # A word's first token has the space before it, so the mask takes that space too.
         whole.add_tokens(
             [tokenizers.AddedToken(s, lstrip=True, normalized=False) for s in spellings]

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -27,6 +28,7 @@ def check_run(
     kind.check_config(config)
     inputs = {n: v for n, v in flatten(config).items() if v and all_keys()[n].kind is PATH}
     inputs.pop("train.compilation_cache", None)
+    paths = without_closed_buckets(paths, [workdir, *inputs.values()])
     unread = {name for name, path in inputs.items() if not may_read(path, paths)}
     if not any(name.startswith("data.") for name in unread):
         kind.check_data(config, for_sweep=False)
@@ -39,6 +41,18 @@ def check_run(
     elif config.task and "init_from" not in inputs:
         kind.choose_tokenizer(config, None)  # Says what is missing.
     return summary(inputs, paths, own is not None)
+
+
+def without_closed_buckets(paths: str, used: Iterable[files.PathLike]) -> str:
+    """The workers have credentials of their own, so lacking them here is no reason to refuse."""
+    try:
+        for path in used:
+            if files.is_remote(path) and may_read(path, paths):
+                files.bucket_exists(files.as_path(path))
+    except PermissionError as error:
+        log.warning("%s To check buckets too: gcloud auth application-default login", error)
+        return "local" if paths == "all" else "none"
+    return paths
 
 
 def may_read(path: files.PathLike, paths: str) -> bool:
@@ -70,5 +84,5 @@ def summary(inputs: dict[str, str], paths: str, is_workdir_read: bool) -> dict[s
 
 
 def _check_resumes(config: ConfigDict, workdir: Workdir | None, accept_changes: bool) -> None:
-    if workdir is not None and config.train.steps and config.eval.every:  # else set by the data
+    if workdir is not None and config.task is None:  # A task's data decides some of its keys.
         workdir.changes_for(config, None, accept_changes)

@@ -91,6 +91,10 @@ class Origin:
             elif source.labels != labels:
                 params |= _in_order(head, params.pop(head), source, labels)
         params = {part: w for part, w in params.items() if theirs.weights()[part] == wanted[part]}
+        reads_the_same = "pooler" in wanted and theirs.readout == module.readout
+        if reads_the_same and module.arch.pooler == "normed" and "mlm" in source.params:
+            # ModernBERT's tasks go on with the layer that its MLM head has trained.
+            params.setdefault("pooler", {k: source.params["mlm"][k] for k in ("dense", "norm")})
         if new := [head for head in HEADS if head in wanted and head not in params]:
             log.warning("init_from has none that fit, so these heads are new: %s.", ", ".join(new))
         if dropped := [part for part in source.params if part not in params]:

@@ -15,6 +15,7 @@ from bert_jax.data.prepare import prepare
 from bert_jax.errors import InputError
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tokenization import KINDS
+from bert_jax.training.origin import Origin
 from tests.support.families import AWKWARD, PAIRS, SMALL, save_small
 from tests.support.models import saved_model
 from tests.support.runs import column, flat
@@ -259,3 +260,14 @@ def test_a_family_learns_a_task_and_its_export_scores_the_same(tmp_path, family,
     export(open_model(tmp_path / "run"), tmp_path / "out")
     scores = bert.evaluate(task, file)
     assert scores["f1"] > 90 and bert_jax.load(tmp_path / "out").evaluate(task, file) == scores
+
+
+def test_modernberts_tasks_start_from_its_mlm_layer_as_in_transformers(tmp_path):
+    import transformers
+
+    source = save_small(tmp_path, "modernbert", "ForMaskedLM")
+    model = open_model(source)
+    module = model.module.clone(heads=("pooler", "classifier"), num_labels=2)
+    ours = Origin(source=model).params_for(module, ("a", "b"))["pooler"]["dense"]["kernel"]
+    peer = transformers.AutoModelForSequenceClassification.from_pretrained(source)
+    np.testing.assert_array_equal(ours.T, peer.head.dense.weight.detach())

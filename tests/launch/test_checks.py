@@ -1,6 +1,7 @@
 """Nothing is rented for a typo."""
 
 import sys
+from unittest import mock
 
 import pytest
 
@@ -69,3 +70,13 @@ def test_fine_tuning_and_sweeps_are_checked_too(corpus, tmp_path, capsys):
     assert "needs --config.data.corpus" in in_process(capsys, *sweep)[1]
     assert in_process(capsys, *sweep, f"--config.data.corpus={corpus}", "--check=all")[0] == 0
     assert not snapshot(tmp_path)
+
+
+def test_without_credentials_the_buckets_go_unchecked(capsys, caplog, monkeypatch):
+    from gcsfs.retry import HttpError
+
+    closed = mock.Mock(**{"ls.side_effect": HttpError({"code": 401, "message": "Anonymous"})})
+    monkeypatch.setattr("fsspec.filesystem", lambda _: closed)
+    arguments = pretrain_arguments("gs://bucket/corpus", "gs://bucket/run", "--check=all")
+    assert in_process(capsys, *arguments)[1]["unread"] == ["data.path", "--workdir"]
+    assert "application-default login" in caplog.text

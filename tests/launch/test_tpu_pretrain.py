@@ -121,6 +121,7 @@ def test_a_dry_run_prints_every_command_and_runs_none(cloud):
         ([*WATCH, *A_RUN, "--recreate=v4-8", "--workdir=run"], "deleted with the TPU"),
         ([*WATCH, *A_RUN, "--recreate=v4-8", "--workdir=/home/me/run"], "workers' own disks"),
         ([*WATCH, *A_RUN, "--recreate=v4-8", "--workdir=/tmp/run"], "workers' own disks"),
+        ([*WATCH, *A_RUN, "--recreate=v4-8", "--delete-when-over", "--workdir=/usr/run"], "gs://"),
         ([*WATCH, *A_RUN, "--delete-when-over"], "goes with --recreate"),
         ([*WATCH, *A_RUN, "--max-hours=two"], "takes a number"),
     ],

@@ -71,6 +71,9 @@ def test_trained_bpe_is_repeatable_and_loses_no_text(text_file):
     first, second = (Pipeline.train(lines, 320, False, False) for _ in range(2))
     assert first == second and first.vocab_size == 320
     assert first.decode(first.encode(AWKWARD[2]).ids) == AWKWARD[2]
+    plain, masked = first.encode("The owl."), first.encode_with_masks("The [MASK].")
+    assert (masked.ids[0], masked.ids[-2:]) == (plain.ids[0], [first.mask_id, plain.ids[-1]])
+    assert masked.offsets[-2:] == [(4, 10), (10, 11)]
     with pytest.raises(InputError, match="at least 261"):
         Pipeline.train(lines, 100, False, False)
 
