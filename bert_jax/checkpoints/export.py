@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 def export(model: SavedModel, output: files.PathLike) -> dict[str, Any]:
     """The folder must be new, or hold part of this very export."""
     folder = files.as_path(output)
-    _check_readout(model)
     family, arch = _family_for(model), model.module.arch
+    _check_readout(model)
     config, heads = _config(model, family), _kept_heads(model, family)
     contents = {
         **tokenizer_files(model.tokenizer, arch.max_positions, arch.num_segments > 1),

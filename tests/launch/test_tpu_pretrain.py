@@ -83,7 +83,7 @@ def test_a_shortage_of_tpus_does_not_use_up_the_starts(cloud):
 def test_a_failed_install_is_worth_another_try(cloud):
     cloud.script("uv", "raise SystemExit(2)")
     cloud.variables["BERT_JAX_PYTHON"] = ""
-    cloud.launch(*A_RUN)
+    cloud.launch(*A_RUN, "--no-check")
     wait_until(lambda: " running " not in cloud.launch("status").stdout)
     assert " failed " in cloud.launch("status").stdout
 

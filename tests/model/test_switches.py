@@ -114,7 +114,8 @@ def test_each_example_of_a_packed_row_matches_numpy(case):
 @pytest.mark.parametrize("switch", SWITCHES)
 def test_export_names_the_switch_that_bert_lacks(switch, tmp_path):
     with pytest.raises(InputError, match=f"model.{next(iter(SWITCHES[switch]))} is"):
-        export(saved_model(wordpiece(*WORDS), num_layers=1, **SWITCHES[switch]), tmp_path)
+        heads, keys = ("pooler", "choice"), {"num_layers": 1, **SWITCHES[switch]}
+        export(saved_model(wordpiece(*WORDS), heads, **keys), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import logging
 import socket
+import sys
 import threading
 from unittest import mock
 
@@ -69,6 +70,7 @@ def test_mfu_is_logged_for_known_chips(corpus, unbroken, tmp_path, monkeypatch, 
     assert chips.peak_flops([mock.Mock(device_kind="TPU v3")] * 8) == 4 * 123e12
     assert "mfu" not in rows(unbroken)[0]
     monkeypatch.setitem(chips._DEVICE_FLOPS, "cpu", 1e11)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)  # It would get a progress bar.
     with caplog.at_level(logging.INFO, "bert_jax"):
         pretrain(micro_config(corpus), tmp_path)
     row = rows(tmp_path)[-1]
