@@ -1,6 +1,7 @@
 """Rotary positions (Su et al., 2021), on the two halves of a head."""
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 
@@ -9,7 +10,9 @@ def rotate(
 ) -> Float[Array, "b s n d"]:
     """Turns features i and i + d/2 together, by the position times base^(-2i/d)."""
     half = x.shape[-1] // 2
-    angles = positions[:, :, None, None] * base ** (-jnp.arange(half, dtype=jnp.float32) / half)
+    # Rounded as transformers rounds them, since a far position multiplies any difference.
+    frequencies = 1 / (base ** (np.arange(half) / half)).astype(np.float32)
+    angles = positions[:, :, None, None] * jnp.asarray(frequencies)
     cos, sin, first, second = jnp.cos(angles), jnp.sin(angles), x[..., :half], x[..., half:]
     turned = [first * cos - second * sin, second * cos + first * sin]
     return jnp.concatenate(turned, axis=-1).astype(x.dtype)
