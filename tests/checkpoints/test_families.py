@@ -83,7 +83,7 @@ def outputs(model, auto, texts, pairs):
     return batch, np.asarray(jax.jit(run)(model.params))
 
 
-def assert_same(ours, source, auto, texts=AWKWARD, pairs=PAIRS):
+def assert_same(ours, source, auto, texts=AWKWARD, pairs=PAIRS, tolerance=1e-4):
     """From raw text. Ours is a padded batch, and the peer takes a text at a time."""
     import torch
 
@@ -98,7 +98,7 @@ def assert_same(ours, source, auto, texts=AWKWARD, pairs=PAIRS):
         theirs = torch.stack(out[:2], -1)[0] if "Question" in auto else out[0][0]
         own = results[row, :length] if results.ndim == 3 else results[row]
         scale = max(1, float(theirs.abs().max()))
-        np.testing.assert_allclose(own.reshape(theirs.shape), theirs, atol=1e-4 * scale)
+        np.testing.assert_allclose(own.reshape(theirs.shape), theirs, atol=tolerance * scale)
 
 
 @pytest.mark.parametrize(("family", "auto"), CASES)
@@ -134,7 +134,8 @@ def test_modernbert_on_a_long_text(data):
     texts = [book[: model.tokenizer.encode(book).offsets[2_045][1]]]
     ours = outputs(model, "", texts, None)
     assert ours[0]["mask"].sum() == 2_048
-    assert_same(ours, name, "", texts, None)
+    # On this text, the peer's own float32 is 3e-4 from its float64.
+    assert_same(ours, name, "", texts, None, tolerance=3e-4)
 
 
 @pytest.mark.parametrize("family", SMALL)
