@@ -8,6 +8,7 @@ import tokenizers
 from bert_jax.checkpoints.folders import ModelFolder
 from bert_jax.errors import InputError
 from bert_jax.tokenization import SPECIAL_TOKENS, Pipeline, SentencePiece, Tokenizer, WordPiece
+from bert_jax.tokenization.pipeline import vocab_by_id
 from bert_jax.tokenization.tokenizer import ROLES
 
 _SETTINGS = "tokenizer_config.json"
@@ -93,11 +94,10 @@ def _wordpiece(
     is_generic = str(settings.get("tokenizer_class")).startswith(_GENERIC_CLASSES)
     if not is_generic and (path := folder.file(_VOCAB)):
         return WordPiece.from_vocab_file(path, lowercase, accents, chinese)
-    by_id = {index: token for token, index in pipeline["model"]["vocab"].items()}
-    if not set(by_id) <= set(range(2 * len(by_id))):
-        raise InputError(f"{folder.name}: the ids in {_PIPELINE} do not count up from 0.")
-    # A token that was listed twice leaves a gap.
-    vocab = [by_id.get(index, f"[unused{10**6 + index}]") for index in range(max(by_id) + 1)]
+    try:
+        vocab = vocab_by_id(pipeline["model"]["vocab"])
+    except InputError as error:
+        raise InputError(f"{folder.name}: {_PIPELINE}: {error}.") from None
     return WordPiece(
         vocab, bool(lowercase), bool(lowercase if accents is None else accents), chinese
     )

@@ -38,9 +38,7 @@ class Encoded:
     ids: Int[np.ndarray, "b s"]
     segments: Int[np.ndarray, "b s"]
     tokens: list[list[str]]  # with [CLS] and [SEP], without padding
-    offsets: list[
-        list[tuple[int, int]]
-    ]  # into the text or, from its pair's first token on, into that
+    offsets: list[list[tuple[int, int]]]  # into the text or, for its pair's tokens, into that
     layers: dict[int, Float[np.ndarray, "b s h"]]  # by the numbers that were asked for
     attentions: Float[np.ndarray, "layers b n s t"] | None  # [0] is the first layer's
 
@@ -149,10 +147,8 @@ class LoadedBert:
         arch, pooling = self.module.arch, own_pooling(self.module.arch)
         stripped = [text.strip() for text, _ in paired(texts, None)]
         read = self._inputs(stripped, None, truncate or bool(arch.embed_length), arch.embed_length)
-        inputs, vectors = (
-            [text.input for text in read],
-            np.zeros((len(read), arch.hidden_size), "f"),
-        )
+        inputs = [text.input for text in read]
+        vectors = np.zeros((len(inputs), arch.hidden_size), np.float32)
         for index, result in run_model(self.module, self.params, inputs, Wanted(layers=(-1,))):
             vectors[index] = pool(result.layers[-1], pooling, arch.embed_normalize)
         return vectors

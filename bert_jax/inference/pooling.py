@@ -26,9 +26,6 @@ def own_pooling(arch: Architecture) -> str:
 def pool(
     vectors: Float[np.ndarray, "s ... h"], pooling: str, normalize: bool
 ) -> Float[np.ndarray, "... h"]:
-    """A text without a token gets zeros."""
-    if not len(vectors):
-        return np.zeros(vectors.shape[1:], np.float32)
     pooled = POOLINGS[pooling](vectors.astype(np.float32))
     norm = np.linalg.norm(pooled, axis=-1, keepdims=True)
     return pooled / np.maximum(norm, 1e-12) if normalize else pooled

@@ -30,10 +30,7 @@ class Pipeline(Tokenizer):
         whole = _parse({**definition, "truncation": None, "padding": None})
         self.definition = json.loads(whole.to_str())
         ids = whole.get_vocab()
-        if not ids or max(ids.values()) >= 2 * len(ids):
-            raise InputError("the ids do not count up from 0")
-        by_id = {index: token for token, index in ids.items()}
-        vocab = [by_id.get(i, f"[unused{10**6 + i}]") for i in range(max(by_id) + 1)]
+        vocab = vocab_by_id(ids)
         usual = zip(ROLES, SPECIAL_TOKENS, _OTHER_SPELLINGS, strict=True)
         found = [
             next((ids[t] for t in (roles.get(r), *names) if t in ids), None) for r, *names in usual
@@ -189,6 +186,14 @@ class Pipeline(Tokenizer):
             if token == "▁":  # On its own, the mark of a space takes the next character's place.
                 offsets[index] = (offsets[index][0],) * 2
         return self._encoding([ids.get(index, index) for index in encoded.ids], offsets)
+
+
+def vocab_by_id(ids: Mapping[str, int]) -> list[str]:
+    """A token that was listed twice leaves a gap, which gets a placeholder."""
+    by_id = {index: token for token, index in ids.items()}
+    if not by_id or not set(by_id) <= set(range(2 * len(by_id))):
+        raise InputError("the ids do not count up from 0")
+    return [by_id.get(index, f"[unused{10**6 + index}]") for index in range(max(by_id) + 1)]
 
 
 def _parse(definition: Mapping[str, Any]) -> tokenizers.Tokenizer:

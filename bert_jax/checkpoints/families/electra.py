@@ -33,9 +33,7 @@ class Electra(BertFamily):
     tied: ClassVar = {"generator_lm_head.weight": "embeddings.word_embeddings.weight"}
 
     def model_keys(self, theirs: TheirConfig) -> dict[str, Any]:
-        size = theirs.get("embedding_size", 128)
-        own = {"embedding_size": None if size == theirs["hidden_size"] else size}
-        return super().model_keys(theirs) | own
+        return super().model_keys(theirs) | {"embedding_size": theirs.get("embedding_size", 128)}
 
     def their_config(self, arch: Architecture, tokenizer: Tokenizer) -> TheirConfig:
         size = arch.embedding_size or arch.hidden_size
