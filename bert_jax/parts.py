@@ -11,7 +11,7 @@ from bert_jax.data.labelled.tables import read_table
 from bert_jax.data.pretraining.pairs import Pairs
 from bert_jax.data.randomness import Keys
 from bert_jax.model import Attention, EncoderLayer, Mlp, OutputLayer
-from bert_jax.tasks.losses import cross_entropy_sums
+from bert_jax.tasks.losses import cross_entropy_sums, soft_label_losses
 from bert_jax.tasks.objectives.masked_lm import MaskedLM
 from bert_jax.tasks.objectives.objective import Sums
 from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
@@ -53,4 +53,5 @@ __all__ = [
     "key",
     "read_table",
     "register",
+    "soft_label_losses",
 ]

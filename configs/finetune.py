@@ -3,7 +3,7 @@
     bert-jax finetune --config=configs/finetune.py:mrpc --config.data.path=glue/MRPC \\
       --config.init_from=google-bert/bert-base-uncased --workdir=RUN
 
-TASK         cola sst2 mrpc stsb qqp mnli qnli rte wnli squad1 squad2 swag ner classify
+TASK         cola sst2 mrpc stsb qqp mnli qnli rte wnli squad1 squad2 swag ner classify embed
 TASK:frozen  The encoder is left as it is, and a new BiLSTM reads its last four layers.
 """
 
@@ -19,6 +19,7 @@ RECIPES = {
     "squad2": (384, 48, 5e-5, 2),
     "swag": (128, 16, 2e-5, 3),
     "ner": (512, 8, 5e-5, 4),  # The paper gives none. An example is a window over a document.
+    "embed": (128, 64, 2e-5, 1),  # sentence-transformers' usual one
 }
 
 

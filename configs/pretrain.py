@@ -10,6 +10,9 @@ continued       More training for the model in --config.init_from, whatever its 
 demo            The paper's model, for minutes on a laptop.
 modern          ModernBERT-base's architecture and recipe. modern:tiny ... modern:large resize it.
 roberta, gpt    The recipes of those papers. They take a size too, as in roberta:large.
+electra         ELECTRA-base. electra:small and :large are its paper's too; the others resize it.
+distill         DistilBERT's recipe: half the layers of the model in --config.objective.teacher.
+                distill:tiny ... distill:large start a new student of that size instead.
 speedrun        The modern switches at tiny's size, for 5.5 million tokens. See docs/modern.md.
 """
 
@@ -30,13 +33,19 @@ SIZES = {
 
 def get_config(variant: str = "base") -> ConfigDict:
     recipes = {"packed": packed, "large_lamb": large_lamb, "continued": continued, "demo": demo}
-    recipes["speedrun"] = speedrun
+    recipes |= {"speedrun": speedrun, "distill": distill}
     name, _, size = variant.partition(":")
     if variant in recipes:
         return recipes[variant]()
     if variant in SIZES:
         return paper(variant)
-    sized = {"modern": modern, "roberta": roberta, "gpt": gpt}
+    sized = {
+        "modern": modern,
+        "roberta": roberta,
+        "gpt": gpt,
+        "electra": electra,
+        "distill": distill,
+    }
     if name in sized and size in ("", *SIZES):
         return sized[name](size or "base")
     known = ", ".join([*SIZES, *recipes, *(f"{name}[:SIZE]" for name in sized)])
@@ -147,6 +156,36 @@ def gpt(size: str) -> ConfigDict:
     # The paper gives 100 epochs, of about a billion tokens.
     train.steps, train.batch_size = 3_000_000, 64
     train.learning_rate, train.warmup, train.decay = 2.5e-4, 2_000, "cosine"
+    return config
+
+
+def electra(size: str) -> ConfigDict:
+    config = paper(size)
+    model, train, curriculum = config.model, config.train, config.curriculum
+    config.objective.name, config.objective.nsp, model.pooler = "electra", False, "gelu"
+    config.masking.mask, config.masking.random = 0.85, 0.0
+    curriculum.seq_lengths, curriculum.fractions = (512,), (1.0,)
+    train.steps, train.learning_rate = 766_000, 2e-4
+    if size == "large":
+        train.steps, train.batch_size, config.masking.rate = 400_000, 2_048, 0.25
+    if size == "small":  # Deep and thin, unlike BERT's model of that name.
+        model.num_layers, model.hidden_size, model.embedding_size = 12, 256, 128
+    if size in ("tiny", "mini", "small"):
+        train.steps, train.batch_size, train.learning_rate = 1_000_000, 128, 5e-4
+        curriculum.seq_lengths = (128,)
+    if size not in ("medium", "base"):
+        config.objective.electra.generator_width = 0.25
+    return config
+
+
+def distill(size: str | None = None) -> ConfigDict:
+    config = paper(size) if size else defaults()
+    config.objective.name, config.objective.nsp = "distill", False
+    config.objective.start_from_teacher = size is None
+    # DistilBERT's rate and warm-up. Its paper gives batches of up to 4,000, but no steps.
+    train = config.train
+    train.steps, train.batch_size, train.learning_rate, train.warmup = 50_000, 2_048, 5e-4, 0.05
+    config.optimizer.beta2, config.optimizer.clip_norm, config.eval.batches = 0.98, 5.0, 2
     return config
 
 

@@ -29,10 +29,12 @@ class RetroMAE(MaskedLM):
     def loss_weights(self) -> dict[str, float]:
         return super().loss_weights() | {"decoder": self.weight}
 
-    def prepare(self, batch: Batch, keys: Keys) -> Batch:
-        """The decoder's own masking, in NumPy. The keys make it repeat when the run resumes."""
+    def check(self) -> None:
         if self.rows.pack or self.arch.direction != "both":
             raise InputError("retromae needs data.pack=False and model.direction=both.")
+
+    def prepare(self, batch: Batch, keys: Keys) -> Batch:
+        """The decoder's own masking, in NumPy. The keys make it repeat when the run resumes."""
         text = batch["token_ids"].copy()
         row, slot = np.nonzero(batch["mlm_weights"])
         text[row, batch["mlm_positions"][row, slot]] = batch["mlm_labels"][row, slot]

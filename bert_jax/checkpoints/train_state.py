@@ -7,6 +7,7 @@ from flax import traverse_util
 
 from bert_jax.model.weights import Params
 from bert_jax.tasks.objectives.objective import OWN
+from bert_jax.tasks.objectives.teacher import TEACHER
 
 Items = dict[str, Params]  # by name, each nested dicts of arrays
 
@@ -15,7 +16,7 @@ def to_items(params: Params, optimizer: Any, version: int) -> Items:
     """`params` holds the delivered model alone, so that it opens without the objective's code."""
     flat = {_stored_path(path, version): x for path, x in jax.tree.flatten_with_path(optimizer)[0]}
     items = {
-        "params": {part: weights for part, weights in params.items() if part != OWN},
+        "params": {part: weights for part, weights in params.items() if part not in (OWN, TEACHER)},
         OWN: params.get(OWN),
         "optimizer": traverse_util.unflatten_dict({path: x for path, x in flat.items() if path}),
     }

@@ -21,7 +21,7 @@ from bert_jax.tasks.catalog import task_kind
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tasks.pretraining import Pretraining, check_batches_split
 from bert_jax.tokenization import placeholder_tokenizer
-from bert_jax.training.origin import Origin
+from bert_jax.training.origin import Origins
 from bert_jax.training.run import build_mesh
 from bert_jax.training.step import Steps
 
@@ -33,8 +33,8 @@ _ESTIMATE = (
 
 
 def steps_for_slice(config: ConfigDict, tpu: Slice) -> Steps:
-    origin, path = Origin.find(config, None), config.data.path
-    tokenizer = origin.tokenizer
+    origins, path = Origins.find(config, None), config.data.path
+    origin, tokenizer = origins.start, origins.start.tokenizer or origins.teacher.tokenizer
     if tokenizer is None and path and not files.is_remote(path) and files.as_path(path).exists():
         tokenizer = open_tokenizer(path)
     config = origin.fill(config, tokenizer.vocab_size) if tokenizer else origin.fill(config)
@@ -42,7 +42,9 @@ def steps_for_slice(config: ConfigDict, tpu: Slice) -> Steps:
     mesh = build_mesh(config, phases_of(config), tpu.devices())
     check_batches_split(config, sharding.batch_shards(mesh))
     arch = Architecture.from_config(config.model)
-    return Steps(build_objective(config, arch, tokenizer or placeholder_tokenizer()), config, mesh)
+    tokenizer = tokenizer or placeholder_tokenizer()
+    objective = build_objective(config, arch, tokenizer, origins.teacher_for(config, tokenizer))
+    return Steps(objective, config, mesh)
 
 
 def compile_for_slice(config: ConfigDict, name: str) -> dict[str, Any]:

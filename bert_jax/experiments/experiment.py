@@ -15,7 +15,7 @@ from bert_jax.errors import InputError
 
 Changes = Mapping[str, Any]
 
-DATA_KEYS = ("corpus", "glue", "squad", "conll", "swag", "classify")
+DATA_KEYS = ("corpus", "glue", "squad", "conll", "swag", "classify", "embed")
 _OWN_KEYS = {
     **{f"data.{name}": kinds.PATH for name in DATA_KEYS},
     "init_from": kinds.PATH,
@@ -63,6 +63,8 @@ class Experiment:
     mean: bool = False  # whether to add a column with the mean of the others
     notes: Sequence[str] = ()  # for the report
     data: dict[str, str] = dataclasses.field(default_factory=dict)  # by DATA_KEYS
+    # Gives each variant that states no train.steps as many as cost what the baseline's do.
+    equal_flops: bool = False
 
 
 def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.store import CHECKPOINTS
 from bert_jax.config.checks import changed_values, checked, find_key, refuse_shadowed_keys
-from bert_jax.config.curriculum import check_lengths
+from bert_jax.config.curriculum import check_lengths, phases_of
 from bert_jax.config.files import load_config
 from bert_jax.config.schema import flatten
 from bert_jax.errors import InputError
@@ -20,7 +20,9 @@ from bert_jax.model import Architecture, Readout
 from bert_jax.storage import files
 from bert_jax.tasks.catalog import TASKS, task_kind
 from bert_jax.tasks.finetuning import Finetuning
+from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tasks.pretraining import Pretraining
+from bert_jax.tokenization import placeholder_tokenizer
 
 RUNS = "runs"
 DATA_PATHS = ("data.path", "data.train", "data.dev")
@@ -110,6 +112,10 @@ class Plan:
         config = checked(config, {"seed": config.seed + seed})
         refuse_shadowed_keys(config, changes)
         Pretraining.check_config(config)
+        if self.experiment.equal_flops and "train.steps" not in changes:
+            baseline = checked(self.experiment.pretrain, self.experiment.variants[0].pretrain)
+            steps = round(config.train.steps * _flops(baseline) / _flops(config))
+            config = checked(config, {"train.steps": max(1, steps)})
         name, train = self._add("pretrain", config, {}), config.train
         kept = self.runs[name].config.train.keep_every
         if step not in (None, train.steps) and (step > train.steps or not kept or step % kept):
@@ -135,6 +141,15 @@ class Plan:
         return name
 
 
+def _flops(config: ConfigDict) -> float:
+    """Of a whole pre-training run."""
+    if config.model.vocab_size is None or config.init_from or config.objective.teacher:
+        raise InputError("equal_flops needs model.vocab_size, and no init_from or teacher.")
+    arch = Architecture.from_config(config.model)
+    objective = build_objective(config, arch, placeholder_tokenizer())
+    return sum((p.stop - p.start) * objective.flops_per_step(p) for p in phases_of(config))
+
+
 def stated_values(config: ConfigDict) -> dict[str, Any]:
     """The keys that affect the results, less those at their defaults: a new key renames no run."""
     values = changed_values(config)
@@ -148,7 +163,8 @@ def stated_values(config: ConfigDict) -> dict[str, Any]:
 
 def distinguishing(config: ConfigDict) -> dict[str, Any]:
     """Those, and the resumable keys that can still change a planned run's result."""
-    names = ["init_from", "readout.twin", *DATA_PATHS, *(["eval.every"] if config.task else [])]
+    names = ["init_from", "readout.twin", "objective.teacher", *DATA_PATHS]
+    names += ["eval.every"] if config.task else []
     values = flatten(config)
     if values["eval.standard_tokens"] != find_key("eval.standard_tokens").default:
         names.append("eval.standard_tokens")

@@ -16,7 +16,7 @@ from bert_jax.inference import feature_files
 from bert_jax.inference.feature_files import LineFeatures
 from bert_jax.inference.inputs import TextInput, input_of, layer_numbers
 from bert_jax.inference.loaded import LoadedBert
-from bert_jax.inference.pooling import own_pooling, pool
+from bert_jax.inference.pooling import pool
 from bert_jax.storage import files
 from bert_jax.storage.text import read_lines
 from bert_jax.training.forward import Wanted, run_model
@@ -49,7 +49,7 @@ def write_features(
     write = feature_files.writer_for(target, per)
     if per == "sentence" and options.pooling is None:
         arch = bert.module.arch
-        own = {"pooling": own_pooling(arch), "normalize": arch.embed_normalize}
+        own = {"pooling": arch.own_pooling(), "normalize": arch.embed_normalize}
         cut = {"length": arch.embed_length, "truncate": True} if arch.embed_length else {}
         options = dataclasses.replace(options, **own, **cut)  # type: ignore[arg-type]
     if target == path or (target.exists() and not options.overwrite):

@@ -15,9 +15,9 @@ from bert_jax.checkpoints.writer import save_model
 from bert_jax.errors import InputError
 from bert_jax.inference import likelihood
 from bert_jax.inference.inputs import TextInput, input_of, layer_numbers, text_input
-from bert_jax.inference.pooling import own_pooling, pool
 from bert_jax.inference.predictor import predict_texts
 from bert_jax.inference.task_files import TaskData, evaluate_loaded
+from bert_jax.model import Bert
 from bert_jax.model.weights import Params
 from bert_jax.storage import files
 from bert_jax.tokenization.tokenizer import paired
@@ -144,14 +144,12 @@ class LoadedBert:
 
         A model that states its length, as sentence-transformers' do, cuts texts to it unasked.
         """
-        arch, pooling = self.module.arch, own_pooling(self.module.arch)
+        arch, module = self.module.arch, Bert(self.module.arch, self.module.dtype, ("embed",))
         stripped = [text.strip() for text, _ in paired(texts, None)]
         read = self._inputs(stripped, None, truncate or bool(arch.embed_length), arch.embed_length)
         inputs = [text.input for text in read]
-        vectors = np.zeros((len(inputs), arch.hidden_size), np.float32)
-        for index, result in run_model(self.module, self.params, inputs, Wanted(layers=(-1,))):
-            vectors[index] = pool(result.layers[-1], pooling, arch.embed_normalize)
-        return vectors
+        vectors = head_logits(module, self.params, inputs, "embed")
+        return np.array(vectors, np.float32).reshape(-1, arch.hidden_size)
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[list[Prediction]]:
         """The likeliest tokens for each `[MASK]`, or the model's own mask token, in the text."""
@@ -201,6 +199,7 @@ class LoadedBert:
         classifier  texts                       their B, if any      Label, or a number
         choice      beginnings                  a list of endings    Label: the ending's index
         span        questions                   their passages       Answer
+        embed       texts                       their B              their cosine
         tagger      texts, or lists of words                         Tagged
         """
         model = self._model()

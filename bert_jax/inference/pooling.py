@@ -3,24 +3,12 @@
 import numpy as np
 from jaxtyping import Float
 
-from bert_jax.errors import InputError
-from bert_jax.model import Architecture
-
 POOLINGS = {
     "mean": lambda vectors: vectors.mean(axis=0),
     "cls": lambda vectors: vectors[0],
     "max": lambda vectors: vectors.max(axis=0),
     "last": lambda vectors: vectors[-1],
 }
-
-
-def own_pooling(arch: Architecture) -> str:
-    if arch.embed_pooling == "unknown":
-        raise InputError(
-            "This model makes its sentence vectors in a way that was not read; loading it said "
-            "which. Pool the result of `encode` yourself, or give `features` a --pooling."
-        )
-    return arch.embed_pooling or "mean"
 
 
 def pool(

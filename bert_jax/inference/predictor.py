@@ -35,10 +35,13 @@ class Predictor:
         # The keys of a task of the user's own do not go with another task.
         others = f"data.{first.config.task}." if task != first.config.task else ()
         stored = {k: v for k, v in flatten(first.config).items() if not k.startswith(others)}
+        if first.config.task is None:  # Of pre-training, only the model's keys mean anything here.
+            stored = {k: v for k, v in stored.items() if k.startswith("model.")}
         config = checked(stored, {**_settings(first, task, find_task(task).head), **overrides})
         self.kind = find_task(task, config)
-        for model in models:
-            if self.kind.head not in model.module.heads:
+        self._modules: list[Any] = [model.module.for_head(self.kind.head) for model in models]
+        for model, module in zip(models, self._modules, strict=True):
+            if module is None:
                 raise InputError(
                     f"{model.source} has no {self.kind.head} head, which {task} needs. "
                     "Fine-tune it first."
@@ -64,12 +67,12 @@ class Predictor:
 
     def _logits(self, inputs: Sequence[Input], head: str) -> list[Logits]:
         totals: list[Any] = [0] * len(inputs)
-        for model, order in zip(self._models, self._orders, strict=True):
-            params = model.params
+        for model, module, order in zip(self._models, self._modules, self._orders, strict=True):
+            params = {part: model.params[part] for part in module.weights()}
             if self._mesh:
-                layouts = sharding.weight_shardings(model.module.weights(), self._mesh)
+                layouts = sharding.weight_shardings(module.weights(), self._mesh)
                 params = sharding.place(params, layouts)
-            for n, logits in enumerate(head_logits(model.module, params, inputs, head, self._mesh)):
+            for n, logits in enumerate(head_logits(module, params, inputs, head, self._mesh)):
                 totals[n] = totals[n] + (logits if order == sorted(order) else logits[..., order])
         return [total / len(self._models) for total in totals]
 
@@ -82,7 +85,7 @@ def predict_texts(
     model: SavedModel, texts: Sequence[Any], pairs: Sequence[Any] | None
 ) -> list[Any]:
     usual = [task for head, task in _USUAL_TASKS.items() if head in model.module.heads]
-    if not usual:
+    if not (usual or model.config.task == "embed"):
         raise InputError(f"{model.source} has no head for a task. Fine-tune it first.")
     if pairs is not None and len(pairs) != len(texts):
         raise InputError(f"There are {len(texts)} texts but {len(pairs)} pairs.")

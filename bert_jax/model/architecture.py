@@ -127,6 +127,20 @@ class Architecture:
     def head_size(self) -> int:
         return self.hidden_size // self.num_heads
 
+    @property
+    def table_width(self) -> int:
+        return self.embedding_size or self.hidden_size
+
+    def own_pooling(self) -> str:
+        """How a text's vector is made."""
+        if self.embed_pooling == "unknown":
+            raise InputError(
+                "This model makes its sentence vectors in a way that was not read; loading it said "
+                "which. Pool the result of `encode` yourself, give `features` a --pooling, or "
+                "fine-tune with model.embed_pooling set."
+            )
+        return self.embed_pooling or "mean"
+
     def fixed_by_weights(self) -> dict[str, Any]:
         """By config key, those of its parts too."""
         return {k: v for k, v in values_of(self).items() if KEYS[k].scope is Scope.WEIGHTS}
@@ -144,7 +158,12 @@ class Architecture:
             )
 
     def encoder_flops(self, length: int) -> int:
-        """Of the matmuls in a forward pass over one sequence."""
+        """Of the matmuls in a forward pass over one sequence, the embeddings' projection too."""
         from bert_jax.model.encoder import encoder_flops  # It imports this module.
 
-        return encoder_flops(self, length)
+        projection = 2 * length * (self.embedding_size or 0) * self.hidden_size
+        return encoder_flops(self, length) + projection
+
+    def mlm_flops(self) -> int:
+        """Of the MLM head's forward pass, for one target."""
+        return 2 * self.table_width * (self.hidden_size + self.vocab_size)

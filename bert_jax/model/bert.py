@@ -23,8 +23,10 @@ from bert_jax.model.heads import (
     Pooler,
     ReplacedTokenHead,
     pick,
+    with_pooler,
 )
 from bert_jax.model.module import BertModule, Hidden
+from bert_jax.model.pooling import pool, unit_length
 from bert_jax.model.readout import Features, Reader, Readout
 from bert_jax.model.weights import Params, Weights, describe
 
@@ -102,7 +104,7 @@ class Bert(BertModule):
             top, sequence, pooled = reader(features, mask, dropout_keys), layers[-1], None
             if "pooler" in self.heads:
                 pooler = Pooler(self.arch, self.dtype, name="pooler")
-                pooled = pooler(self._summary(top, mask, cls_positions))
+                pooled = pooler(pool(top, mask, cls_positions, self._pooling()))
                 top = pooler(top) if self.arch.pooler == "normed" else top
             logits = self._output_layers(top, pooled, dropout_keys)
             if "mlm" in self.heads:
@@ -112,6 +114,11 @@ class Bert(BertModule):
             if "replaced" in self.heads:
                 head = ReplacedTokenHead(self.arch, self.dtype, name="replaced")
                 logits["replaced"] = head(sequence)
+            if "embed" in self.heads:
+                vectors = pool(
+                    top.astype(jnp.float32), mask, cls_positions, self.arch.own_pooling()
+                )
+                logits["embed"] = unit_length(vectors) if self.arch.embed_normalize else vectors
         return BertOutput(sequence, pooled, logits, layers, attentions)
 
     @nn.nowrap
@@ -140,20 +147,10 @@ class Bert(BertModule):
         return jnp.stack([out.layers[number] for number in self.readout.layers], axis=2)
 
     @nn.nowrap
-    def _summary(
-        self, x: Hidden, mask: Int[Array, "b s"], cls_positions: Int[Array, "b e"] | None
-    ) -> Float[Array, "b h"] | Float[Array, "b e h"]:
-        """Each example's mean, or the vector that has seen all of it: `[CLS]` or its last token."""
-        if self.arch.pooling == "cls" and self.arch.direction != "left_to_right":
-            return x[:, 0] if cls_positions is None else pick(x, cls_positions)
-        firsts = jnp.zeros((len(x), 1), jnp.int32) if cls_positions is None else cls_positions
-        is_own = mask[:, None, :] == jnp.take_along_axis(mask, firsts, axis=1)[:, :, None]
-        if self.arch.pooling == "mean":
-            sums = jnp.einsum("bes,bsh->beh", is_own.astype(x.dtype), x)
-            summary = sums / is_own.sum(axis=-1, keepdims=True)
-        else:
-            summary = pick(x, (is_own * jnp.arange(mask.shape[1])).max(axis=-1))
-        return summary[:, 0] if cls_positions is None else summary
+    def _pooling(self) -> str:
+        """Left to right, the vector that has seen all of an example is its last."""
+        reads_last = (self.arch.pooling, self.arch.direction) == ("cls", "left_to_right")
+        return "last" if reads_last else self.arch.pooling
 
     @nn.nowrap
     def _output_layers(
@@ -170,6 +167,12 @@ class Bert(BertModule):
             outputs = head.outputs or self.num_labels
             logits[name] = self.output_layer(self.arch, self.dtype, outputs, name=name)(x)
         return logits
+
+    @nn.nowrap
+    def for_head(self, head: str) -> "Bert | None":
+        """With only what that head needs. None if it lacks the head; `embed` has no weights."""
+        has_it = head in (*self.heads, "embed")
+        return self.clone(heads=with_pooler(head, self.arch)) if has_it else None
 
     @nn.nowrap
     def initial_params(self, key: PRNGKeyArray) -> Params:

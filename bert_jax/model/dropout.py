@@ -33,7 +33,7 @@ class Dropout(nn.Module):
         """This module's key for each row. None if it drops nothing."""
         if keys is None or self.rate == 0:
             return None
-        return _scramble(keys, jnp.uint32(zlib.crc32("/".join(self.path).encode())))
+        return scramble(keys, jnp.uint32(zlib.crc32("/".join(self.path).encode())))
 
 
 def drop(
@@ -44,12 +44,12 @@ def drop(
 ) -> Float[Array, "b ..."]:
     """`index` is each element's place in its row, if `x` is only a part of that row."""
     first, second = jnp.expand_dims(keys.T, range(2, x.ndim + 1))
-    bits = _scramble((_index_in_row(x.shape) if index is None else index) + first, second)
+    bits = scramble((_index_in_row(x.shape) if index is None else index) + first, second)
     keep = bits >= jnp.uint32(round(rate * (2**32 - 1)))
     return jnp.where(keep, x * jnp.float32(1 / (1 - rate)), 0).astype(x.dtype)
 
 
-def _scramble(x: UInt32[Array, "..."], key: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+def scramble(x: UInt32[Array, "..."], key: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
     """A keyed bijection whose high bits depend on every bit of `x`; MurmurHash3's multipliers."""
     x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
     return (x ^ (x >> 13) ^ key) * jnp.uint32(0xC2B2AE35)

@@ -12,12 +12,12 @@ from bert_jax.model.weights import Axes, declared
 class Embeddings(BertModule):
     """Token, position and segment embeddings: summed, normalised and dropped out."""
 
-    def setup(self) -> None:
-        width = self.arch.embedding_size or self.arch.hidden_size
+    project: bool = True  # False leaves narrower tables at their own width.
 
+    def setup(self) -> None:
         def table(name: str, rows: int, axes: Axes) -> Array:
             normal = nn.initializers.truncated_normal(self.arch.init_scale)
-            return self.param(name, declared(normal, axes), (rows, width))
+            return self.param(name, declared(normal, axes), (rows, self.arch.table_width))
 
         self.tokens = table("tokens", self.arch.vocab_size, ("vocab", "hidden"))
         if self.arch.positions == "learned":
@@ -54,6 +54,6 @@ class Embeddings(BertModule):
             x += self.segments[0] if rows == 1 else nn.one_hot(segment_ids, rows) @ self.segments
         x = self.norm("norm")(x) if self.arch.embedding_norm else x.astype(self.dtype)
         x = Dropout(self.arch.dropout, name="dropout")(x, dropout_keys)
-        if self.arch.embedding_size:
+        if self.arch.embedding_size and self.project:
             x = self.dense("projection", self.arch.hidden_size, (None, "hidden"))(x)
         return constrain_hidden(x)

@@ -26,14 +26,16 @@ LINEAR_HEADS = {
     "tagger": LinearHead(reads_pooler=False, outputs=None, dropout=True),
     "span": LinearHead(reads_pooler=False, outputs=2, dropout=False),
 }
-HEADS = ("pooler", "mlm", *LINEAR_HEADS, "replaced")
+HEADS = ("pooler", "mlm", *LINEAR_HEADS, "replaced", "embed")
 READ_THE_POOLER = tuple(name for name, head in LINEAR_HEADS.items() if head.reads_pooler)
+FOR_EACH_EXAMPLE = (*READ_THE_POOLER, "embed")  # The others have outputs for each token.
 WITH_LABELS = tuple(name for name, head in LINEAR_HEADS.items() if head.outputs is None)
 
 
 def with_pooler(head: str, arch: Architecture) -> tuple[str, ...]:
-    """A linear head, and the pooler if the head reads through it."""
-    return ("pooler", head) if head in READ_THE_POOLER or arch.pooler == "normed" else (head,)
+    """A head, and the pooler if the head reads through it."""
+    reads_it = head in READ_THE_POOLER or (head in LINEAR_HEADS and arch.pooler == "normed")
+    return ("pooler", head) if reads_it else (head,)
 
 
 def weightless_heads(arch: Architecture) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from bert_jax.data.inputs import Input
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Readout
 from bert_jax.tasks.objectives.supervised_loss import SupervisedLoss
+from bert_jax.tasks.objectives.teacher import Teacher
 from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.supervised.base import Example, Setup, find_task
 from bert_jax.tasks.supervised.labelled_data import LabelledData
@@ -72,16 +73,28 @@ class Finetuning(Task):
         return inherited
 
     @classmethod
-    def open(cls, config: ConfigDict, tokenizer: Tokenizer, batch_shards: int) -> Self:
+    def open(
+        cls,
+        config: ConfigDict,
+        tokenizer: Tokenizer,
+        batch_shards: int,
+        teacher: Teacher | None = None,
+    ) -> Self:
         [phase] = cls.check_config(config)
-        return cls(config, tokenizer, row_multiple=batch_shards * phase.accumulation)
+        return cls(config, tokenizer, batch_shards * phase.accumulation, teacher)
 
-    def __init__(self, config: ConfigDict, tokenizer: Tokenizer, row_multiple: int) -> None:
+    def __init__(
+        self,
+        config: ConfigDict,
+        tokenizer: Tokenizer,
+        row_multiple: int,
+        teacher: Teacher | None = None,
+    ) -> None:
         self._kind, self.tokenizer = find_task(config.task, config), tokenizer
-        arch = Architecture.from_config(config.model)
+        data = LabelledData.read(config)
+        arch = Architecture.from_config(data.config.model)
         check_lengths(config, arch.max_positions)
         readout = Readout.from_config(config.readout, arch)
-        data = LabelledData.read(config)
         self.labels, self.fingerprints = data.labels, data.fingerprints()
         self.best_by = "spearman" if config.data.regression else self._kind.best_by
         self._setup = Setup(data.config, tokenizer, self.labels)
@@ -99,10 +112,23 @@ class Finetuning(Task):
             arch,
             task=self._kind,
             batches=self._batches,
-            num_labels=len(self.labels),
+            labels=self.labels,
+            teacher=teacher and self._checked_teacher(teacher),  # type: ignore[arg-type]
             readout=readout,
             frozen_encoder=config.readout.frozen,
         )
+
+    def _checked_teacher(self, teacher: Teacher) -> Teacher:
+        teacher, name = teacher.with_head(self._kind.head), str(teacher.settings.teacher)
+        labels = self._kind.own_labels(teacher.labels, name)
+        if len(labels) == len(self.labels) == 1:  # A regression's output may have any name.
+            labels = self.labels
+        if sorted(labels) != sorted(self.labels):
+            raise InputError(
+                f"objective.teacher: {name} has the labels {', '.join(labels)}, and the data has "
+                f"{', '.join(self.labels)}."
+            )
+        return dataclasses.replace(teacher, labels=labels)
 
     def batch_sizes(self, phase: Phase) -> list[int]:
         sizes, length = self._batches.sizes, self._batches.row_length

@@ -1,4 +1,4 @@
-"""The loss that most tasks share."""
+"""The losses that several tasks share."""
 
 import jax
 import jax.numpy as jnp
@@ -19,3 +19,11 @@ def cross_entropy_sums(
         "loss": (losses * weights).sum(),
         "accuracy": ((logits.argmax(axis=-1) == labels) * weights).sum(dtype=jnp.float32),
     }
+
+
+def soft_label_losses(
+    logits: Float[Array, "... classes"], teachers: Float[Array, "... classes"], temperature: float
+) -> Float[Array, "..."]:
+    """KL(teacher, model) at a temperature T, times T², which keeps the gradient's size."""
+    ours, theirs = (jax.nn.log_softmax(x / temperature) for x in (logits, teachers))
+    return temperature**2 * (jnp.exp(theirs) * (theirs - ours)).sum(axis=-1)

@@ -17,11 +17,17 @@ from bert_jax.config.schema import PRETRAINING, Scope, key, settings
 from bert_jax.data.batches import Batch, GlobalBatch
 from bert_jax.data.corpus import Corpus, Split, read_manifest, read_tokenizer
 from bert_jax.data.pretraining.examples import Examples
+from bert_jax.data.pretraining.row_format import RowFormat
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
 from bert_jax.storage import files
-from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective, build_objective
+from bert_jax.tasks.objectives.pretraining_objective import (
+    PretrainingObjective,
+    build_objective,
+    objective_part,
+)
+from bert_jax.tasks.objectives.teacher import Teacher
 from bert_jax.tasks.objectives.yardstick import yardstick_for
 from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.task import Evaluator, RunSettings, Task
@@ -49,7 +55,8 @@ class Pretraining(Task):
     @classmethod
     def check_config(cls, config: ConfigDict) -> list[Phase]:
         phases = phases_of(config)
-        if config.init_from is None:
+        objective_part(config)
+        if config.init_from is None and not config.objective.start_from_teacher:
             build_objective(config, Architecture.from_config(config.model), placeholder_tokenizer())
         return phases
 
@@ -70,18 +77,30 @@ class Pretraining(Task):
         if inherited is not None and added_words(tokenizer, inherited) is None:
             raise InputError(
                 f"data.path: {config.data.path} was prepared with another vocabulary or casing "
-                f"than init_from has: {tokenizer} against {inherited}. "
-                f"Prepare it with --tokenizer={config.init_from}"
+                f"than the model that it starts from: {tokenizer} against {inherited}. "
+                f"Prepare it with --tokenizer={config.init_from or config.objective.teacher}"
             )
         return tokenizer
 
     @classmethod
-    def open(cls, config: ConfigDict, tokenizer: Tokenizer, batch_shards: int) -> Self:
+    def open(
+        cls,
+        config: ConfigDict,
+        tokenizer: Tokenizer,
+        batch_shards: int,
+        teacher: Teacher | None = None,
+    ) -> Self:
         check_batches_split(config, batch_shards)
-        return cls(config, Architecture.from_config(config.model), Corpus.open(config.data.path))
+        arch = Architecture.from_config(config.model)
+        return cls(config, arch, Corpus.open(config.data.path), teacher)
 
-    def __init__(self, config: ConfigDict, arch: Architecture, corpus: Corpus) -> None:
-        self.config, self.objective = config, build_objective(config, arch, corpus.tokenizer)
+    def __init__(
+        self, config: ConfigDict, arch: Architecture, corpus: Corpus, teacher: Teacher | None = None
+    ) -> None:
+        self.config, self.objective = (
+            config,
+            build_objective(config, arch, corpus.tokenizer, teacher),
+        )
         self.tokenizer, self.fingerprints = corpus.tokenizer, {"data.path": corpus.fingerprint}
         self._run, self._corpus = read(RunSettings, config), corpus
         self._limits = read(HeldoutSettings, config)
@@ -90,8 +109,8 @@ class Pretraining(Task):
         self._yardstick = yardstick_for(self.objective) if has_yardstick else None
         if is_scored:
             self.scoring_objectives = [*filter(None, [self.objective, self._yardstick])]
-        if self.objective.rows.nsp:
-            _check_nsp_is_possible(corpus.train, self._run.path)
+        if self.objective.rows.has_pair_labels:
+            _check_pairs_are_possible(corpus.train, self._run.path, self.objective.rows)
         if not corpus.heldout.num_documents:
             log.warning("The corpus has no held-out documents, so the run will have no scores.")
         self._train = {phase: self._train_examples(phase) for phase in phases_of(config)}
@@ -135,7 +154,7 @@ class Pretraining(Task):
             batch = _batch(objective, examples, first + rows)
             for array in batch.values():
                 array[first + rows >= count] = 0
-            batch["nsp_weights"] *= examples.split_bins > 0
+            batch["nsp_weights"] *= examples.has_both_labels
             return batch
 
         for first in range(0, count, phase.batch_size):
@@ -170,7 +189,8 @@ class Pretraining(Task):
         """The same whatever the seed, so that runs can be compared."""
         split, keys = self._corpus.heldout, Keys.from_seed(0).fold("heldout")
         nsp = objective.rows.nsp and 1 < split.num_documents < split.num_sentences
-        rows = dataclasses.replace(objective.rows, nsp=nsp)
+        sop = objective.rows.sop and split.num_documents < split.num_sentences
+        rows = dataclasses.replace(objective.rows, nsp=nsp, sop=sop)
         return Examples(split, self.tokenizer, rows, phase.seq_length, keys, objective.mask)
 
 
@@ -192,8 +212,8 @@ def check_batches_split(config: ConfigDict, batch_shards: int) -> None:
             )
 
 
-def _check_nsp_is_possible(split: Split, path: str | None) -> None:
-    if split.num_documents < 2:
+def _check_pairs_are_possible(split: Split, path: str | None, rows: RowFormat) -> None:
+    if rows.nsp and split.num_documents < 2:
         raise InputError(
             f"data.path: {path} has one document to train on, and NSP draws its random B from "
             f"another. Add documents, check the --layout that prepare printed, {_WITHOUT_NSP}"
@@ -203,7 +223,9 @@ def _check_nsp_is_possible(split: Split, path: str | None) -> None:
     if lone > 0.5:
         raise InputError(
             f"data.path: {lone:.0%} of {path} is in documents of one sentence, where no B can "
-            f"follow A. Check the --layout that prepare printed, {_WITHOUT_NSP}"
+            f"follow A. Check the --layout that prepare printed, "
+            + (_WITHOUT_NSP if rows.nsp else "or drop objective.sop.")
         )
     if lone > 0.001:
-        log.warning(f"{lone:.1%} of the text is in one-sentence documents, which serve only as B.")
+        fate = "serve only as B" if rows.nsp else "are left out"
+        log.warning(f"{lone:.1%} of the text is in one-sentence documents, which {fate}.")

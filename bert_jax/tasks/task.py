@@ -15,6 +15,7 @@ from bert_jax.config.schema import Scope, key, settings
 from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
 from bert_jax.tasks.objectives.objective import Objective
+from bert_jax.tasks.objectives.teacher import Teacher
 from bert_jax.tasks.scores import Scores
 from bert_jax.tokenization import Tokenizer
 
@@ -84,7 +85,13 @@ class Task(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def open(cls, config: ConfigDict, tokenizer: Tokenizer, batch_shards: int) -> Self:
+    def open(
+        cls,
+        config: ConfigDict,
+        tokenizer: Tokenizer,
+        batch_shards: int,
+        teacher: Teacher | None = None,
+    ) -> Self:
         """Reads the data, for batches that split into `batch_shards`. The model's keys are set."""
 
     @abc.abstractmethod

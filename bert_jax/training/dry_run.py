@@ -37,8 +37,9 @@ def check_run(
         origins = Origins.find(config, own)
         tokenizer = kind.choose_tokenizer(config, origins.start.tokenizer)
         config = origins.grown_for(tokenizer).fill(config, tokenizer.vocab_size)
+        origins.teacher_for(config, tokenizer)
         _check_resumes(config, own, accept_changes)
-    elif config.task and "init_from" not in inputs:
+    elif config.task and not {"init_from", "objective.teacher"} & set(inputs):
         kind.choose_tokenizer(config, None)  # Says what is missing.
     return summary(inputs, paths, own is not None)
 

@@ -58,7 +58,9 @@ def train(task: Task, steps: Steps, workdir: Workdir, inherited: Params) -> None
         with hosts.together():
             if step:
                 log.info("Resuming from step %d.", step)
-                state = TrainState(*checkpoints.restore(step, *steps.state_shapes))
+                params, optimizer = checkpoints.restore(step, *steps.state_shapes)
+                unsaved = {part: x for part, x in inherited.items() if part not in params}
+                state = TrainState(params | steps.place(unsaved), optimizer)
             else:
                 state = steps.initial_state(task.config.seed, inherited)
             if hosts.is_leader():

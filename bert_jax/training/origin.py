@@ -1,4 +1,4 @@
-"""The models that a run starts from: `init_from`, and its `readout.twin` if there is one."""
+"""The models that a run is given: `init_from`, `readout.twin` and `objective.teacher`."""
 
 import dataclasses
 import logging
@@ -6,12 +6,13 @@ from typing import NamedTuple, Self
 
 from ml_collections import ConfigDict
 
-from bert_jax.checkpoints import store
+from bert_jax.checkpoints import sentence_model, store
 from bert_jax.checkpoints.added_rows import with_added_rows
+from bert_jax.checkpoints.fewer_layers import with_fewer_layers
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.config.checks import checked
-from bert_jax.config.registry import values_of
+from bert_jax.config.registry import read, values_of
 from bert_jax.config.schema import value_at
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert
@@ -19,6 +20,8 @@ from bert_jax.model.architecture import OPPOSITE
 from bert_jax.model.bert import ENCODER_PARTS
 from bert_jax.model.heads import HEADS, WITH_LABELS, OutputLayer
 from bert_jax.model.weights import Params
+from bert_jax.tasks.objectives.objective import Objective
+from bert_jax.tasks.objectives.teacher import TEACHER, Teacher, Teaching
 from bert_jax.tokenization import Tokenizer
 from bert_jax.training.workdir import Workdir
 
@@ -46,7 +49,10 @@ class Origin:
                 fingerprint = workdir.record()["fingerprints"].get(key)
                 arch = Architecture.from_config(stored.model)
                 return cls(arch, fingerprint, store.read_tokenizer(checkpoint))
-        source = open_model(name)
+        return cls.of(open_model(name))
+
+    @classmethod
+    def of(cls, source: SavedModel) -> Self:
         return cls(source.module.arch, source.fingerprint(), source.tokenizer, source)
 
     def grown_for(self, tokenizer: Tokenizer) -> Self:
@@ -64,15 +70,20 @@ class Origin:
         A config may repeat this model's architecture, but not contradict it.
         """
         fixed = self.arch.fixed_by_weights() if self.arch else {}
+        # How vectors are pooled is not in the weights, so a config may choose anew.
+        fixed |= {k: x for k in sentence_model.KEYS if (x := value_at(config, k)) is not None}
         conflicts = [
             f"\n  {name} is {value_at(config, name)} in the config and {value} in the weights"
             for name, value in fixed.items()
             if value_at(config, name) not in (None, value)
         ]
         if conflicts:
+            name, cure = "init_from", "as --config=pretrain:continued does"
+            if config.init_from is None:
+                name, cure = "objective.teacher", "or set objective.start_from_teacher=False"
             raise InputError(
-                f"init_from: {config.init_from} is another model:{''.join(conflicts)}\n"
-                "Leave these keys as None, as --config=pretrain:continued does."
+                f"{name}: {value_at(config, name)} is another model:{''.join(conflicts)}\n"
+                f"Leave these keys as None, {cure}."
             )
         config = checked(config, fixed)
         return checked(config, values_of(Architecture.from_config(config.model, vocab_size)))
@@ -105,16 +116,38 @@ class Origin:
 class Origins(NamedTuple):
     start: Origin
     twin: Origin
+    teacher: Origin
 
     @classmethod
     def find(cls, config: ConfigDict, workdir: Workdir | None) -> Self:
-        return cls(Origin.find(config, workdir), Origin.find(config, workdir, "readout.twin"))
+        start, twin = Origin.find(config, workdir), Origin.find(config, workdir, "readout.twin")
+        teacher = Origin.find(config, None, "objective.teacher")  # No checkpoint holds it.
+        if teacher.source and config.objective.start_from_teacher:
+            start = Origin.of(with_fewer_layers(teacher.source, config.model.num_layers))
+            start = dataclasses.replace(start, fingerprint=None)  # The teacher's stands for it.
+        return cls(start, twin, teacher)
 
     def grown_for(self, tokenizer: Tokenizer) -> "Origins":
         return self._replace(start=self.start.grown_for(tokenizer))
 
     def fingerprints(self) -> dict[str, str | None]:
-        return {"init_from": self.start.fingerprint, "readout.twin": self.twin.fingerprint}
+        keys = ("init_from", "readout.twin", "objective.teacher")
+        return {key: origin.fingerprint for key, origin in zip(keys, self, strict=True)}
+
+    def teacher_for(self, config: ConfigDict, tokenizer: Tokenizer) -> Teacher | None:
+        if (source := self.teacher.source) is None:
+            return None
+        if source.tokenizer != tokenizer:
+            raise InputError(
+                f"objective.teacher: {source.source} has another vocabulary or casing than the "
+                f"model that learns from it: {source.tokenizer} against {tokenizer}."
+            )
+        longest, most = max(config.curriculum.seq_lengths), source.module.arch.max_positions
+        if longest > most:
+            raise InputError(
+                f"curriculum.seq_lengths reaches {longest}, but objective.teacher takes {most}."
+            )
+        return Teacher(source.module, source.labels, read(Teaching, config))
 
     def fill(self, config: ConfigDict, vocab_size: int) -> ConfigDict:
         config = self.start.fill(config, vocab_size)
@@ -122,8 +155,10 @@ class Origins(NamedTuple):
             self._check_twin(Architecture.from_config(config.model), self.twin.source)
         return config
 
-    def params_for(self, module: Bert, labels: tuple[str, ...]) -> Params:
-        params = self.start.params_for(module, labels)
+    def params_for(self, objective: Objective, labels: tuple[str, ...]) -> Params:
+        params = self.start.params_for(objective.model(), labels)
+        if (teacher := self.teacher.source) is not None:
+            params[TEACHER] = {p: teacher.params[p] for p in objective.teacher.module.weights()}
         if (twin := self.twin.source) is not None:
             params["twin"] = {part: twin.params[part] for part in ("embeddings", "encoder")}
         return params

@@ -51,7 +51,8 @@ def run(
         origins = origins.grown_for(tokenizer)
         config = origins.fill(config, tokenizer.vocab_size)
         mesh = build_mesh(config, phases, jax.devices())
-        task = kind.open(config, tokenizer, sharding.batch_shards(mesh))
+        teacher = origins.teacher_for(config, tokenizer)
+        task = kind.open(config, tokenizer, sharding.batch_shards(mesh), teacher)
         steps = Steps(task.objective, task.config, mesh)
     fingerprints = {**task.fingerprints, **origins.fingerprints()}
     _check_hosts_agree(task.config, fingerprints)
@@ -70,7 +71,7 @@ def run(
                 retention, last_step = read(Retention, config), task.config.train.steps
                 preflight.check_room(folder.checkpoints, steps.state_shapes, retention, last_step)
             log.info("Mesh of %s devices: %s.", mesh.devices.flat[0].device_kind, dict(mesh.shape))
-            inherited = origins.params_for(task.objective.model(), task.labels)
+            inherited = origins.params_for(task.objective, task.labels)
             attach_frozen_features(task, mesh, inherited, folder.latest_checkpoint())
             loop.train(task, steps, folder, inherited)
         return folder.outcome()

@@ -21,6 +21,7 @@ from bert_jax.model.dropout import RowKeys, row_keys
 from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
 from bert_jax.tasks.objectives.objective import Objective, Scalar, Sums
+from bert_jax.tasks.objectives.teacher import TEACHER
 from bert_jax.training.optimizers import OptimizerSettings
 
 Metrics = dict[str, Scalar]
@@ -89,9 +90,12 @@ class Steps:
             params |= inherited
             return TrainState(params, self._initial_optimizer_state(params))
 
-        layouts = {part: self.shardings.params[part] for part in inherited or {}}
-        placed = sharding.place(inherited or {}, layouts)
-        return jax.jit(make, out_shardings=self.shardings)(np.int32(seed), placed)
+        program = jax.jit(make, out_shardings=self.shardings, donate_argnums=1)
+        return program(np.int32(seed), self.place(inherited or {}))
+
+    def place(self, parts: Params) -> Params:
+        """Some of the top-level parts of the weights, from host memory onto the mesh."""
+        return sharding.place(parts, {part: self.shardings.params[part] for part in parts})
 
     def trace_train(self, phase: Phase, rows: int | None = None) -> jax.stages.Traced:
         """(state, StepInput) -> (state, metrics). The old state is donated."""
@@ -173,7 +177,8 @@ class Steps:
         return self.optimizer.build(jnp.float32(0), self._weights).init(self._trained(params))
 
     def _trained(self, params: Params) -> Params:
-        return {part: params[part] for part in params if part not in self.objective.frozen()}
+        frozen = (TEACHER, *self.objective.frozen())
+        return {part: params[part] for part in params if part not in frozen}
 
     def _batch_shapes(self, objective: Objective, phase: Phase, rows: int) -> dict[str, Any]:
         layout = sharding.batch_sharding(self.mesh)

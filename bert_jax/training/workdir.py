@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from bert_jax.checkpoints import store
 from bert_jax.config.checks import checked, values_in_scope
 from bert_jax.config.registry import values_of
-from bert_jax.config.schema import Scope
+from bert_jax.config.schema import Scope, value_at
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
 from bert_jax.parallel import hosts
@@ -142,9 +142,10 @@ class Workdir:
         # A run from before a model's key existed has None there, which stands for its default.
         stored = checked(stored, values_of(Architecture.from_config(stored.model)))
         old, new = values_in_scope(stored, *scopes), values_in_scope(config, *scopes)
-        if Scope.STATE in scopes:  # Its path may change, but it is part of the model.
-            old["readout.twin is set"] = stored.readout.twin is not None
-            new["readout.twin is set"] = config.readout.twin is not None
+        # Their paths may change, but they are part of what is trained.
+        for name in ("readout.twin", "objective.teacher") if Scope.STATE in scopes else ():
+            old[f"{name} is set"] = value_at(stored, name) is not None
+            new[f"{name} is set"] = value_at(config, name) is not None
         pairs = {name: (old.get(name), new.get(name)) for name in old | new}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 

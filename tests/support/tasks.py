@@ -66,6 +66,25 @@ def conll_file(path, count=48, seed=0):
     return path
 
 
+def pairs_file(path, count=48, seed=0):
+    """Partners share a word. Every other row has a hard negative."""
+    rng = random.Random(seed)
+    rows = [
+        (*(" ".join([*filler(rng, 2), word, word]) for _ in "ab"), "old" * (n % 2))
+        for n, word in enumerate(rng.choices((*ANIMALS, *PLACES), k=count))
+    ]
+    return write_table(path, ("anchor", "positive", "negative"), rows)
+
+
+def scored_pairs_file(path, count=60, seed=1):
+    rng, rows = random.Random(seed), []
+    for number in range(count):
+        a, b = rng.sample((*ANIMALS, *PLACES), 2)
+        words = (a, a) if number % 2 else (a, b)
+        rows.append((*(" ".join([*filler(rng, 2), w, w]) for w in words), number % 2))
+    return write_table(path, ("sentence1", "sentence2", "score"), rows)
+
+
 FILES = {
     "classify": (classify_file, "train.csv"),
     "swag": (swag_file, "train.csv"),

@@ -36,8 +36,7 @@ class Electra(BertFamily):
         return super().model_keys(theirs) | {"embedding_size": theirs.get("embedding_size", 128)}
 
     def their_config(self, arch: Architecture, tokenizer: Tokenizer) -> TheirConfig:
-        size = arch.embedding_size or arch.hidden_size
-        return super().their_config(arch, tokenizer) | {"embedding_size": size}
+        return super().their_config(arch, tokenizer) | {"embedding_size": arch.table_width}
 
     def modules_with(self, heads: Heads) -> Mapping[str, str]:
         own = {"pooler/dense": "sequence_summary.summary"}

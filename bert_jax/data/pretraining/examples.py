@@ -48,18 +48,19 @@ class Examples:
         self._split, self._tokenizer, self._keys = split, tokenizer, keys
         self._mask = mask or (lambda made, keys: rows.masking.apply(made, tokenizer, keys))
         self._copies, self._shift = rows.masking.copies, _TO_PREDICTOR[rows.direction]
-        specials, nsp = tokenizer.template.pair_size, rows.nsp
+        specials, paired = tokenizer.template.pair_size, rows.has_pair_labels
         self._stream = FullSentences(split, tokenizer, seq_length) if rows.full_sentences else None
         self._chunks = (
             self._stream.cut()
             if self._stream
-            else cut_chunks(split, seq_length - specials, rows.short_rate, nsp, keys.fold("cut"))
+            else cut_chunks(split, seq_length - specials, rows.short_rate, paired, keys.fold("cut"))
         )
         if self.shape.examples == 1:
             self._bins = np.arange(len(self._chunks))[:, None]
         else:
             self._bins = packing.pack(self._chunks.size + specials, seq_length, self.shape.examples)
-        self.split_bins = round(len(self._bins) / 3) if nsp else 0
+        self.split_bins = round(len(self._bins) / 3) if rows.nsp else 0
+        self._swaps, self.has_both_labels = rows.sop, rows.sop or self.split_bins > 0
         self.rows_per_epoch = len(self._bins) + self.split_bins
 
     def batch(self, rows: Int[np.ndarray, " b"]) -> Batch:
@@ -68,6 +69,8 @@ class Examples:
         row, slot = np.nonzero(self._bins[bins] != packing.EMPTY)
         chunks, parts = self._bins[bins[row], slot], parts[row]
         chunk_keys = copy_keys[row].fold("chunk", chunks)
+        if self._swaps:
+            parts = np.where(chunk_keys.fold("swap").below(2), pairs.SWAPPED, parts)
         made = self._assemble(self._chunks[chunks], parts, chunk_keys)
         template = self._tokenizer.template
         if self._shift:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from bert_jax.config.kinds import COUNT, FRACTION, SWITCH
 from bert_jax.config.schema import PRETRAINING, key, settings
 from bert_jax.data.pretraining.pairs import Pairs
+from bert_jax.data.pretraining.spans import NO_SPAN, choose_spans
 from bert_jax.data.randomness import Keys
 from bert_jax.tokenization import Tokenizer
 
@@ -25,6 +26,7 @@ class Masking:
     copies: int | None = key(
         None, COUNT, "Cycle through this many fixed sets of pairs and masks. None: always fresh."
     )
+    spans: bool = key(False, SWITCH, "Choose runs of 1 to 10 whole words, as SpanBERT does.")
 
     def apply(
         self, pairs: Pairs, tokenizer: Tokenizer, keys: Keys
@@ -32,15 +34,20 @@ class Masking:
         """The ids that the model sees, and which positions it must predict."""
         token_keys = keys.spread(pairs.token_ids.shape[1])
         word_starts = pairs.is_text.copy()
-        if self.whole_word:
+        if self.whole_word or self.spans:
             # A word that truncation cut begins wherever its text does.
             after_special = ~np.roll(pairs.is_text, 1, axis=1)
             word_starts &= tokenizer.word_starts(pairs.token_ids) | after_special
         counts = target_count(pairs.lengths, self.rate)
-        chosen = _choose_words(pairs.is_text, word_starts, counts, token_keys)
+        if self.spans:
+            starts = choose_spans(pairs.is_text, word_starts, counts, keys)
+            chosen = starts != NO_SPAN
+            fate_keys = Keys(np.take_along_axis(token_keys.bits, starts, axis=1))  # once a span
+        else:
+            chosen = _choose_words(pairs.is_text, word_starts, counts, token_keys)
+            fate_keys = token_keys
 
-        chosen_keys = token_keys[chosen]
-        fate = chosen_keys.fold("fate").uniform()
+        chosen_keys, fate = token_keys[chosen], fate_keys[chosen].fold("fate").uniform()
         ordinary = tokenizer.ordinary_ids
         random_ids = ordinary[chosen_keys.fold("replacement").below(len(ordinary))]
         inputs = pairs.token_ids.copy()

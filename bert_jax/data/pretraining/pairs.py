@@ -16,6 +16,7 @@ Numbers = Int[np.ndarray, " n"]
 WHOLE = 0  # A is the front and B is the back: label 0
 FRONT = 1  # A is the front and B is from another document: label 1
 BACK = 2  # A is the back and B is from another document: label 1
+SWAPPED = 3  # A is the back and B is the front: label 1, in sentence-order prediction
 
 _CANDIDATES = 8
 
@@ -42,9 +43,10 @@ def choose_spans(
     # Drawn from the chunk's key, so that its FRONT and its BACK meet.
     middle = chunks.first + 1 + chunk_keys.fold("middle").below(np.maximum(chunks.count - 1, 1))
     begin, cut, end = starts[chunks.first], starts[middle], starts[chunks.first + chunks.count]
-    is_back, is_random = parts == BACK, np.flatnonzero(parts != WHOLE)
+    is_swapped, is_random = parts == SWAPPED, np.flatnonzero((parts == FRONT) | (parts == BACK))
+    is_back = is_swapped | (parts == BACK)
     a = Spans(np.where(is_back, cut, begin), np.where(is_back, end - cut, cut - begin))
-    b = Spans(cut.copy(), end - cut)
+    b = Spans(np.where(is_swapped, begin, cut), np.where(is_swapped, cut - begin, end - cut))
     keys = chunk_keys.fold("part", parts)
     b.start[is_random], b.length[is_random] = _from_another_document(
         split,

@@ -54,6 +54,13 @@ class RowFormat:
         "RoBERTa's rows: no pairs, but whole sentences across documents.",
         section="objective",
     )
+    sop: bool = key(
+        False,
+        SWITCH,
+        "Sentence-order prediction in place of NSP: half of the pairs are swapped.",
+        scope=Scope.STATE,
+        section="objective",
+    )
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
@@ -61,10 +68,11 @@ class RowFormat:
         return read(cls, config, masking=read(Masking, config), direction=direction)
 
     def __post_init__(self) -> None:
-        if self.full_sentences and (self.nsp or self.pack):
+        vars(self)["nsp"] = self.nsp and not self.sop
+        if self.full_sentences and (self.has_pair_labels or self.pack):
             raise InputError(
                 "objective.full_sentences fills a row with one run of text, so it needs "
-                "objective.nsp=False and data.pack=False."
+                "objective.nsp=False, objective.sop=False and data.pack=False."
             )
         plain = Masking(copies=self.masking.copies)
         for name, value in vars(self.masking).items():
@@ -72,6 +80,11 @@ class RowFormat:
                 raise InputError(
                     f"masking.{name} has no effect: a {self.direction} model is not masked."
                 )
+
+    @property
+    def has_pair_labels(self) -> bool:
+        """NSP and sentence order share the `nsp` head, its arrays and its scores."""
+        return self.nsp or self.sop
 
     def shape(self, seq_length: int, template: Template) -> RowShape:
         """Has room for every target that the masking rate can ask for."""

@@ -37,11 +37,11 @@ class MaskedLM(PretrainingObjective):
     @nn.nowrap
     def heads(self) -> tuple[str, ...]:
         # Without NSP nothing would train the pooler, so there is none.
-        return ("pooler", "mlm", "nsp") if self.rows.nsp else ("mlm",)
+        return ("pooler", "mlm", "nsp") if self.rows.has_pair_labels else ("mlm",)
 
     @nn.nowrap
     def loss_weights(self) -> dict[str, float]:
-        return {"mlm": 1.0, "nsp": 1.0} if self.rows.nsp else {"mlm": 1.0}
+        return {"mlm": 1.0, "nsp": 1.0} if self.rows.has_pair_labels else {"mlm": 1.0}
 
     @nn.nowrap
     def scores(self, means: Mapping[str, float]) -> Scores:

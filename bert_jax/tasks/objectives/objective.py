@@ -1,5 +1,6 @@
 """What a training step asks of an objective."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax
@@ -14,6 +15,7 @@ from bert_jax.model import Bert, BertModule, BertOutput
 from bert_jax.model.bert import matmul_precision
 from bert_jax.model.dropout import RowKeys
 from bert_jax.model.weights import Params, Weights, describe
+from bert_jax.tasks.objectives.teacher import TEACHER, Teacher
 
 Scalar = Float[Array, ""]
 Sums = dict[str, dict[str, Scalar]]  # by term of the loss, then by metric
@@ -32,6 +34,8 @@ class Objective(BertModule):
     The loss is a weighted sum of terms, each a sum over the batch divided by a count. Keeping sums
     and counts apart lets a batch be split over micro-batches and hosts with the same gradient.
     """
+
+    teacher: Teacher = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
 
     def __call__(self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None) -> Sums:
         """Each term's summed "loss" and other metrics. `bert` is bound to its weights."""
@@ -91,13 +95,21 @@ class Objective(BertModule):
         return bert(**inputs | others, dropout_keys=dropout_keys)
 
     @nn.nowrap
+    def run_teacher(self, batch: DeviceBatch, **others: Any) -> BertOutput:
+        """`encode` for the model in `objective.teacher`. It has no dropout and gets no gradient."""
+        module = self.teacher.module.clone(dtype=self.dtype)
+        bound = module.bind({"params": self.variables[TEACHER]})
+        return self.encode(bound, batch, None, **{"features": None} | others)
+
+    @nn.nowrap
     def sums(
         self, params: Params, batch: DeviceBatch, dropout_keys: RowKeys | None, **options: Any
     ) -> Sums:
         """`__call__`, as a pure function of all the weights. `options` are fields of `Bert`."""
         bert = self.model().clone(dtype=self.dtype, **options).bind({"params": params})
+        variables = {"params": params.get(OWN, {}), TEACHER: params.get(TEACHER, {})}
         with matmul_precision(self.dtype):
-            sums: Any = self.apply({"params": params.get(OWN, {})}, bert, batch, dropout_keys)
+            sums: Any = self.apply(variables, bert, batch, dropout_keys)
         computed = sorted(term for term in sums if "loss" in sums[term])
         if computed != (terms := sorted(self.loss_weights())) or len(sums) > len(terms):
             raise InputError(
@@ -108,6 +120,7 @@ class Objective(BertModule):
 
     @nn.nowrap
     def initial_params(self, key: PRNGKeyArray, phase: Phase) -> Params:
+        """All but the teacher's."""
         params = self.model().initial_params(key)
         if OWN not in self.weights(phase):
             return params
@@ -115,21 +128,31 @@ class Objective(BertModule):
 
     @nn.nowrap
     def weights(self, phase: Phase) -> Weights:
-        """What each of the weights declares about itself, the model's and the objective's own."""
+        """What each of the weights declares about itself, those of any teacher too."""
         weights = self.model().weights()
 
         def init() -> Params:
-            zeros = jax.tree.map(lambda weight: jnp.zeros(weight.shape), weights)
-            return self._init(jax.random.key(0), zeros, phase)
+            return self._init(jax.random.key(0), _zeros(weights), phase)
 
         # Only a compact method or `setup` can make any, and looking means tracing the whole model.
         can_have_own = (
             hasattr(type(self).__call__, "compact") or type(self).setup != Objective.setup
         )
         own = describe(init) if can_have_own else {}
-        return weights | ({OWN: own} if own else {})
+        others = {OWN: own, TEACHER: self._teacher_weights()}
+        return weights | {name: part for name, part in others.items() if part}
+
+    @nn.nowrap
+    def _teacher_weights(self) -> Weights:
+        return self.teacher.module.weights() if self.teacher else {}
 
     @nn.nowrap
     def _init(self, key: PRNGKeyArray, params: Params, phase: Phase) -> Params:
         row = jax.tree.map(jnp.asarray, self.example_row(phase))
-        return self.init(key, self.model().bind({"params": params}), row, None).get("params", {})
+        bert, fixed = self.model().bind({"params": params}), _zeros(self._teacher_weights())
+        _, made = self.apply({TEACHER: fixed}, bert, row, None, rngs=key, mutable="params")
+        return made.get("params", {})
+
+
+def _zeros(weights: Weights) -> Params:
+    return jax.tree.map(lambda weight: jnp.zeros(weight.shape), weights)

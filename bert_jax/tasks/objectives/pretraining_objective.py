@@ -11,7 +11,7 @@ from jaxtyping import Bool, Int
 from bert_jax.config.curriculum import Phase, check_lengths, phases_of
 from bert_jax.config.kinds import PART
 from bert_jax.config.registry import Part, Slot, read
-from bert_jax.config.schema import PRETRAINING, Config, Scope, key, settings
+from bert_jax.config.schema import PRETRAINING, Config, Scope, key, settings, value_at
 from bert_jax.data.batches import Batch
 from bert_jax.data.pretraining.pairs import Pairs
 from bert_jax.data.pretraining.row_format import RowFormat, RowShape
@@ -20,21 +20,29 @@ from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert
 from bert_jax.model.weights import matmul_flops
 from bert_jax.tasks.objectives.objective import OWN, Objective
+from bert_jax.tasks.objectives.teacher import Teacher, Teaching
 from bert_jax.tasks.scores import Scores
 from bert_jax.tokenization import Tokenizer
 
 
 @settings("objective", Scope.STATE, read_in=PRETRAINING)
 class ObjectiveChoice:
-    name: Part = key("mlm", PART, "`mlm`, or an objective [of your own](extending.md).")
+    name: Part = key(
+        "mlm", PART, "`mlm`, `electra`, `distill`, or an objective [of your own](extending.md)."
+    )
 
 
 class PretrainingObjective(Objective):
     """It sees rows of the corpus. docs/extending.md lists the arrays of a batch."""
 
     slot: ClassVar = Slot("objective.name", "objective")
+    teacher_head: ClassVar[str | None] = None  # If it has a teacher: the head that it must have.
     tokenizer: Tokenizer = None  # type: ignore[assignment]
     rows: RowFormat = None  # type: ignore[assignment]
+
+    @nn.nowrap
+    def check(self) -> None:
+        """Raises InputError for a config that it cannot train with, before anything compiles."""
 
     @nn.nowrap
     def heads(self) -> tuple[str, ...]:
@@ -83,15 +91,25 @@ class PretrainingObjective(Objective):
     @nn.nowrap
     def flops_per_step(self, phase: Phase) -> float:
         """It assumes that every token passes once through each of the objective's own kernels."""
-        h, length = self.arch.hidden_size, phase.seq_length
+        length = phase.seq_length
         targets = self.row_shape(phase).targets if "mlm" in self.heads() else 0
-        head = 2 * targets * h * (h + self.arch.vocab_size)
+        head = targets * self.arch.mlm_flops()
         own = length * matmul_flops(self.weights(phase).get(OWN, {}))
         return 3.0 * phase.batch_size * (self.arch.encoder_flops(length) + head + own)
 
 
+def objective_part(config: Config) -> Part:
+    """The objective that a config names, if it has a teacher just when it needs one."""
+    part = read(ObjectiveChoice, config).name
+    needs_teacher = part.cls.teacher_head is not None  # type: ignore[attr-defined]
+    if needs_teacher and value_at(config, "objective.teacher") is None:
+        raise InputError(f"objective.name={part.name} needs a model in --config.objective.teacher.")
+    Teaching.checked(config, f"objective.name={part.name}", needs_teacher)
+    return part
+
+
 def build_objective(
-    config: Config, arch: Architecture, tokenizer: Tokenizer
+    config: Config, arch: Architecture, tokenizer: Tokenizer, teacher: Teacher | None = None
 ) -> PretrainingObjective:
     check_lengths(config, arch.max_positions)
     rows = RowFormat.from_config(config)
@@ -102,7 +120,10 @@ def build_objective(
             f"The corpus has a vocabulary of {tokenizer.vocab_size}, "
             f"but model.vocab_size is {arch.vocab_size}."
         )
-    objective = read(ObjectiveChoice, config).name(arch, tokenizer=tokenizer, rows=rows)
+    objective = objective_part(config)(arch, tokenizer=tokenizer, rows=rows)
+    if teacher is not None:
+        objective = objective.clone(teacher=teacher.with_head(objective.teacher_head))
+    objective.check()
     for phase in phases_of(config):
         objective.in_phase(phase)  # Checks the phase's own values.
     return objective

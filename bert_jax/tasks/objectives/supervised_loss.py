@@ -1,6 +1,7 @@
 """The objective of fine-tuning: a labelled task's loss on its head's logits."""
 
 import jax
+import jax.numpy as jnp
 from flax import linen as nn
 
 from bert_jax.config.curriculum import Phase
@@ -17,13 +18,19 @@ from bert_jax.tasks.supervised.packed_batches import PackedBatches
 class SupervisedLoss(Objective):
     task: Supervised = None  # type: ignore[assignment]
     batches: PackedBatches = None  # type: ignore[assignment]
-    num_labels: int = 0
+    labels: tuple[str, ...] = ()
     readout: Readout = Readout()
     frozen_encoder: bool = False
 
     def __call__(self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None) -> Sums:
         logits = self.encode(bert, batch, dropout_keys).logits[self.task.head]
-        return {self.task.head: {"loss": self.task.loss(logits, batch)}}
+        sums = {self.task.head: {"loss": self.task.loss(logits, batch)}}
+        if self.teacher:
+            order = jnp.array([self.teacher.labels.index(label) for label in self.labels])
+            theirs = self.run_teacher(batch).logits[self.task.head][..., order]
+            temperature = self.teacher.settings.temperature
+            sums["teacher"] = {"loss": self.task.teacher_loss(logits, theirs, batch, temperature)}
+        return sums
 
     @nn.nowrap
     def model(self) -> Bert:
@@ -31,7 +38,7 @@ class SupervisedLoss(Objective):
         return Bert(
             self.arch,
             heads=with_pooler(head, self.arch),
-            num_labels=self.num_labels,
+            num_labels=len(self.labels),
             readout=self.readout,
             output_layer=self.task.output_layer(),
             parent=None,
@@ -43,11 +50,14 @@ class SupervisedLoss(Objective):
 
     @nn.nowrap
     def loss_weights(self) -> dict[str, float]:
-        return {self.task.head: 1.0}
+        if not self.teacher:
+            return {self.task.head: 1.0}
+        stated = self.teacher.settings
+        return {self.task.head: stated.label_weight, "teacher": stated.teacher_weight}
 
     @nn.nowrap
     def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
-        return {self.task.head: self.task.count(batch)}
+        return dict.fromkeys(self.loss_weights(), self.task.count(batch))
 
     @nn.nowrap
     def example_row(self, phase: Phase) -> Batch:
@@ -59,9 +69,10 @@ class SupervisedLoss(Objective):
 
     @nn.nowrap
     def flops_per_step(self, phase: Phase) -> float:
-        """Of an average step's real tokens, in the encoders and the BiLSTM that are trained."""
+        """Of an average step's real tokens, in the encoders and the BiLSTM that are run."""
         tokens = float(self.batches.lengths.mean())
         encoders = 0 if self.frozen_encoder else 1 + self.readout.twin
         readout = sum(w.size for w in jax.tree.leaves(self.model().weights().get("readout")))
         forward = encoders * self.arch.encoder_flops(round(tokens)) + 2 * tokens * readout
-        return 3.0 * phase.batch_size * max(forward, 2 * tokens * self.arch.hidden_size)
+        teacher = self.teacher.module.arch.encoder_flops(round(tokens)) if self.teacher else 0
+        return phase.batch_size * (3.0 * max(forward, 2 * tokens * self.arch.hidden_size) + teacher)

@@ -26,6 +26,7 @@ from bert_jax.errors import InputError
 from bert_jax.model import OutputLayer
 from bert_jax.storage import files
 from bert_jax.tasks.objectives.objective import Scalar
+from bert_jax.tasks.objectives.teacher import Teaching
 from bert_jax.tasks.scores import Scores
 from bert_jax.tokenization import Tokenizer
 
@@ -88,14 +89,16 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
     """A record is a NamedTuple of JSON values. Its first, `where`, names the file and line."""
 
     slot: ClassVar = Slot("task", "data")
-    head: ClassVar[str]  # one of `model.heads.LINEAR_HEADS`
+    head: ClassVar[str]  # one of `model.heads.LINEAR_HEADS`, or "embed"
     collection: ClassVar[str]  # the key under `data` that gives a sweep its folder
     layout: Layout
     best_by: str  # the score that chooses the best checkpoint. Higher is better.
     dev_splits: tuple[str, ...] = ("dev",)
     takes_regression: bool = False  # whether `data.regression` may be set
+    takes_teacher: bool = False  # whether it defines `teacher_loss`
 
     def check_config(self, config: ConfigDict) -> None:
+        Teaching.checked(config, f"the task {config.task}", self.takes_teacher)
         if config.data.regression and not self.takes_regression:
             raise InputError(
                 f"data.regression is True, but the labels of {config.task} are not numbers to "
@@ -152,6 +155,16 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
     @abc.abstractmethod
     def loss(self, logits: Float[Array, "b x outputs"], batch: DeviceBatch) -> Scalar:
         """Summed over the batch."""
+
+    def teacher_loss(
+        self,
+        logits: Float[Array, "b x outputs"],
+        teachers: Float[Array, "b x outputs"],
+        batch: DeviceBatch,
+        temperature: float,
+    ) -> Scalar:
+        """The same, against the logits of `objective.teacher`."""
+        raise NotImplementedError
 
     def count(self, batch: DeviceBatch) -> Scalar:
         """What that sum is divided by."""

@@ -18,7 +18,7 @@ from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.data.labelled.tables import Row, Table, read_table
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.tasks.losses import cross_entropy_sums
+from bert_jax.tasks.losses import cross_entropy_sums, soft_label_losses
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, label_scores
 from bert_jax.tasks.supervised import label_files
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 # As in transformers, a head with one output is a regression.
 REGRESSION = ("score",)
 
-_USUAL_TEXTS = (
+USUAL_TEXTS = (
     *(("text", "text_pair"), ("text_a", "text_b"), ("text1", "text2"), ("sentence1", "sentence2")),
     *(("premise", "hypothesis"), ("question1", "question2"), ("question", "sentence")),
     *(("text",), ("sentence",)),
@@ -56,7 +56,7 @@ class Classification(Supervised[Text, Label | float]):
     collection = "classify"
     layout = Layout((r"{}\.(csv|tsv|jsonl)", r"{}\.(json|txt)"))
     best_by = "accuracy"
-    takes_regression = True
+    takes_regression = takes_teacher = True
     _id_columns: ClassVar[tuple[str, ...]] = (*label_files.INDEX_COLUMNS, "id")
 
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Text]:
@@ -78,7 +78,7 @@ class Classification(Supervised[Text, Label | float]):
     def _open(self, source: Source, config: ConfigDict) -> tuple[Table, Sequence[str], str | None]:
         """The table, its columns of text, and its column of labels if it has one."""
         stated, label = config.data.text_columns, config.data.label_column
-        choices = [tuple(name.lower() for name in stated)] if stated else _USUAL_TEXTS
+        choices = [tuple(name.lower() for name in stated)] if stated else USUAL_TEXTS
         labels = [label.lower()] if label else _USUAL_LABELS
         known = dict.fromkeys([choices[0][0], *labels, *(n for names in choices for n in names)])
         table = read_table(source, known)
@@ -156,6 +156,17 @@ class Classification(Supervised[Text, Label | float]):
         if logits.shape[-1] == 1:
             return ((logits[..., 0] - batch["labels"]) ** 2 * batch["weights"]).sum()
         return cross_entropy_sums(logits, batch["labels"].astype(int), batch["weights"])["loss"]
+
+    def teacher_loss(
+        self,
+        logits: Float[Array, "b e outputs"],
+        teachers: Float[Array, "b e outputs"],
+        batch: DeviceBatch,
+        temperature: float,
+    ) -> Scalar:
+        if logits.shape[-1] == 1:
+            return self.loss(logits, batch | {"labels": teachers[..., 0]})
+        return (soft_label_losses(logits, teachers, temperature) * batch["weights"]).sum()
 
     def decode(
         self,

@@ -1,0 +1,54 @@
+"""SpanBERT's targets (Joshi et al., 2020): runs of whole words, of geometric length."""
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from bert_jax.data.randomness import Keys
+
+_WEIGHTS = 0.8 ** np.arange(10)  # of 1 to 10 words
+_CUMULATIVE = np.cumsum(_WEIGHTS / _WEIGHTS.sum())[:-1]
+_SPARE_ROUNDS = 8  # for draws that find no room
+
+NO_SPAN = -1
+
+
+def choose_spans(
+    is_text: Bool[np.ndarray, "n s"],
+    word_starts: Bool[np.ndarray, "n s"],
+    counts: Int[np.ndarray, " n"],
+    keys: Keys,
+) -> Int[np.ndarray, "n s"]:
+    """For each token, the position at which its span starts, or NO_SPAN.
+
+    A length is drawn first, and then a place among all that are free. Redrawing both on an overlap
+    would favour short spans. A span that would exceed its row's count loses its last words.
+    """
+    rows, length = is_text.shape
+    place = np.arange(length)
+    # By word, not by position. Past a row's last word, a word is empty and starts past the end.
+    firsts = np.sort(np.where(word_starts, place, length), axis=1)
+    word = np.cumsum(word_starts, axis=1) - 1 + length * np.arange(rows)[:, None]
+    sizes = np.bincount(word[is_text], minlength=rows * length).reshape(rows, length)
+    ends = firsts + sizes
+
+    spans, room = np.full((rows, length), NO_SPAN), counts.copy()
+    for attempt in range(int(counts.max(initial=0)) + _SPARE_ROUNDS):
+        if not len(own := np.flatnonzero((room > 0) & (attempt < counts + _SPARE_ROUNDS))):
+            break
+        draws = keys[own].fold("span", attempt)
+        words = 1 + np.searchsorted(_CUMULATIVE, draws.fold("length").uniform())
+        last = np.minimum(place + words[:, None] - 1, length - 1)
+        begin, end = firsts[own], np.take_along_axis(ends[own], last, axis=1)
+        free = np.pad(np.cumsum(is_text[own] & (spans[own] == NO_SPAN), axis=1), ((0, 0), (1, 0)))
+        inside = np.take_along_axis(free, end, axis=1) - np.take_along_axis(free, begin, axis=1)
+        fits = (inside == end - begin) & (np.take_along_axis(sizes[own], last, axis=1) > 0)
+        fits &= place + words[:, None] <= length
+
+        rank = draws.fold("start").below(np.maximum(fits.sum(axis=1), 1))
+        chosen = np.arange(len(own)), (np.cumsum(fits, axis=1) > rank[:, None]).argmax(axis=1)
+        start, limit = begin[chosen], np.minimum(end[chosen], begin[chosen] + room[own])
+        stop = np.where((ends[own] <= limit[:, None]) & (sizes[own] > 0), ends[own], 0).max(axis=1)
+        taken = fits.any(axis=1)[:, None] & (place >= start[:, None]) & (place < stop[:, None])
+        spans[own] = np.where(taken, start[:, None], spans[own])
+        room[own] -= taken.sum(axis=1)
+    return spans

@@ -1,0 +1,137 @@
+"""ELECTRA (Clark et al., 2020): a small generator fills the masks, and the model spots its words.
+
+The run delivers the discriminator. The generator's weights are kept only for resuming.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import linen as nn
+from jaxtyping import Array, Float, Int, UInt32
+
+from bert_jax.config.curriculum import Phase
+from bert_jax.config.kinds import POSITIVE
+from bert_jax.config.registry import register
+from bert_jax.config.schema import Scope, key
+from bert_jax.data.batches import Batch, DeviceBatch
+from bert_jax.data.randomness import Keys
+from bert_jax.errors import InputError
+from bert_jax.model import Architecture, Bert, BertModule, Context, MaskedWordHead, pick
+from bert_jax.model.dropout import RowKeys, scramble
+from bert_jax.model.embeddings import Embeddings
+from bert_jax.model.encoder import Encoder
+from bert_jax.tasks.losses import cross_entropy_sums
+from bert_jax.tasks.objectives.objective import Sums
+from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
+
+
+@register("electra")
+class Electra(PretrainingObjective):
+    generator_width: float = key(
+        1 / 3, POSITIVE, "The generator's width as a fraction of the model's.", scope=Scope.STATE
+    )
+    weight: float = key(50.0, POSITIVE, "Of the discriminator's loss.")
+
+    @nn.nowrap
+    def check(self) -> None:
+        if self.rows.has_pair_labels or self.arch.direction != "both":
+            raise InputError(
+                "objective.name=electra needs objective.nsp=False, objective.sop=False and "
+                "model.direction=both."
+            )
+
+    @nn.nowrap
+    def heads(self) -> tuple[str, ...]:
+        return ("replaced",)
+
+    @nn.nowrap
+    def loss_weights(self) -> dict[str, float]:
+        return {"generator": 1.0, "replaced": self.weight}
+
+    @nn.nowrap
+    def prepare(self, batch: Batch, keys: Keys) -> Batch:
+        targets = batch["mlm_weights"]
+        return batch | {
+            "sample_keys": keys.fold("sample").spread(targets.shape[1]).bits.astype(np.uint32),
+            "generator_weights": targets,
+            "replaced_weights": batch["mask"] > 0,
+        }
+
+    @nn.compact
+    def __call__(self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None) -> Sums:
+        generator = Generator(self.generator_arch(), self.dtype, name="generator")
+        guesses = generator(bert, batch, dropout_keys)
+        samples = sample(jax.lax.stop_gradient(guesses), batch["sample_keys"])
+        token_ids = _with_targets(batch, samples)
+        is_replaced = token_ids != _with_targets(batch, batch["mlm_labels"])
+
+        out = self.encode(bert, batch, dropout_keys, token_ids=token_ids)
+        logits, weights = out.logits["replaced"][..., 0], batch["replaced_weights"]
+        metrics = {
+            "loss": optax.sigmoid_binary_cross_entropy(logits, is_replaced),
+            "accuracy": (logits > 0) == is_replaced,
+            "fraction": is_replaced,
+        }
+        return {
+            "generator": cross_entropy_sums(guesses, batch["mlm_labels"], batch["mlm_weights"]),
+            "replaced": {k: (x * weights).sum(dtype=jnp.float32) for k, x in metrics.items()},
+        }
+
+    @nn.nowrap
+    def generator_arch(self) -> Architecture:
+        """As deep as the model, with fewer heads and a narrower MLP."""
+        arch, fraction = self.arch, self.generator_width
+        heads = max(1, round(fraction * arch.num_heads))
+        head_size = 2 * max(1, round(fraction * arch.hidden_size / heads / 2))  # even, for rotary
+        return dataclasses.replace(
+            arch,
+            num_heads=heads,
+            hidden_size=heads * head_size,
+            intermediate_size=max(1, round(fraction * arch.intermediate_size)),
+            embedding_size=arch.table_width,
+            pooler="tanh",
+        )
+
+    @nn.nowrap
+    def flops_per_step(self, phase: Phase) -> float:
+        arch, small, length = self.arch, self.generator_arch(), phase.seq_length
+        generator = small.encoder_flops(length) + self.row_shape(phase).targets * small.mlm_flops()
+        head = 2 * length * arch.hidden_size * (arch.hidden_size + 1)
+        return 3.0 * phase.batch_size * (arch.encoder_flops(length) + head + generator)
+
+
+class Generator(BertModule):
+    """A masked language model that borrows the discriminator's embeddings and their norm."""
+
+    @nn.compact
+    def __call__(
+        self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None
+    ) -> Float[Array, "b p v"]:
+        shared = Embeddings(bert.arch, self.dtype, project=False, parent=None)
+        shared = shared.bind({"params": bert.variables["params"]["embeddings"]})
+        positions = batch.get("position_ids")
+        x = shared(batch["token_ids"], batch["segment_ids"], positions, dropout_keys)
+        if self.arch.embedding_size:
+            x = self.dense("projection", self.arch.hidden_size, (None, "hidden"))(x)
+        context = Context.of(batch["mask"], "both", positions, dropout_keys, pallas=bert.pallas)
+        layers, _ = Encoder(self.arch, self.dtype, bert.remat, name="encoder")(x, context)
+        head = MaskedWordHead(self.arch, self.dtype, name="mlm")
+        return head(pick(layers[-1], batch["mlm_positions"]), shared.tokens)
+
+
+def sample(logits: Float[Array, "b p v"], keys: UInt32[Array, "b p"]) -> Int[Array, "b p"]:
+    """From the softmax, by adding Gumbel noise. The noise is a hash, so no mesh changes it."""
+    words = jnp.arange(logits.shape[-1], dtype=jnp.uint32)
+    bits = scramble(scramble(words, keys[..., None]), keys[..., None])
+    uniform = ((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+    return jnp.argmax(logits - jnp.log(-jnp.log(uniform)), axis=-1)
+
+
+def _with_targets(batch: DeviceBatch, ids: Int[Array, "b p"]) -> Int[Array, "b s"]:
+    """The rows' tokens, with `ids` at the targets' positions."""
+    tokens = batch["token_ids"]
+    positions = jnp.where(batch["mlm_weights"] > 0, batch["mlm_positions"], tokens.shape[1])
+    return jax.vmap(lambda row, at, new: row.at[at].set(new, mode="drop"))(tokens, positions, ids)

@@ -1,0 +1,76 @@
+import shutil
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import bert_jax
+from bert_jax.checkpoints.export import export
+from bert_jax.checkpoints.sources import open_model
+from bert_jax.config import checked
+from bert_jax.errors import InputError
+from bert_jax.training.run import finetune
+from tests.support.runs import column, in_process, weights
+from tests.support.tasks import pairs_file, scored_pairs_file, task_config
+
+TEXTS = ["old owl owl", "the river river of winter"]
+
+
+@pytest.fixture(scope="module")
+def run(unbroken, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("embed")
+    changes = {"data.dev": scored_pairs_file(folder / "dev.csv"), "train.steps": 40}
+    changes |= {"train.log_every": 1, "train.checkpoint_every": 20, "train.keep_last": 2}
+    config = task_config("embed", unbroken, pairs_file(folder / "train.csv"), changes)
+    return config, folder / "run", finetune(config, folder / "run")
+
+
+def test_it_learns_and_every_verb_gives_the_cosines_of_embed(run, bert, tmp_path, capsys):
+    config, workdir, outcome = run
+    assert outcome["spearman"] > bert.evaluate("embed", config.data.dev)["spearman"] + 5
+    tuned, table = bert_jax.load(workdir), np.loadtxt(config.data.dev, str, delimiter=",")[1:]
+    a, b = (tuned.embed(table[:, side].tolist()) for side in (0, 1))
+    cosines = (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+    expected = 100 * stats.spearmanr(cosines, table[:, 2].astype(float)).statistic
+    assert outcome["spearman"] == pytest.approx(expected, abs=0.1)
+    assert tuned.predict(*table[0, :2].tolist()) == pytest.approx(cosines[0], abs=1e-5)
+    flags = ["--task=embed", f"--data={config.data.dev}"]
+    in_process(capsys, "predict", *flags, f"--model={workdir}", f"--output={tmp_path}/a.tsv")
+    _, scored = in_process(capsys, "evaluate", *flags, f"--predictions={tmp_path}/a.tsv")
+    assert scored["spearman"] == pytest.approx(expected, abs=0.1)
+
+
+def test_it_resumes_bit_for_bit(run, tmp_path):
+    config, workdir, _ = run
+    copy = shutil.copytree(workdir, tmp_path / "copy")
+    shutil.rmtree(copy / "checkpoints/40")
+    finetune(config, copy)
+    np.testing.assert_array_equal(weights(copy), weights(workdir))
+
+
+def test_on_a_mixed_mesh_every_text_still_meets_the_whole_batch(run, tmp_path, eight_devices):
+    config, workdir, _ = run
+    with eight_devices():
+        finetune(checked(config, {"mesh.fsdp": 2, "mesh.tensor": 2}), tmp_path)
+    np.testing.assert_allclose(column(tmp_path, "loss"), column(workdir, "loss"), atol=1e-3)
+
+
+def test_accumulation_and_tables_of_the_wrong_kind_are_refused(run, tmp_path):
+    config = run[0]
+    for changes, message in (
+        ({"train.accumulation": 2}, "compared with the whole batch"),
+        ({"data.train": config.data.dev}, "every training row for a match"),
+        ({"data.dev": config.data.train}, "has no score"),
+        ({"data.text_columns": ("a", "b")}, "no such pair"),
+    ):
+        with pytest.raises(InputError, match=message):
+            finetune(checked(config, changes), tmp_path)
+
+
+@pytest.mark.full
+def test_the_export_opens_in_sentence_transformers(run, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    export(open_model(run[1]), tmp_path)
+    theirs = SentenceTransformer(str(tmp_path), device="cpu").encode(TEXTS)
+    np.testing.assert_allclose(bert_jax.load(run[1]).embed(TEXTS), theirs, atol=1e-4)

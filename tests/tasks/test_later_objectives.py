@@ -1,0 +1,192 @@
+"""ELECTRA, spans, sentence order and distillation, as runs."""
+
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import softmax
+
+import bert_jax
+from bert_jax.checkpoints.export import export
+from bert_jax.checkpoints.sources import open_model, open_tokenizer
+from bert_jax.checkpoints.writer import save_model
+from bert_jax.config import checked
+from bert_jax.config.curriculum import phases_of
+from bert_jax.config.files import load_config
+from bert_jax.data.randomness import Keys
+from bert_jax.errors import InputError
+from bert_jax.experiments.experiment import load_experiment
+from bert_jax.experiments.plan import Plan
+from bert_jax.parallel.mesh import local_mesh
+from bert_jax.storage import files
+from bert_jax.tasks.objectives.replaced_tokens import sample
+from bert_jax.training.run import finetune, pretrain
+from bert_jax.training.step import Steps
+from tests.support.models import objective_of, saved_model
+from tests.support.runs import column, flat, micro_config, rows, weights
+from tests.support.tasks import task_config, task_file
+from tests.support.texts import WORDS, wordpiece
+
+SHORT = {"curriculum.seq_lengths": (32,), "curriculum.fractions": (1,), "train.steps": 8}
+ELECTRA = {"objective.name": "electra", "objective.nsp": False, "model.embedding_size": 16}
+RECIPES = {
+    "electra": ELECTRA | {"data.pack": True},
+    "distill": {"objective.name": "distill"},
+    "spans and order": {"masking.spans": True, "objective.sop": True},
+}
+
+
+def write_teacher(corpus, folder, **changes):
+    save_model(saved_model(open_tokenizer(corpus), **changes), files.as_path(folder))
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def teacher(corpus, tmp_path_factory):
+    return write_teacher(corpus, tmp_path_factory.mktemp("teacher"), num_layers=4)
+
+
+@pytest.fixture(scope="module")
+def runs(corpus, teacher, tmp_path_factory):
+    made = {}
+
+    def run(name):
+        if name not in made:
+            own = {"objective.teacher": teacher} if name == "distill" else {}
+            made[name] = (
+                micro_config(corpus, RECIPES[name] | SHORT | own),
+                tmp_path_factory.mktemp("run"),
+            )
+            pretrain(*made[name])
+        return made[name]
+
+    return run
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_each_resumes_bit_for_bit(runs, name, tmp_path):
+    config, workdir = runs(name)
+    copy = shutil.copytree(workdir, tmp_path / "copy")
+    shutil.rmtree(copy / "checkpoints/8")
+    pretrain(config, copy)
+    np.testing.assert_array_equal(weights(copy), weights(workdir))
+    assert column(copy, "loss") == column(workdir, "loss")
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_mixed_mesh_with_accumulation_gives_the_same_losses(runs, name, tmp_path, eight_devices):
+    config, workdir = runs(name)
+    mixed = {"mesh.fsdp": 2, "mesh.tensor": 2, "train.accumulation": 2, "eval.batches": 0}
+    with eight_devices():
+        pretrain(checked(config, mixed), tmp_path)
+    for metric in ("loss", "grad_norm"):
+        np.testing.assert_allclose(column(tmp_path, metric), column(workdir, metric), rtol=1e-4)
+
+
+def test_electra_delivers_a_discriminator_that_fine_tunes_and_exports(runs, tmp_path):
+    _, workdir = runs("electra")
+    last = rows(workdir)[-1]
+    assert last["loss"] == pytest.approx(last["generator_loss"] + 50 * last["replaced_loss"])
+    assert 0.1 < last["heldout_replaced_fraction"] < 0.2  # A new generator is seldom right.
+    assert set(open_model(workdir).params) == {"embeddings", "encoder", "replaced"}
+    written = export(open_model(workdir), tmp_path / "export")
+    assert written["architecture"] == "ElectraForPreTraining"
+    config = task_config("classify", workdir, task_file("classify", tmp_path))
+    assert finetune(config, tmp_path / "run")["accuracy"] > 60  # Chance is 33.
+
+
+def test_samples_follow_the_softmax_and_are_independent():
+    logits = np.linspace(-2, 2, 11, dtype=np.float32)
+    keys = Keys.from_seed(0).spread(2_000).spread(50).bits.astype(np.uint32)
+    drawn = np.asarray(sample(np.broadcast_to(logits, (*keys.shape, 11)), keys))
+    counts = np.bincount(drawn.ravel())
+    assert stats.chisquare(counts, softmax(logits.astype(float)) * drawn.size).pvalue > 0.01
+    assert abs(np.corrcoef(drawn[:, :-1].ravel(), drawn[:, 1:].ravel())[0, 1]) < 0.01
+
+
+def test_the_teacher_is_not_saved_and_another_is_refused_on_resume(runs, corpus, teacher, tmp_path):
+    config, workdir = runs("distill")
+    assert not list(workdir.rglob("teacher")) and "teacher" not in open_model(workdir).params
+    moved = shutil.copytree(teacher, tmp_path / "moved")
+    copy = shutil.copytree(workdir, tmp_path / "copy")
+    assert pretrain(checked(config, {"objective.teacher": moved}), copy)["step"] == 8
+    other = write_teacher(corpus, tmp_path / "other", num_layers=3)
+    with pytest.raises(InputError, match=r"fingerprint of objective\.teacher"):
+        pretrain(checked(config, {"objective.teacher": other}), copy)
+
+
+def test_a_student_starts_from_every_other_layer(corpus, teacher, tmp_path):
+    changes = SHORT | {"train.steps": 1, "train.warmup": 1, "train.batch_size": 8}
+    changes |= {"data.path": corpus, "objective.teacher": teacher, "eval.batches": 0}
+    student = bert_jax.train(checked(load_config("pretrain:distill"), changes), tmp_path).params
+    theirs = open_model(teacher).params
+    expected = [theirs["embeddings"], theirs["encoder"]["layer_0"], theirs["encoder"]["layer_2"]]
+    np.testing.assert_array_equal(flat(student), flat([*expected, theirs["mlm"]]))
+
+
+def test_a_classifier_learns_the_teachers_labels_by_name(unbroken, tmp_path):
+    file = task_file("classify", tmp_path)
+    taught = bert_jax.train(task_config("classify", unbroken, file), tmp_path / "teacher")
+    backwards = jax.tree.map(lambda weight: weight[..., ::-1], taught.params["classifier"])
+    model = open_model(tmp_path / "teacher")
+    vars(model).update(labels=model.labels[::-1], params=model.params | {"classifier": backwards})
+    save_model(model, files.as_path(tmp_path / "reversed"))
+    changes = {"objective.teacher": tmp_path / "reversed", "objective.label_weight": 0.0}
+    student = finetune(task_config("classify", unbroken, file, changes), tmp_path / "student")
+    assert student["accuracy"] > 90
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"objective.name": "distill"}, "needs a model in --config.objective.teacher"),
+        ({"objective.teacher": "own"}, "mlm does not learn from a teacher"),
+        ({"objective.temperature": 3}, "no effect without objective.teacher"),
+        ({"objective.name": "electra"}, "needs objective.nsp=False"),
+        ({"objective.name": "distill", "objective.teacher": "words"}, "another vocabulary"),
+        ({"objective.name": "distill", "objective.teacher": "headless"}, "has no mlm head"),
+        (
+            {
+                "objective.name": "distill",
+                "objective.teacher": "own",
+                "objective.start_from_teacher": True,
+            },
+            "start_from_teacher=False",
+        ),
+    ],
+)
+def test_what_cannot_work_is_refused(corpus, teacher, tmp_path, changes, message):
+    path = {"own": teacher, None: None}.get(
+        kind := changes.get("objective.teacher"), tmp_path / "t"
+    )
+    if kind == "words":
+        save_model(saved_model(wordpiece(*WORDS)), files.as_path(path))
+    if kind == "headless":
+        write_teacher(corpus, path, heads=())
+    with pytest.raises(InputError, match=message):
+        pretrain(micro_config(corpus, changes | {"objective.teacher": path}), tmp_path / "run")
+
+
+def total_flops(config):
+    objective = objective_of(config, config.model.vocab_size or 30_522)
+    return sum((p.stop - p.start) * objective.flops_per_step(p) for p in phases_of(config))
+
+
+def test_electra_small_has_its_papers_size_and_the_flops_that_xla_counts():
+    config = load_config("pretrain:electra:small")
+    sizes = jax.tree.map(lambda weight: weight.size, objective_of(config).model().weights())
+    assert sum(jax.tree.leaves(sizes)) == pytest.approx(13.5e6, rel=0.01)
+    config = checked(config, {"model.num_layers": 2})
+    objective, [phase] = objective_of(config), phases_of(config)
+    counted = Steps(objective, config, local_mesh()).lower_train(phase).cost_analysis()["flops"]
+    assert 0.9 < objective.flops_per_step(phase) / counted < 1  # XLA also counts elementwise work.
+
+
+def test_the_ablation_gives_every_objective_the_same_flops():
+    plan = Plan(load_experiment("later_objectives:laptop"))
+    *compared, control = (run.config for run in plan.runs.values() if not run.config.task)
+    assert control.train.steps == 1 and compared[3].train.steps < compared[0].train.steps
+    flops = [total_flops(config) for config in compared]
+    assert flops == pytest.approx([flops[0]] * 4, rel=1e-3)
