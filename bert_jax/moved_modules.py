@@ -14,6 +14,7 @@ def _into(old: str, new: str, names: str) -> dict[str, tuple[str, ...]]:
 
 MOVED: dict[str, tuple[str, ...]] = {
     "config_files": ("config.files",),
+    "cli.list_flags": ("storage.files",),
     "curriculum": ("config.curriculum",),
     "checkpoints.correspondence": ("checkpoints.families.family",),
     **_into("data", "data.prepare", "blocks layouts merge sources vocabulary"),

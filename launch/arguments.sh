@@ -5,7 +5,7 @@
 shopt -s extglob
 exec 3>&1
 unset PYTHON # Only use_environment may choose it.
-verb=pretrain config='' workdir='' extras='' dry_run='' no_check='' max_tries=20 imports=() flags=()
+verb=pretrain config='' workdir='' output='' extras='' dry_run='' no_check='' max_tries=20 imports=() flags=()
 
 # The launcher defines read_option ARGUMENT VALUE, which fails on an argument that is not its own,
 # and VALUED, a pattern of its options whose value may follow as a word of its own.
@@ -13,7 +13,7 @@ read_arguments() {
   local argument name value
   while (($#)); do
     argument=$1 && shift
-    if [[ $argument == --@($VALUED|verb|extras|max-tries|config|import|workdir|config.*) && $argument != *=* ]] &&
+    if [[ $argument == --@($VALUED|verb|extras|max-tries|config|import|workdir|output|config.*) && $argument != *=* ]] &&
       (($#)) && [[ $1 != --* ]]; then
       argument+="=$1" && shift
     fi
@@ -29,10 +29,21 @@ read_arguments() {
       --config=*) config=$value ;;
       --import=*) imports+=("$value") ;;
       --workdir=*) workdir=$value ;;
+      --output=*) output=$value && flags+=("$argument") ;;
       *) read_option "${name//_/-}${argument#"$name"}" "$value" || pass_on "$argument" ;;
     esac
   done
   require_whole_numbers max_tries
+  # What is checked of a workdir holds for a corpus too.
+  [[ $verb != prepare ]] || workdir=$output
+}
+
+require_a_run() {
+  if [[ $verb == prepare ]]; then
+    [[ -n $output && -z $config ]] || die "--verb=prepare needs --output, and no --config."
+  else
+    [[ -n $config && -n $workdir ]] || die "this needs --config and --workdir. See --help."
+  fi
 }
 
 pass_on() {
@@ -61,8 +72,9 @@ require_numbers() {
 
 # Sets `command` to the arguments of bert-jax.
 build_command() {
-  command=("$verb" "--config=$config" "--workdir=$workdir" ${imports[@]+"${imports[@]/#/--import=}"})
-  command+=(${flags[@]+"${flags[@]}"})
+  command=("$verb")
+  [[ $verb == prepare ]] || command+=("--config=$config" "--workdir=$workdir")
+  command+=(${imports[@]+"${imports[@]/#/--import=}"} ${flags[@]+"${flags[@]}"})
 }
 
 # check_run all|buckets: the config and those paths, on this machine's CPU. Sets `checked`

@@ -55,8 +55,8 @@ read_option() {
 }
 
 check_arguments() {
-  [[ -n $config && -n $workdir && -n $chip && -n $topology && -n $image ]] ||
-    die "give --config, --workdir, --chip, --topology and --image. See --help."
+  require_a_run
+  [[ -n $chip && -n $topology && -n $image ]] || die "give --chip, --topology and --image. See --help."
   [[ $workdir == gs://* ]] || die "--workdir would be deleted with the pod. Use gs://."
   [[ ${image##*/} != *[:@]* ]] || die "--image takes no tag: each launch pushes a new one."
   require_whole_numbers slices chips_per_host

@@ -41,7 +41,7 @@ read_option() {
 }
 
 read_arguments "$@"
-[[ -n $config && -n $workdir ]] || die "give --config and --workdir. See --help."
+require_a_run
 require_whole_numbers nodes gpus_per_node save_seconds
 [[ -n $dry_run ]] || command -v sbatch >/dev/null || die "this needs sbatch."
 

@@ -88,7 +88,7 @@ check_arguments() {
     die "--recreate, --spot and --max-hours go with watch."
   [[ -z $delete_when_over || -n $accelerator_type ]] || die "--delete-when-over goes with --recreate."
   [[ $action == @(start|watch) ]] || return 0
-  [[ -n $config && -n $workdir ]] || die "$action needs --config and --workdir. See --help."
+  require_a_run
   [[ $action == start || -n $tpu ]] || die "watch needs --tpu and --zone, and runs outside that TPU."
   [[ -z $accelerator_type ]] || runtime_version=${runtime_version:-$(runtime_version_for "$accelerator_type")}
   [[ -z $tpu ]] || check_workdir_outlives_tpu

@@ -106,8 +106,8 @@ tend_job() {
     doubt || { count_try && doubts=0; }
   elif [[ $states == finished ]]; then
     give_up 0 "The run is finished."
-  elif [[ $states == running ]]; then
-    doubts=0
+  elif [[ $states == running || ($verb == prepare && $states == *running*) ]]; then
+    doubts=0 # The hosts of `prepare` end one by one.
   elif [[ $states == *running* ]]; then
     # The rest should follow a worker that is down. If they hang, end them.
     doubt || job_on all kill || true

@@ -7,8 +7,8 @@ from typing import Any
 
 from absl import flags
 
-from bert_jax.cli.list_flags import comma_separated
 from bert_jax.cli.task_flags import define_task, read_task
+from bert_jax.storage.files import comma_separated
 
 
 def define(values: flags.FlagValues) -> None:

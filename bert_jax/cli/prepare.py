@@ -3,13 +3,14 @@
 bert-jax prepare --input=wiki/,books/ --output=corpora/mine --train_tokenizer=wordpiece
 """
 
+import dataclasses
 import functools
+import os
 import re
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from bert_jax.cli.list_flags import comma_separated
 from bert_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "input", None, "Files, folders, globs or tfds:NAME, comma-separated.", values, required=True
     )
+    flags.DEFINE_multi_string("heldout", [], "Your own held-out text, named like --input.", values)
     string("output", None, "A new folder for the corpus, local or gs://.", required=True)
     string(
         "tokenizer",
@@ -41,14 +43,16 @@ def define(values: flags.FlagValues) -> None:
     string(
         "layout",
         None,
-        "sentences, paragraphs, lines, prose, wikiextractor or jsonl. Detected if not given.",
+        "sentences, paragraphs, lines, prose, wikiextractor, jsonl or csv. Detected if not given.",
     )
+    string("document_start", None, "A regular expression for the first line of each document.")
+    switch("dedupe", False, "Keep only the first of documents that have the same tokens.")
     string("encoding", "utf-8", "Of files without a byte-order mark.")
     string("language", "en", "The code of the language whose rules split sentences.")
-    string("text_field", "text", "The field that holds the text, in JSON Lines and TFDS.")
-    string("tfds_split", "train", "The split to read from a TFDS data set.")
+    string("text_field", "text", "The field or column that holds the text.")
+    string("tfds_split", "train", "The split to read from a set of TFDS or of `datasets`.")
     flags.DEFINE_float(
-        "heldout_fraction", 0.02, "Fraction of the documents kept for evaluation.", 0, 0.5, values
+        "heldout_fraction", 0.02, "Fraction of the tokens kept for evaluation.", 0, 0.5, values
     )
     count("workers", None, "Processes that tokenize. One for each core if not given.")
     string("part", None, "I/N: do only part I of N, from 0. A last run without it merges them.")
@@ -57,18 +61,37 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     from bert_jax.data.prepare import prepare
     from bert_jax.data.prepare.sources import ReadOptions
+    from bert_jax.storage.files import comma_separated
 
+    if values.heldout and values["heldout_fraction"].present:
+        raise InputError("--heldout_fraction has no effect with --heldout.")
+    inputs, heldout = (
+        [name for text in getattr(values, flag) for name in comma_separated(text)]
+        for flag in ("input", "heldout")
+    )
+    options = {field.name: getattr(values, field.name) for field in dataclasses.fields(ReadOptions)}
+    part = _part(values.part)
     return prepare(
-        [name for text in values.input for name in comma_separated(text)],
+        inputs,
         values.output,
         _tokenizer(values),
-        ReadOptions(
-            values.layout, values.encoding, values.text_field, values.tfds_split, values.language
-        ),
+        ReadOptions(**options),
         heldout_fraction=values.heldout_fraction,
+        heldout=heldout,
+        dedupe=values.dedupe,
         workers=values.workers,
-        part=_part(values.part),
+        part=part or _part_of_this_host(),
+        last_merges=part is None,
     )
+
+
+def _part_of_this_host() -> tuple[int, int] | None:
+    """Under a launcher. Otherwise JAX is not even imported."""
+    if os.environ.get("BERT_JAX_COORDINATOR", "") in ("", "none"):
+        return None
+    from bert_jax.parallel import hosts
+
+    return hosts.join_and_leave()
 
 
 def _tokenizer(values: flags.FlagValues) -> "Tokenizer | NewVocabulary":

@@ -15,6 +15,7 @@ from bert_jax.config.kinds import (
     POSITIVE,
     SWITCH,
     WARMUP,
+    WEIGHTS,
     Kind,
     each_phase,
 )
@@ -101,6 +102,7 @@ class Curriculum:
 class PretrainingCurriculum:
     masking_rates: tuple | None = per_phase("masking.rate", FRACTION)
     rotary_bases: tuple | None = per_phase("model.rotary_base", POSITIVE)
+    weights: tuple | None = per_phase("data.weights", WEIGHTS)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -102,7 +102,7 @@ def _find(file: str) -> str:
 
 
 def parse_value(text: str, kind: Kind) -> Any:
-    if kind.item is None:
+    if kind.item is None or kind.item.item:  # Nested tuples are written as in Python.
         return _parse_scalar(text, kind)
     items = text.strip().strip("()[]").rstrip(", ").split(",")
     values = tuple(_parse_scalar(item.strip(" '\""), kind.item) for item in items)

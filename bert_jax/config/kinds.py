@@ -73,4 +73,10 @@ WARMUP = Kind(
     float,
     lambda value: 0 <= value < 1 or (value >= 1 and value.is_integer()),
 )
+WEIGHTS = Kind(
+    "a tuple of numbers from 0, not all 0",
+    tuple,
+    lambda values: None not in values and any(values),
+    NON_NEGATIVE,
+)
 PART = Kind("the name of a part", str, lambda value: value.isidentifier() and value != "none")

@@ -1,6 +1,6 @@
 """A batch: arrays by name, each with the rows as its first axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,3 +15,11 @@ class GlobalBatch(NamedTuple):
 
     size: int
     take: Callable[[Int[np.ndarray, " b"]], Batch]
+
+
+def in_row_order(parts: Sequence[tuple[Int[np.ndarray, " n"], Batch]], empty: Batch) -> Batch:
+    """Fills a batch from smaller ones, each with the places of its rows."""
+    for places, part in parts:
+        for name, array in part.items():
+            empty[name][places] = array
+    return empty

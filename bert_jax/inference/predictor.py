@@ -49,7 +49,10 @@ class Predictor:
             if _class_of(model.module.output_layer) is not _class_of(self.kind.output_layer()):
                 raise InputError(f"{model.source} has another output layer than {task} reads.")
             if model.tokenizer != first.tokenizer:
-                raise InputError(f"{model.source} and {first.source} have different vocabularies.")
+                raise InputError(
+                    f"{model.source} and {first.source} have different vocabularies: "
+                    f"{model.tokenizer.difference_from(first.tokenizer)}."
+                )
             check_lengths(config, model.config.model.max_positions)
         own = [self.kind.own_labels(model.labels, model.source) for model in models]
         for model, labels in zip(models, own, strict=True):

@@ -46,6 +46,14 @@ def join() -> None:
         exchange(None)  # Opens the connections while all are here.
 
 
+def join_and_leave() -> tuple[int, int]:
+    """This host's index and the number of hosts, for work in which none waits for another."""
+    join()
+    place = jax.process_index(), jax.process_count()
+    jax.distributed.shutdown()
+    return place
+
+
 def name() -> str:
     return f"host {jax.process_index()} ({socket.gethostname()})"
 

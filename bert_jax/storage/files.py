@@ -31,6 +31,10 @@ def is_remote(path: PathLike) -> bool:
     return os.fspath(path).startswith("gs://")
 
 
+def is_local(path: PathLike) -> bool:
+    return "://" not in os.fspath(path)
+
+
 def as_path(path: PathLike) -> Path:
     """An absolute path with `~` expanded, or a bucket path as it is."""
     text = os.fspath(path)
@@ -41,8 +45,19 @@ def as_path(path: PathLike) -> Path:
     return Path(os.path.abspath(os.path.expanduser(text)))
 
 
+def as_input(path: PathLike) -> Path:
+    """The same for data that is only read, which may also be on Hugging Face's `hf://`."""
+    return Path(path) if os.fspath(path).startswith("hf://") else as_path(path)
+
+
+def comma_separated(text: str) -> list[str]:
+    if os.path.exists(text):  # A name may hold a comma.
+        return [text]
+    return [name.strip() for name in text.split(",") if name.strip()] or [text]
+
+
 def cache_dir() -> Path:
-    """This machine's folder for what can be made again: compiled steps and staged corpora."""
+    """This machine's folder for what can be made again: compiled steps and copies of shards."""
     user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     return as_path(os.environ.get("BERT_JAX_CACHE") or f"{user_cache}/bert_jax")
 

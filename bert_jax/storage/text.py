@@ -1,33 +1,25 @@
 """The one reader of users' text: compression, byte-order marks, encodings and line ends."""
 
-import bz2
 import codecs
 import contextlib
-import gzip
 import io
-import lzma
+import json
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import fsspec.utils
+from xopen import xopen
 
 from bert_jax.errors import InputError
 from bert_jax.storage import limits
 from bert_jax.storage.files import Path
 
-_DECOMPRESSORS: dict[bytes, Any] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
-# UTF-32 first: its little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+ByteRange = tuple[int, int]  # the start and the size
+
+_WITH_MARKS = ("utf-8-sig", "utf-16", "utf-32")
+_CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_SAMPLE_BYTES = 8_192
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 # Decoding runs ahead of the line being read. Marking a bad byte, where raising would be usual,
@@ -35,16 +27,24 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 codecs.register_error("bert_jax.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
 
 
-def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
-    """Streams (line number, line without its end). Only LF, CRLF and CR end a line."""
+def read_lines(
+    path: Path, encoding: str = "utf-8", within: ByteRange | None = None
+) -> Iterator[tuple[int, str]]:
+    """Streams (line number, line without its end). Only LF, CRLF and CR end a line.
+
+    `within` is for a file that `is_plain_utf8`. Adjacent ranges give every line once.
+    """
     number, most = 0, limits.MAX_LINE_CHARS
-    with _explaining_faults(lambda: f"{path}:{number + 1}"), _open_text(path, encoding) as file:
+    with (
+        _explaining_faults(lambda: f"{path}:{number + 1}"),
+        _open_text(path, encoding, within) as file,
+    ):
         while line := file.readline(most + 1):
             number += 1
             line = line.removesuffix("\n")
             if len(line) > most:
                 raise InputError(f"{path}:{number}: the line is over {most:,} characters long.")
-            if number == 1 or not line.isascii():
+            if not line.isascii():
                 _check_decoding(line, path, number, file.encoding)
             # Joining files with `cat` leaves their marks at the start of inner lines.
             yield number, line.removeprefix("\ufeff") if number > 1 else line
@@ -65,9 +65,11 @@ def read_whole(path: Path, encoding: str = "utf-8") -> str:
     return text.replace("\n\ufeff", "\n")  # As in read_lines: the marks of joined files.
 
 
-def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, dict[str, Any]]]:
+def read_json_lines(
+    path: Path, encoding: str = "utf-8", within: ByteRange | None = None
+) -> Iterator[tuple[int, dict[str, Any]]]:
     """Streams (line number, object), passing over blank lines."""
-    for number, line in read_lines(path, encoding):
+    for number, line in read_lines(path, encoding, within):
         if not line.strip():
             continue
         try:
@@ -92,6 +94,13 @@ def read_json_document(path: Path, encoding: str = "utf-8") -> Any:
         raise InputError(f"{path}:{line}: not valid JSON ({reason}).") from None
 
 
+def is_plain_utf8(path: Path, encoding: str) -> bool:
+    """Whether it is uncompressed too, so that its lines can be found from any byte on."""
+    with _explaining_faults(lambda: str(path)), _open_text(path, encoding) as file:
+        is_utf8 = all(codecs.lookup(x).name.startswith("utf-8") for x in (encoding, file.encoding))
+        return is_utf8 and isinstance(file.buffer, io.BufferedRWPair)
+
+
 def without_surrogates(text: str) -> str:
     """Replaces the half characters that JSON escapes can spell, one for one, with U+FFFD."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
@@ -104,10 +113,17 @@ def _check_decoding(text: str, path: Path, first_line: int, encoding: str) -> No
             f"{path}:{line}: not valid {encoding.removesuffix('-sig')}. If the file is text, name "
             "its encoding, as in --encoding=cp1252, or --config.data.encoding for a task's data."
         )
-    if first_line == 1 and "\0" in text[:2] and text.count("\0") * 3 > len(text):
+
+
+def _check_is_text(start: str, path: Path) -> None:
+    """A line of nothing but control characters is no sign: it holds no text, and is skipped."""
+    lines = [line for line in start.split("\n") if _CONTROL.sub("", line).strip()]
+    count, length = sum(len(_CONTROL.findall(line)) for line in lines), sum(map(len, lines))
+    if count > max(32, length / 50) or ("\0" in start[:2] and count * 3 > length):
         raise InputError(
-            f"{path}:1: looks like UTF-16 without a byte-order mark, or is not text. "
-            "Name its encoding, as in --encoding=utf-16-le."
+            f"{path}:1: is not text, or is UTF-16 without a byte-order mark. Parquet, Arrow and "
+            ".xlsx are known by their extensions, and archives must be unpacked. For UTF-16, name "
+            "the encoding, as in --encoding=utf-16-le."
         )
 
 
@@ -115,34 +131,31 @@ def _check_decoding(text: str, path: Path, first_line: int, encoding: str) -> No
 def _explaining_faults(place: Callable[[], str]) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Each decompressor has its own.
         raise InputError(f"{place()}: cannot be read: {error}") from None
 
 
 @contextlib.contextmanager
-def _open_text(path: Path, encoding: str) -> Iterator[io.TextIOWrapper]:
-    with contextlib.ExitStack() as stack:
-        try:
-            stream: Any = stack.enter_context(path.open("rb"))
-        except FileNotFoundError:
-            raise InputError(f"{path} does not exist.") from None
-        magic = _peek(stream)
-        for pattern, decompress in _DECOMPRESSORS.items():
-            if re.match(pattern, magic):
-                stream = stack.enter_context(decompress(stream))
-        start = _peek(stream)
-        encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding)
+def _open_text(
+    path: Path, encoding: str, within: ByteRange | None = None
+) -> Iterator[io.TextIOWrapper]:
+    try:
+        stored: Any = path.open("rb")
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist.") from None
+    with stored:
+        if within:
+            stored = io.BytesIO(fsspec.utils.read_block(stored, *within, delimiter=b"\n"))
+        # The pair has no name, so the content decides: a browser may unpack what it calls .gz.
+        stream: Any = xopen(io.BufferedRWPair(stored, io.BytesIO()), "rb", threads=0)  # type: ignore[arg-type,type-var,call-overload]
+        start = stream.peek(_SAMPLE_BYTES)[:_SAMPLE_BYTES]
+        encoding = marked if (marked := json.detect_encoding(start)) in _WITH_MARKS else encoding
         try:
             file = io.TextIOWrapper(stream, encoding, errors="bert_jax.mark")
         except LookupError:
             raise InputError(f"--encoding: {encoding!r} is not a known text encoding.") from None
         with file:
+            _check_is_text(start.decode(encoding, "replace"), path)
             yield file
-
-
-def _peek(stream: Any) -> bytes:
-    if hasattr(stream, "peek"):  # A pipe cannot seek.
-        return stream.peek(16)
-    start = stream.read(16)
-    stream.seek(0)
-    return start

@@ -32,7 +32,7 @@ class RunSettings:
     path: str | None = key(
         None,
         PATH,
-        "The prepared corpus, or a task's folder.",
+        "A prepared corpus, several with commas, or a task's folder.",
         scope=Scope.RESUMABLE,
         section="data",
     )
@@ -62,6 +62,7 @@ class Task(abc.ABC):
     labels: tuple[str, ...] = ()  # of the classifier or the tagger
     best_by: str | None = None  # the score that chooses the run's model. None: its last step.
     scoring_objectives: Sequence[Objective] = ()  # whose means it asks for. They compile ahead.
+    scores_its_start: bool = False  # whether it is also evaluated at step 0
 
     @classmethod
     @abc.abstractmethod
@@ -104,3 +105,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def evaluate(self, phase: Phase, model: Evaluator) -> Scores: ...
+
+    def progress(self, step: int) -> dict[str, float]:
+        """How much of the data the first `step` steps have seen, for the metrics."""
+        return {}

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import itertools
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -160,6 +161,18 @@ class Tokenizer(abc.ABC):
             index for index, token in enumerate(self.vocab) if not _PLACEHOLDER.fullmatch(token)
         ]
         return np.setdiff1d(real, self.special_ids).astype(np.int32)
+
+    def difference_from(self, other: "Tokenizer") -> str:
+        """For messages: the first thing in which this one is unlike the other."""
+        for index, (ours, theirs) in enumerate(itertools.zip_longest(self.vocab, other.vocab)):
+            if ours != theirs:
+                a, b = ("absent" if token is None else repr(token) for token in (ours, theirs))
+                return f"token {index:,} is {a} against {b}"
+        own, others = self.to_json(), other.to_json()
+        name = next((name for name in own | others if own.get(name) != others.get(name)), "")
+        values = [repr(stored.get(name)) for stored in (own, others)]
+        is_short = max(map(len, values)) < 40
+        return f"{name} is {' against '.join(values)}" if is_short else f"their {name} differs"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tokenizer) and (self is other or self.to_json() == other.to_json())

@@ -28,6 +28,9 @@ def check_run(
     kind.check_config(config)
     inputs = {n: v for n, v in flatten(config).items() if v and all_keys()[n].kind is PATH}
     inputs.pop("train.compilation_cache", None)
+    if config.task is None and "data.path" in inputs:  # A mixture has several.
+        first, *others = files.comma_separated(inputs["data.path"])
+        inputs |= {"data.path": first} | {f"data.path[{n}]": p for n, p in enumerate(others, 1)}
     paths = without_closed_buckets(paths, [workdir, *inputs.values()])
     unread = {name for name, path in inputs.items() if not may_read(path, paths)}
     if not any(name.startswith("data.") for name in unread):

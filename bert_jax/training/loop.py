@@ -4,7 +4,7 @@ import contextlib
 import logging
 
 from bert_jax.checkpoints.writer import CheckpointWriter
-from bert_jax.config.curriculum import phases_of
+from bert_jax.config.curriculum import Phase, phases_of
 from bert_jax.config.kinds import COUNT, PATH
 from bert_jax.config.registry import read
 from bert_jax.config.schema import Scope, key, settings
@@ -73,6 +73,11 @@ def train(task: Task, steps: Steps, workdir: Workdir, inherited: Params) -> None
         stack.callback(checkpoints.wait)  # While signals are still held off.
         stack.enter_context(monitor.watching())
 
+        def evaluate(phase: Phase) -> Scores:
+            return plain_scores(task.evaluate(phase, MeshEvaluator(programs, state.params)))
+
+        if step == 0 and task.scores_its_start:
+            monitor.report_start(evaluate(phases[0]))
         for phase in phases:
             feed = stack.enter_context(step_inputs(task, steps.mesh, phase, step, options.threads))
             for inputs in feed:
@@ -87,10 +92,7 @@ def train(task: Task, steps: Steps, workdir: Workdir, inherited: Params) -> None
                 if logs or saves:
                     monitor.settle(phase)
                     checkpoints.check()
-                scores: Scores = {}
-                if evaluates:
-                    evaluator = MeshEvaluator(programs, state.params)
-                    scores = plain_scores(task.evaluate(phase, evaluator))
+                scores = evaluate(phase) if evaluates else {}
                 if logs:
                     monitor.report(phase, scores)
                 if saves or checkpoints.is_best(scores):

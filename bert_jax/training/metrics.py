@@ -45,9 +45,9 @@ class MetricsWriter:
         self._folder = pathlib.Path(tempfile.mkdtemp() if self._bucket else workdir)
         self.tensorboard = self._folder / TENSORBOARD
         self.tensorboard.mkdir(exist_ok=True)
-        kept = [_line(row) for row in read_metrics(workdir) if row["step"] <= step]
+        kept = [_line(row) for row in read_metrics(workdir) if step and row["step"] <= step]
         files.write_bytes(files.Path(self._folder / METRICS), b"".join(kept))
-        self._events = _summary_writer(self.tensorboard, step + 1)
+        self._events = _summary_writer(self.tensorboard, step + 1 if step else 0)
         self._uploader = concurrent.futures.ThreadPoolExecutor(1)
         self._uploaded: dict[pathlib.Path, int] = {}
         self._next_upload = 0.0

@@ -40,7 +40,7 @@ class Monitor:
     ) -> None:
         self._flops = {phase: task.objective.flops_per_step(phase) for phase in phases}
         self._positions = {phase: task.objective.tokens_per_step(phase) for phase in phases}
-        self._scored_on = task.scored_on
+        self._scored_on, self._progress = task.scored_on, task.progress
         self._writer, self._profile_at, self._peak = writer, profile_at, peak_flops
         self._step, self._last_step = step, phases[-1].stop
         self._pending: list[Metrics] = []
@@ -92,18 +92,26 @@ class Monitor:
             "seq_length": phase.seq_length,
             "tokens": _total(self._positions, self._step),
             "flops": _total(self._flops, self._step),
+            **self._progress(self._step),
             "tokens_per_second": self._tokens / seconds,
             "flops_per_second": self._work / seconds,
             **({"mfu": self._work / seconds / self._peak} if self._peak else {}),
             "seconds_left": left * seconds / self._work,
-            **{f"{self._scored_on}_{name}": value for name, value in scores.items()},
         }
+        self._show(row)  # On every host: the leader need not be gcloud's worker 0.
+        self._write(row, scores)
+
+    def report_start(self, scores: Scores) -> None:
+        self._write({"step": 0, "tokens": 0, "flops": 0}, scores)
+
+    def _write(self, row: dict[str, Any], scores: Scores) -> None:
         if self._writer:
-            self._writer.write(row)
-        self._show(row, scores)  # On every host: the leader need not be gcloud's worker 0.
+            self._writer.write(row | {f"{self._scored_on}_{k}": x for k, x in scores.items()})
+        if known := [f"{k} {round(v, 3)}" for k, v in scores.items() if v is not None]:
+            log.info(f"On {self._scored_on} at step {self._step:,}: {', '.join(known)}")
         self._restart_clock()
 
-    def _show(self, row: dict[str, Any], scores: Scores) -> None:
+    def _show(self, row: dict[str, Any]) -> None:
         teraflops = row["flops_per_second"] / 1e12
         status = (
             f"loss {row['loss']:.3f}, length {row['seq_length']}, "
@@ -113,8 +121,6 @@ class Monitor:
         if self._bar.disable:
             left = datetime.timedelta(seconds=round(row["seconds_left"]))
             log.info(f"Step {self._step:,} of {self._last_step:,}: {status}, about {left} left")
-        if known := [f"{k} {round(v, 3)}" for k, v in scores.items() if v is not None]:
-            log.info(f"On {self._scored_on} at step {self._step:,}: {', '.join(known)}")
 
     def _restart_clock(self) -> None:
         self._started_at, self._tokens, self._work = time.monotonic(), 0.0, 0.0

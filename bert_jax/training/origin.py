@@ -140,7 +140,7 @@ class Origins(NamedTuple):
         if source.tokenizer != tokenizer:
             raise InputError(
                 f"objective.teacher: {source.source} has another vocabulary or casing than the "
-                f"model that learns from it: {source.tokenizer} against {tokenizer}."
+                f"model that learns from it: {source.tokenizer.difference_from(tokenizer)}."
             )
         longest, most = max(config.curriculum.seq_lengths), source.module.arch.max_positions
         if longest > most:
@@ -171,8 +171,11 @@ class Origins(NamedTuple):
                 raise InputError(
                     f"readout.twin: its {name} is {found.get(name)}, and must be {value}."
                 )
-        if twin.tokenizer != self.start.tokenizer:
-            raise InputError("readout.twin has another vocabulary or casing than init_from.")
+        if (own := self.start.tokenizer) is not None and twin.tokenizer != own:
+            raise InputError(
+                "readout.twin has another vocabulary or casing than init_from: "
+                f"{twin.tokenizer.difference_from(own)}."
+            )
 
 
 def _in_order(head: str, params: Params, source: SavedModel, labels: tuple[str, ...]) -> Params:

@@ -125,10 +125,11 @@ class Workdir:
     def check_same_vocabulary_and_labels(self, tokenizer: Tokenizer, labels: Sequence[str]) -> None:
         if (checkpoint := self.latest_checkpoint()) is None:
             return
-        if store.read_tokenizer(checkpoint) != tokenizer:
+        if (own := store.read_tokenizer(checkpoint)) != tokenizer:
             raise InputError(
                 f"The run in {self.path} has another vocabulary than data.path or init_from now "
-                "has, so their fingerprint differs too. Use a new --workdir."
+                f"has: {own.difference_from(tokenizer)}. So their fingerprint differs too. "
+                "Use a new --workdir."
             )
         if (stored := tuple(store.read_description(checkpoint)["labels"])) != labels:
             raise InputError(

@@ -3,8 +3,10 @@
 import json
 import os
 import pathlib
+import shutil
 import socket
 import sys
+import tempfile
 from unittest import mock
 
 import fsspec
@@ -17,13 +19,13 @@ import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.data.corpus import Corpus
-from bert_jax.data.prepare import prepare
+from bert_jax.data.prepare import prepare, units
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.storage.lock import FolderLock
 from bert_jax.training.metrics import read_metrics
 from tests.support.processes import alone, on_pod
-from tests.support.runs import column, pretrain_arguments, weights
+from tests.support.runs import CHECKOUT, column, pretrain_arguments, weights
 
 
 def scenario(text_file, local_corpus, unbroken):
@@ -35,15 +37,8 @@ def scenario(text_file, local_corpus, unbroken):
     )
     assert made["fingerprint"] == local.fingerprint
 
-    full = mock.patch("shutil.disk_usage", return_value=mock.Mock(free=100))
-    with full, pytest.raises(InputError, match=f"{socket.gethostname()} has .* BERT_JAX_CACHE"):
-        Corpus.open(corpus)
-
-    tokens = (bucket / "corpus/train.tokens").read_bytes()
-    files.write_bytes(bucket / "corpus/train.tokens", tokens[::-1])
-    with pytest.raises(InputError, match="checksum"):
-        Corpus.open(corpus)
-    files.write_bytes(bucket / "corpus/train.tokens", tokens)
+    sharded_corpus(text_file, local.tokenizer)
+    format_1_corpus()
 
     with FolderLock(files.Path(run)), pytest.raises(InputError, match="in use"):
         FolderLock(files.Path(run)).__enter__()
@@ -57,7 +52,7 @@ def scenario(text_file, local_corpus, unbroken):
     killed = alone(arguments, FAULT="SIGKILL save 12")
     assert killed.returncode == -9 and bert_jax.load(run).step in (8, 12), killed.stderr
     resumed = alone(arguments)
-    assert resumed.returncode == 0 and "Copying" not in resumed.stderr, resumed.stderr
+    assert resumed.returncode == 0, resumed.stderr
     np.testing.assert_array_equal(weights(run), weights(unbroken))
     assert [row["loss"] for row in read_metrics(files.Path(run))] == column(unbroken, "loss")
     assert bert_jax.load(run).steps == [16, 20]
@@ -77,6 +72,37 @@ def scenario(text_file, local_corpus, unbroken):
         ended.stderr
     )
     np.testing.assert_array_equal(weights("gs://bucket/next"), weights(unbroken))  # at a rate of 0
+
+
+def sharded_corpus(text_file, tokenizer):
+    corpus, cache = "gs://bucket/sharded", pathlib.Path(tempfile.mkdtemp())
+    with mock.patch.object(units, "UNIT_BYTES", (700, 700)):
+        assert prepare([str(text_file)], corpus, tokenizer, workers=1)["shards"] > 10
+    small = ["--config.data.cached_shards=2", "--config.data.shuffle_tokens=1500"]
+    one = alone(pretrain_arguments(corpus, cache / "one", *small), BERT_JAX_CACHE=str(cache / "a"))
+    two = on_pod(
+        2, pretrain_arguments(corpus, cache / "two", *small), BERT_JAX_CACHE=str(cache / "b")
+    )
+    assert (one.returncode, two.returncode) == (0, 0), one.stderr + two.stderr
+    np.testing.assert_allclose(
+        column(cache / "two", "loss"), column(cache / "one", "loss"), atol=1e-4
+    )
+    assert len(list((cache / "a/shards").glob("[!.]*"))) == 2
+    shutil.rmtree(cache)
+
+
+def format_1_corpus():
+    corpus, stored = "gs://bucket/old", CHECKOUT / "tests/formats/stored/version_1/corpus"
+    fsspec.filesystem("gcs").put(str(stored), corpus, recursive=True)
+    full = mock.patch("shutil.disk_usage", return_value=mock.Mock(free=100))
+    with full, pytest.raises(InputError, match=f"{socket.gethostname()} has .* BERT_JAX_CACHE"):
+        Corpus.open(corpus)
+    tokens = (stored / "train.tokens").read_bytes()
+    files.write_bytes(files.Path(corpus) / "train.tokens", tokens[::-1])
+    with pytest.raises(InputError, match="checksum"):
+        Corpus.open(corpus)
+    files.write_bytes(files.Path(corpus) / "train.tokens", tokens)
+    assert Corpus.open(corpus).train.tokens.tobytes() == tokens
 
 
 def send_generations():

@@ -22,8 +22,8 @@ class Sentence(NamedTuple):
 
 def read_sentences(source: Source, tag_column: str | None = None) -> list[Sentence]:
     """Words are in the first column. Tags are in the last, or in `tag_column`, counted from 1."""
-    if source.tfds_split:
-        return [_from_record(where, r, tag_column) for where, r in source.tfds_records()]
+    if source.has_records:
+        return [_from_record(where, r, tag_column) for where, r in source.records()]
     if tag_column is not None and not (tag_column.isdecimal() and int(tag_column) > 1):
         raise InputError(
             f"data.label_column is {tag_column!r}, but {source} takes a number from 2."

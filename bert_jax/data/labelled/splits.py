@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from bert_jax.data import tfds
+from bert_jax.data import columnar, tfds
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 
@@ -29,14 +29,27 @@ class Source:
     path: files.Path
     encoding: str = "utf-8"
     tfds_split: str | None = None
+    more_paths: tuple[files.Path, ...] = ()  # of a split in several Parquet or Arrow files
 
     def __str__(self) -> str:
         return f"{self.path}[{self.tfds_split}]" if self.tfds_split else str(self.path)
 
-    def tfds_records(self) -> Iterator[tuple[str, dict[str, Any]]]:
+    @property
+    def has_records(self) -> bool:
+        """Whether its format has named, typed fields."""
+        return bool(self.tfds_split) or columnar.is_columnar(self.path)
+
+    def records(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each record, and its place for messages."""
-        for number, record in enumerate(tfds.read_plain_records(self.path, str(self.tfds_split))):
-            yield f"{self}, record {number}", record
+        if self.tfds_split:
+            for number, record in enumerate(tfds.read_plain_records(self.path, self.tfds_split)):
+                yield f"{self}, record {number}", record
+            return
+        for path in (self.path, *self.more_paths):
+            for number, record in enumerate(columnar.read_records(path), 1):
+                yield f"{path}, row {number}", record
+
+    tfds_records = records
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,16 +62,20 @@ class Layout:
     def find(self, name: str, split: str, encoding: str = "utf-8") -> Source:
         """`name` is a file, which stands for any split, a folder, or `tfds:NAME`."""
         is_tfds = name.startswith(_TFDS)
-        path = tfds.find_dataset(name.removeprefix(_TFDS)) if is_tfds else files.as_path(name)
+        path = tfds.find_dataset(name.removeprefix(_TFDS)) if is_tfds else files.as_input(name)
         if not path.exists():
             raise InputError(f"{path} does not exist.")
         if not path.is_dir():
             return Source(path, encoding)
+        if saved := columnar.saved_files(path):  # One split, like a file.
+            return Source(saved[0], more_paths=tuple(saved[1:]))
         own = (child for child in files.list_dir(path) if _plain(child.name) == _plain(self.folder))
         path = next((child for child in own if self.folder and child.is_dir()), path)
         if found := self._file_in(path, split):
             return Source(found, encoding)
-        if not tfds.holds_dataset(path):
+        if parts := _columnar_files(path, split):
+            return Source(parts[0], more_paths=tuple(parts[1:]))
+        if not tfds.holds_dataset(path) or (path / "dataset_dict.json").exists():
             expected = " or ".join(SPLIT_NAMES[split][:3])
             raise NoSuchSplit(f"{path} has no file named like {expected}. Give the file itself.")
         built = tfds.find_dataset(str(path))
@@ -69,9 +86,10 @@ class Layout:
 
     def _file_in(self, folder: files.Path, split: str) -> files.Path | None:
         entries, names = files.list_dir(folder), "|".join(SPLIT_NAMES[split])
-        for pattern in self.patterns:
-            expression = pattern.format(f"({names})") + r"(\.gz|\.bz2|\.xz)?"
+        for pattern in (*self.patterns, r"{}\.jsonl", r"{}\.xlsx"):
+            expression = pattern.format(f"({names})") + r"(\.gz|\.bz2|\.xz|\.zst)?"
             found = [path for path in entries if re.fullmatch(expression, path.name, re.IGNORECASE)]
+            found = [path for path in found if not path.is_dir()]
             if len(found) > 1:
                 raise InputError(
                     f"{folder} has several {split} files: {', '.join(p.name for p in found)}. "
@@ -80,6 +98,22 @@ class Layout:
             if found:
                 return found[0]
         return None
+
+
+def _columnar_files(folder: files.Path, split: str) -> list[files.Path]:
+    """As `datasets` saves them, or as they lie on the hub: `data/train-00000-of-00002.parquet`."""
+    for name in SPLIT_NAMES[split]:
+        for place, stem in (
+            (folder, name),
+            (folder / "data", name),
+            (folder / name, "(?!cache-).*"),
+        ):
+            paths = filter(columnar.is_columnar, files.list_dir(place))
+            if found := [
+                p for p in paths if re.fullmatch(rf"{stem}(-\d.*)?", p.stem, re.IGNORECASE)
+            ]:
+                return found
+    return []
 
 
 def _plain(name: str) -> str:

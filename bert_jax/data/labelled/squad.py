@@ -25,8 +25,8 @@ class Question(NamedTuple):
 
 
 def read_questions(source: Source) -> list[Question]:
-    if source.tfds_split:
-        records = source.tfds_records()
+    if source.has_records:
+        records = source.records()
     elif ".jsonl" in source.path.name.lower():
         lines = read_json_lines(source.path, source.encoding)
         records = ((f"{source}:{number}", record) for number, record in lines)

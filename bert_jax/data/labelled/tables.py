@@ -1,4 +1,4 @@
-"""Tables with named columns: CSV, TSV, JSON Lines and TFDS. Names are read in lower case."""
+"""Tables with named columns: CSV, TSV, .xlsx and records. Names are read in lower case."""
 
 import csv
 import itertools
@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from bert_jax.data.labelled.sheets import read_sheet
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage.limits import MAX_LINE_CHARS
@@ -22,6 +23,15 @@ _DELIMITERS = "\t,;|"
 _LINES_TO_HEADER = 10
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+
+
+class NoHeader(InputError):
+    @classmethod
+    def at(cls, source: Source, line: tuple[int, str], known: Collection[str]) -> "NoHeader":
+        return cls(
+            f"{source}:{line[0]}: expected a header with a column such as "
+            f"{' or '.join(list(known)[:3])}, not {line[1][:80]!r}."
+        )
 
 
 class Row(NamedTuple):
@@ -65,8 +75,10 @@ def read_table(
       quoted: whether a TSV may quote its cells although its header does not.
       headerless: the columns of a TSV that has no header, if such a file is allowed.
     """
-    if source.tfds_split:
-        return _from_records(source.tfds_records())
+    if source.has_records:
+        return _from_records(source.records())
+    if source.path.suffix.lower() == ".xlsx":
+        return _from_sheet(source, known)
     filled = (line for line in read_lines(source.path, source.encoding) if line[1].strip())
     if not (opening := list(itertools.islice(filled, _LINES_TO_HEADER))):
         raise InputError(f"{source} is empty.")
@@ -76,15 +88,14 @@ def read_table(
     if first.startswith("{"):
         records = read_json_lines(source.path, source.encoding)
         return _from_records(((f"{source}:{number}", r) for number, r in records))
-    if found := _find_header(source, opening, known):
+    # The order decides for a header of one column.
+    delimiters = ("," if ".csv" in source.path.name.lower() else "") + _DELIMITERS
+    if found := _find_header(source, opening, known, delimiters):
         after, delimiter, columns = found
     elif headerless:
         after, delimiter, columns = 0, "\t", list(headerless)
     else:
-        raise InputError(
-            f"{source}:{opening[0][0]}: expected a header with a column such as "
-            f"{' or '.join(list(known)[:3])}, not {opening[0][1][:80]!r}."
-        )
+        raise NoHeader.at(source, opening[0], known)
     lines = itertools.islice(read_lines(source.path, source.encoding), after, None)
     if delimiter != "\t":
         cells = _quoted_cells(source, lines, delimiter)
@@ -93,6 +104,25 @@ def read_table(
     else:
         cells = _plain_cells(lines)
     return Table(columns, _rows(source, columns, cells))
+
+
+def _from_sheet(source: Source, known: Collection[str]) -> Table:
+    rows = (row for row in read_sheet(source.path) if not _is_blank(row[1]))
+    opening = list(itertools.islice(rows, _LINES_TO_HEADER))
+    if not (
+        lines := [(number, "\t".join(" ".join(c.split()) for c in row)) for number, row in opening]
+    ):
+        raise InputError(f"{source} is empty.")
+    if not (found := _find_header(source, lines, known, "\t")):
+        raise NoHeader.at(source, lines[0], known)
+    after, _, columns = found
+    # A sheet does not store the empty cells at a row's end.
+    padded = (
+        (number, cells + [""] * (len(columns) - len(cells)))
+        for number, cells in itertools.chain(opening, rows)
+        if number > after
+    )
+    return Table(columns, _rows(source, columns, padded))
 
 
 def _json_array(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -108,11 +138,9 @@ def _from_records(records: Iterator[tuple[str, dict[str, Any]]]) -> Table:
 
 
 def _find_header(
-    source: Source, opening: Sequence[tuple[int, str]], known: Collection[str]
+    source: Source, opening: Sequence[tuple[int, str]], known: Collection[str], delimiters: str
 ) -> tuple[int, str, list[str]] | None:
     """Its line number, the delimiter and the columns."""
-    # The order decides for a header of one column.
-    delimiters = ("," if ".csv" in source.path.name.lower() else "") + _DELIMITERS
     for index, (number, line) in enumerate(opening):
         options = {d: [_name(cell) for cell in _split(line, d)] for d in delimiters}
         fitting = [d for d, columns in options.items() if set(columns) & set(known)]

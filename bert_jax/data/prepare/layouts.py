@@ -8,10 +8,12 @@ from xml.sax.saxutils import unescape
 
 import sentencex
 
+from bert_jax.data.labelled.splits import Source
+from bert_jax.data.labelled.tables import NoHeader, Table, read_table
 from bert_jax.errors import InputError
 from bert_jax.storage import limits
 from bert_jax.storage.files import Path
-from bert_jax.storage.text import read_json_lines, read_lines
+from bert_jax.storage.text import ByteRange, read_json_lines, read_lines
 
 LAYOUTS = {
     "sentences": "a sentence on each line, a blank line between documents",
@@ -20,7 +22,9 @@ LAYOUTS = {
     "prose": "one document, a blank line between paragraphs",
     "wikiextractor": "articles between <doc> and </doc>",
     "jsonl": "a JSON object with a document on each line",
+    "csv": "a table with a header, and a document in each row",
 }
+WITH_FIELDS = ("jsonl", "csv")
 
 # Longer passages are cut, which bounds the memory and time of splitting and tokenizing one.
 MAX_PASSAGE_CHARS = 20_000
@@ -41,6 +45,10 @@ class Passage(NamedTuple):
     opens_document: bool = False
     is_sentence: bool = False
 
+    @property
+    def size(self) -> int:
+        return len(self.text) + 16  # Even an empty passage takes room.
+
 
 def detect_layout(path: Path, encoding: str) -> str | None:
     """Judges by the first lines. None means that the file holds no text."""
@@ -52,6 +60,8 @@ def detect_layout(path: Path, encoding: str) -> str | None:
         return "wikiextractor"
     if {".jsonl", ".json", ".ndjson"} & set(path.suffixes) or _looks_like_json(first):
         return "jsonl"
+    if {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes}:
+        return "csv"
     head = itertools.islice(itertools.chain([first], stripped), _SAMPLE_LINES)
     lines = [line[:_SAMPLE_LINE_CHARS] for line in head]
     if _is_hard_wrapped(lines):
@@ -64,10 +74,16 @@ def detect_layout(path: Path, encoding: str) -> str | None:
     return "paragraphs" if several_sentences > 0.3 else "sentences"
 
 
-def read_passages(path: Path, layout: str, encoding: str, text_field: str) -> Iterator[Passage]:
+def read_passages(
+    path: Path, layout: str, encoding: str, text_field: str, within: ByteRange | None = None
+) -> Iterator[Passage]:
     if layout == "jsonl":
-        for number, record in read_json_lines(path, encoding):
-            yield from passages_of_document(_text_of(record, text_field, f"{path}:{number}"))
+        for number, record in read_json_lines(path, encoding, within):
+            yield from passages_of_record(record, text_field, f"{path}:{number}")
+        return
+    if layout == "csv":
+        for row in _table(path, encoding, text_field).rows:
+            yield from passages_of_record(row.values, text_field.lower(), row.where)
         return
     if layout == "wikiextractor":
         yield from _articles(path, encoding)
@@ -83,6 +99,32 @@ def read_passages(path: Path, layout: str, encoding: str, text_field: str) -> It
         for has_text, block in itertools.groupby(lines, lambda line: bool(line[1])):
             if has_text:
                 yield from _document(_within_limit(path, block), is_sentence=layout == "sentences")
+
+
+def under_headings(path: Path, encoding: str, pattern: str | None) -> Iterator[Passage]:
+    """A document begins at each line that matches."""
+    heading, count = re.compile(pattern or ""), 0
+
+    def document_of(line: tuple[int, str]) -> int:
+        nonlocal count
+        return (count := count + bool(heading.search(line[1])))
+
+    for _, lines in itertools.groupby(read_lines(path, encoding), document_of):
+        yield from passages_of_document("\n".join(_within_limit(path, lines)))
+
+
+def passages_of_record(
+    record: dict[str, Any], field: str, where: str, nullable: bool = False
+) -> Iterator[Passage]:
+    """With `nullable`, a null is an empty document, as tables of data have them."""
+    if field not in record:
+        raise InputError(
+            f"{where}: no field {field!r}. Choose one of {list(record)[:20]} with --text_field."
+        )
+    if not isinstance(text := "" if nullable and record[field] is None else record[field], str):
+        raise InputError(f"{where}: the field {field!r} holds {type(text).__name__}, not text.")
+    # Wikiextractor, the one tool that writes "revid", escapes HTML in its JSON too.
+    return passages_of_document(unescape(text) if "revid" in record else text)
 
 
 def passages_of_document(text: str) -> Iterator[Passage]:
@@ -131,15 +173,11 @@ def _articles(path: Path, encoding: str) -> Iterator[Passage]:
         yield from _document(_within_limit(path, body(number)))
 
 
-def _text_of(record: dict[str, Any], field: str, where: str) -> str:
-    if field not in record:
-        raise InputError(
-            f"{where}: no field {field!r}. Choose one of {list(record)[:20]} with --text_field."
-        )
-    if not isinstance(text := record[field], str):
-        raise InputError(f"{where}: the field {field!r} holds {type(text).__name__}, not text.")
-    # Wikiextractor, the one tool that writes "revid", escapes HTML in its JSON too.
-    return unescape(text) if "revid" in record else text
+def _table(path: Path, encoding: str, text_field: str) -> Table:
+    try:
+        return read_table(Source(path, encoding), [text_field.lower()], quoted=False)
+    except NoHeader as error:
+        raise InputError(f"{error} See --text_field, or for plain text --layout.") from None
 
 
 def _looks_like_json(line: str) -> bool:

@@ -1,134 +1,167 @@
-"""Joining tokenized blocks into the arrays of a corpus, with whole documents held out."""
+"""Making a corpus of finished shards. No shard is written again: a document is dropped by a bit."""
 
+import collections
 import concurrent.futures
 import contextlib
-import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int, UInt
+from jaxtyping import Bool, UInt64
 
-from bert_jax.data import corpus
-from bert_jax.data.prepare.blocks import TokenizedBlock
+from bert_jax.data.corpus import shards
+from bert_jax.data.corpus.split import OFFSET_DTYPE, Split, token_dtype
+from bert_jax.data.corpus.store import ShardStore
+from bert_jax.data.prepare import duplicates, heldout
+from bert_jax.data.prepare.receipts import Receipt
 from bert_jax.data.randomness import mix
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.tokenization import Tokenizer
 
-MAX_HELDOUT_DOCUMENTS = 5_000
-_READ_AHEAD = 8  # blocks; a bucket answers slowly, but many times at once
+# The held-out documents and the token counts come from about this many shards.
+SAMPLED_SHARDS = 256
+_READ_AHEAD = 32  # receipts; a bucket answers slowly, but many times at once
 
 
-def merge_blocks(
-    units: Sequence[Sequence[files.Path]],
-    output: files.Path,
-    tokenizer: Tokenizer,
-    heldout_fraction: float,
-) -> dict[str, Any]:
-    """Writes the arrays, and returns the counts and checksums for the manifest."""
-    filled, opened, skipped = _survey(units)
-    if not len(filled):
-        raise InputError("--input holds no text.")
-    heldout = _choose_heldout(filled, heldout_fraction)
-    with contextlib.ExitStack() as stack:
+class Finished(NamedTuple):
+    input: str
+    receipt: files.Path
 
-        def writer(name: str) -> _ArrayWriter:
-            return _ArrayWriter(name, stack.enter_context(files.atomic_writer(output / name)))
 
-        train, held = (
-            _SplitWriter(tokenizer.vocab_size, *(writer(f"{split}.{a}") for a in corpus.ARRAYS))
-            for split in corpus.SPLITS
+class Merge:
+    def __init__(self, made: Sequence[Finished], store: ShardStore, vocab_size: int) -> None:
+        self._made, self._store, self._vocab_size = made, store, vocab_size
+        self.inputs: dict[str, collections.Counter[str]] = collections.defaultdict(
+            collections.Counter
         )
-        for block in _numbered_blocks(units):
-            is_held = np.isin(block.documents, heldout)
-            train.add(block, ~is_held)
-            held.add(block, is_held)
-        counts = writer(corpus.TOKEN_COUNTS)
-        counts.append(train.token_counts)
-        arrays = [*train.finish(), *held.finish(), counts]
-    sizes = {name: train.sizes[name] + held.sizes[name] for name in train.sizes}
-    seen = train.token_counts + held.token_counts
-    unknown = 0 if tokenizer.unk_id is None else int(seen[tokenizer.unk_id])
-    return {
-        **sizes,
-        "heldout": held.sizes,
-        "unknown_rate": unknown / sizes["tokens"],
-        "skipped_documents": opened - len(filled),
-        "skipped_sentences": skipped,
-        "files": {array.name: array.checksum() for array in arrays},
-    }
+        self._longest = 0
+        for (name, _), receipt in zip(made, _receipts(made), strict=True):
+            counts = {k: x for k, x in receipt._asdict().items() if isinstance(x, int)}
+            self.inputs[name].update(counts | _sizes(receipt, receipt.tokens > 0))
+            self._longest = max(self._longest, int(receipt.tokens.max(initial=0)))
+        if not self._total("tokens"):
+            raise InputError("--input holds no text.")
+        self._sample = _sampled(made)
+
+    def choose_heldout(self, fraction: float) -> UInt64[np.ndarray, " held"]:
+        """The hashes of the documents."""
+        if not fraction:
+            return np.zeros(0, np.uint64)
+        fraction = heldout.capped(fraction, self._total("documents"), self._total("tokens"))
+        sample, numbers = (
+            [self._made[n] for n in self._sample],
+            {k: n for n, k in enumerate(self.inputs)},
+        )
+        parts = [
+            (receipt.hashes, receipt.tokens, np.full(len(receipt.tokens), numbers[name], np.int32))
+            for (name, _), receipt in zip(sample, _receipts(sample), strict=True)
+        ]
+        hashes, tokens, inputs = map(np.concatenate, zip(*parts, strict=True))
+        wanted = {numbers[name]: fraction * own["tokens"] for name, own in self.inputs.items()}
+        return hashes[heldout.choose_heldout(hashes, tokens.astype(np.int64), inputs, wanted)]
+
+    def own_heldout(self, made: Sequence[Finished]) -> tuple[list[Split], UInt64[np.ndarray, " d"]]:
+        """All the documents of the user's own files, and their hashes."""
+        receipts = list(_receipts(made))
+        if not any(len(receipt.hashes) for receipt in receipts):
+            raise InputError("--heldout holds no text.")
+        return [*map(self._load, receipts)], np.concatenate([r.hashes for r in receipts])
+
+    def write(
+        self, given: list[Split], hashes: UInt64[np.ndarray, " held"], dedupe: bool
+    ) -> dict[str, Any]:
+        """The manifest's counts and files. Documents with these hashes are kept out of training."""
+        table = np.zeros(len(self._made), shards.TABLE)
+        held, lacking = list(given), set() if given else set(hashes.tolist())
+        counts, first = np.zeros(self._vocab_size, OFFSET_DTYPE), 0
+        with self._repeats(dedupe) as repeats:
+            for number, receipt in enumerate(_receipts(self._made)):
+                own, is_held = (
+                    self.inputs[self._made[number].input],
+                    np.isin(receipt.hashes, hashes),
+                )
+                dropped = is_held | repeats[first : (first := first + len(is_held))]
+                table[number] = self._row(receipt, dropped)
+                taken = np.zeros_like(dropped)
+                if number in self._sample:
+                    split, taken = self._load(receipt), _take(receipt.hashes, is_held, lacking)
+                    held.append(split.select(taken))
+                    counts += np.bincount(split.select(~dropped).tokens, minlength=len(counts))
+                own.update(heldout_tokens=_sizes(receipt, taken)["tokens"])
+                own.update(duplicates=int((dropped & ~taken).sum()))
+        if not len(table := table[table["documents"] > 0]):
+            raise InputError("Every document of --input is in --heldout too.")
+        return self._manifest(table, Split.join(held), counts)
+
+    def _manifest(self, table: np.ndarray, held: Split, counts: np.ndarray) -> dict[str, Any]:
+        contents = {
+            "table": table.tobytes(),
+            "heldout": shards.encode(held),
+            "counts": counts.tobytes(),
+        }
+        sizes = dict(
+            documents=held.num_documents, sentences=held.num_sentences, tokens=len(held.tokens)
+        )
+        reported = ("documents", "tokens", "heldout_tokens", "duplicates")
+        return {
+            **{name: size + int(table[name].sum(dtype=np.int64)) for name, size in sizes.items()},
+            "heldout": sizes,
+            "shards": len(table),
+            "longest_document": self._longest,
+            "unknown_rate": self._total("unknown_tokens") / self._total("tokens"),
+            **{k: self._total(k) for k in ("skipped_documents", "skipped_sentences", "duplicates")},
+            "inputs": {name: {k: own[k] for k in reported} for name, own in self.inputs.items()},
+            "files": {name: self._store.write(content) for name, content in contents.items()},
+        }
+
+    def _row(self, receipt: Receipt, dropped: Bool[np.ndarray, " d"]) -> tuple[Any, ...]:
+        bits = self._store.write(np.packbits(dropped).tobytes()) if dropped.any() else ""
+        return (
+            receipt.shard,
+            bits,
+            *_sizes(receipt, ~dropped).values(),
+            receipt.chunks[~dropped].sum(0),
+        )
+
+    def _repeats(self, dedupe: bool) -> contextlib.AbstractContextManager[np.ndarray]:
+        if not dedupe:
+            return contextlib.nullcontext(np.broadcast_to(False, self._total("documents")))
+        hashes = (receipt.hashes for receipt in _receipts(self._made))
+        return duplicates.repeats(hashes, self._total("documents"))
+
+    def _load(self, receipt: Receipt) -> Split:
+        return shards.decode(self._store.read(receipt.shard), token_dtype(self._vocab_size))
+
+    def _total(self, name: str) -> int:
+        return sum(own[name] for own in self.inputs.values())
 
 
-def _numbered_blocks(units: Sequence[Sequence[files.Path]]) -> Iterator[TokenizedBlock]:
-    """The blocks in order, with their documents numbered over all units."""
-    paths = ((index == 0, path) for unit in units for index, path in enumerate(unit))
-    first = opened = 0
+def _sizes(receipt: Receipt, kept: Bool[np.ndarray, " d"]) -> dict[str, int]:
+    sums = (kept.sum(), receipt.sentences[kept].sum(), receipt.tokens[kept].sum())
+    return dict(zip(("documents", "sentences", "tokens"), map(int, sums), strict=True))
+
+
+def _take(
+    hashes: UInt64[np.ndarray, " d"], is_held: Bool[np.ndarray, " d"], lacking: set[int]
+) -> Bool[np.ndarray, " d"]:
+    """The first copy of each held-out document that is still lacking."""
+    taken = np.zeros_like(is_held)
+    for index in np.flatnonzero(is_held):
+        taken[index] = int(hashes[index]) in lacking
+        lacking.discard(int(hashes[index]))
+    return taken
+
+
+def _sampled(made: Sequence[Finished]) -> dict[int, None]:
+    """The numbers of some shards at random, in order. Every input has at least one."""
+    shuffled = np.argsort(mix(np.arange(len(made)))).tolist()
+    each = {made[number].input: number for number in reversed(shuffled)}
+    return dict.fromkeys(sorted({*shuffled[:SAMPLED_SHARDS], *each.values()}))
+
+
+def _receipts(made: Sequence[Finished]) -> Iterator[Receipt]:
+    paths = (shard.receipt for shard in made)
     with concurrent.futures.ThreadPoolExecutor(_READ_AHEAD) as pool:
         while group := list(itertools.islice(paths, _READ_AHEAD)):
-            blocks = pool.map(TokenizedBlock.read, [path for _, path in group])
-            for (opens_unit, _), block in zip(group, blocks, strict=True):
-                first = opened if opens_unit else first
-                opened += int(block.opened)
-                yield block._replace(documents=block.documents.astype(np.int64) + first)
-
-
-def _survey(units: Sequence[Sequence[files.Path]]) -> tuple[Int[np.ndarray, " d"], int, int]:
-    """The documents that have text, the count of all documents, and of skipped sentences."""
-    filled, opened, skipped = [np.zeros(0, np.int64)], 0, 0
-    for block in _numbered_blocks(units):
-        filled.append(np.unique(block.documents))
-        opened += int(block.opened)
-        skipped += int(block.skipped)
-    return np.unique(np.concatenate(filled)), opened, skipped
-
-
-def _choose_heldout(documents: Int[np.ndarray, " d"], fraction: float) -> Int[np.ndarray, " held"]:
-    # NSP needs two documents, in training above all.
-    wanted = max(2, round(fraction * len(documents))) if fraction else 0
-    count = max(0, min(wanted, MAX_HELDOUT_DOCUMENTS, len(documents) - 2))
-    return documents[np.argsort(mix(np.arange(len(documents))))[:count]]
-
-
-class _ArrayWriter:
-    def __init__(self, name: str, file: IO[bytes]) -> None:
-        self.name, self._file = name, file
-        self._digest, self._size = hashlib.sha256(), 0
-
-    def append(self, values: Int[np.ndarray, " n"] | UInt[np.ndarray, " n"]) -> None:
-        content = values.tobytes()
-        self._file.write(content)
-        self._digest.update(content)
-        self._size += len(content)
-
-    def checksum(self) -> dict[str, Any]:
-        return {"bytes": self._size, "sha256": self._digest.hexdigest()}
-
-
-class _SplitWriter:
-    def __init__(self, vocab_size: int, *arrays: _ArrayWriter) -> None:
-        self._tokens, self._sentences, self._documents = self._arrays = arrays
-        self._last_document = -1
-        self.sizes = {"documents": 0, "sentences": 0, "tokens": 0}
-        self.token_counts = np.zeros(vocab_size, corpus.OFFSET_DTYPE)
-
-    def add(self, block: TokenizedBlock, chosen: Bool[np.ndarray, " sentences"]) -> None:
-        if not chosen.any():
-            return
-        tokens = block.tokens[np.repeat(chosen, block.lengths)]
-        lengths, documents = block.lengths[chosen], block.documents[chosen]
-        openers = np.flatnonzero(np.diff(documents, prepend=self._last_document))
-        starts = np.cumsum(lengths, dtype=corpus.OFFSET_DTYPE) - lengths
-        self._tokens.append(tokens)
-        self._sentences.append(self.sizes["tokens"] + starts)
-        self._documents.append(self.sizes["sentences"] + openers.astype(corpus.OFFSET_DTYPE))
-        self._last_document = documents[-1]
-        self.token_counts += np.bincount(tokens, minlength=len(self.token_counts))
-        for name, added in (("documents", openers), ("sentences", lengths), ("tokens", tokens)):
-            self.sizes[name] += len(added)
-
-    def finish(self) -> Sequence[_ArrayWriter]:
-        self._sentences.append(np.array([self.sizes["tokens"]], corpus.OFFSET_DTYPE))
-        self._documents.append(np.array([self.sizes["sentences"]], corpus.OFFSET_DTYPE))
-        return self._arrays
+            yield from pool.map(Receipt.read, group)

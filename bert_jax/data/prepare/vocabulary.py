@@ -13,6 +13,7 @@ from bert_jax.tokenization import KINDS, Tokenizer
 log = logging.getLogger(__name__)
 
 MIN_VOCAB_SIZE = 32
+_MOST_READ = 32  # times the sample. Of a larger input, only every n-th file is read.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +34,8 @@ class NewVocabulary:
 
     def train(self, sources: Sequence[Source], options: ReadOptions) -> Tokenizer:
         log.info("Training a %s vocabulary.", self.kind)
+        stride = max(1, sum(source.size for source in sources) // (_MOST_READ * self.sample_chars))
+        sources = sources[::stride]
         passages = (p for source in sources for p in source.read(options, collections.Counter()))
         texts = (without_surrogates(passage.text) for passage in passages if passage.text)
         if not (sample := _even_sample(texts, self.sample_chars)):

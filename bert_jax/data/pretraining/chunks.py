@@ -36,14 +36,17 @@ def cut_chunks(split: Split, room: int, short_rate: float, nsp: bool, keys: Keys
     found = [np.zeros((3, 0), np.int64)]
     while len(cursor):
         first = np.minimum(cursor, stop - fewest)
-        chunk_keys = keys.fold(cursor)
-        is_short = chunk_keys.fold("short").uniform() < short_rate
-        target = np.where(is_short, 2 + chunk_keys.fold("length").below(room - 1), room)
+        target = _targets(room, short_rate, keys.fold(cursor)) if short_rate else room
         end = np.searchsorted(starts, starts[first] + target).clip(first + fewest, stop)
         found.append(np.stack([first, end - first, np.minimum(starts[end] - starts[first], room)]))
         cursor, stop = end[end < stop], stop[end < stop]
     first, count, size = np.concatenate(found, axis=1)
     return Chunks(first.copy(), count.astype(np.int32), size.astype(np.int32))
+
+
+def _targets(room: int, short_rate: float, keys: Keys) -> Int[np.ndarray, " w"]:
+    is_short = keys.fold("short").uniform() < short_rate
+    return np.where(is_short, 2 + keys.fold("length").below(room - 1), room)
 
 
 def _walks(split: Split, fewest: int) -> tuple[Int[np.ndarray, " w"], Int[np.ndarray, " w"]]:

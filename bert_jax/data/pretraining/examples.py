@@ -46,6 +46,7 @@ class Examples:
     ) -> None:
         self.shape = rows.shape(seq_length, tokenizer.template)
         self._split, self._tokenizer, self._keys = split, tokenizer, keys
+        self.pad_id = tokenizer.pad_id
         self._mask = mask or (lambda made, keys: rows.masking.apply(made, tokenizer, keys))
         self._copies, self._shift = rows.masking.copies, _TO_PREDICTOR[rows.direction]
         specials, paired = tokenizer.template.pair_size, rows.has_pair_labels
@@ -87,7 +88,7 @@ class Examples:
             )
 
         batch = self.shape.empty_batch(len(rows))
-        batch["token_ids"][:] = self._tokenizer.pad_id
+        batch["token_ids"][:] = self.pad_id
         batch["nsp_labels"][row, slot] = parts != pairs.WHOLE
         batch["nsp_weights"][row, slot] = 1
         offset = _offsets_in_row(made.lengths, slot)
@@ -106,10 +107,6 @@ class Examples:
         batch["mlm_labels"][place] = made.token_ids[example, position]
         batch["mlm_weights"][place] = 1
         return batch
-
-    def row_keys(self, rows: Int[np.ndarray, " b"]) -> Keys:
-        """For whatever else is drawn for these rows."""
-        return self._keys.fold("row", rows)
 
     def _assemble(self, chunks: Chunks, parts: Int[np.ndarray, " n"], keys: Keys) -> pairs.Pairs:
         if self._stream:

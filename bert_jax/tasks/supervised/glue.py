@@ -88,7 +88,12 @@ class Glue(Classification):
     def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
         name = self.folder
         if len(self.dev_splits) > 1:
-            name += "-mm" if "mismatched" in (source.tfds_split or source.path.name) else "-m"
+            name += (
+                "-mm"
+                if "mismatched"
+                in (source.tfds_split or "/".join(source.path.parts[-1 - source.has_records :]))
+                else "-m"
+            )
         return [output / f"{name}.tsv" if is_folder else output]
 
     def _written(self, prediction: Label | float) -> dict[str, Any]:

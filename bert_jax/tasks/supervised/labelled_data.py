@@ -70,7 +70,7 @@ def _sources(
             source = kind.layout.find(name, split, data.encoding)
         except InputError as error:
             raise type(error)(f"data.{key}: {error}") from None
-        if key == "path" and not source.tfds_split and source.path == files.as_path(name):
+        if key == "path" and not source.tfds_split and source.path == files.as_input(name):
             raise InputError(
                 f"data.path: {source} is a file. Give files in data.train and data.dev."
             )

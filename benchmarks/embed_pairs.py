@@ -1,0 +1,38 @@
+"""Draws pairs that belong together from public training sets, for `finetune:embed`.
+
+STS-B is left out, so that its dev set scores transfer.
+
+python -m benchmarks.embed_pairs DATA pairs.jsonl
+"""
+
+import json
+import pathlib
+import sys
+from collections.abc import Iterator
+
+import sentencex
+
+
+def pairs(data: pathlib.Path) -> Iterator[tuple[str, str]]:
+    """MRPC's paraphrases, RTE's entailments, and SQuAD's questions with the answer's sentence."""
+    for row in _rows(data / "glue/MRPC/train.tsv"):
+        if row[0] == "1":
+            yield row[3], row[4]
+    for row in _rows(data / "glue/RTE/train.tsv"):
+        if row[3] == "entailment":
+            yield row[2], row[1]
+    for article in json.loads((data / "squad/train-v1.1-slice.json").read_bytes())["data"]:
+        for paragraph in article["paragraphs"]:
+            sentences = sentencex.segment("en", paragraph["context"])
+            for qa in paragraph["qas"]:
+                if len(own := [s for s in sentences if qa["answers"][0]["text"] in s]) == 1:
+                    yield qa["question"], own[0]
+
+
+def _rows(path: pathlib.Path) -> list[list[str]]:
+    return [line.split("\t") for line in path.read_text("utf-8").rstrip("\n").split("\n")[1:]]
+
+
+if __name__ == "__main__":
+    lines = (json.dumps({"anchor": a, "positive": b}) for a, b in pairs(pathlib.Path(sys.argv[1])))
+    pathlib.Path(sys.argv[2]).write_text("\n".join(lines))

@@ -1,0 +1,89 @@
+"""Parquet files, and the Arrow files that `datasets` saves."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+
+SUFFIXES = (".parquet", ".pq", ".arrow")
+_ROWS_AT_A_TIME = 256
+
+
+def is_columnar(path: files.Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def saved_files(folder: files.Path) -> list[files.Path]:
+    """Those of a `Dataset.save_to_disk`, without what `map` has cached beside them. Or none."""
+    is_saved = (folder / "state.json").exists()
+    names = (path for path in files.list_dir(folder) if is_saved and is_columnar(path))
+    return [path for path in names if not path.name.startswith("cache-")]
+
+
+def row_groups(path: files.Path) -> list[tuple[int, int]]:
+    """The rows and the stored bytes of each part of a Parquet file that can be read alone."""
+    with _opened(path) as file:
+        metadata = pq.read_metadata(file)
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    return [
+        (
+            group.num_rows,
+            sum(group.column(c).total_compressed_size for c in range(group.num_columns)),
+        )
+        for group in groups
+    ]
+
+
+def read_records(
+    path: files.Path, column: str | None = None, groups: range | None = None
+) -> Iterator[dict[str, Any]]:
+    """Streams the rows, with `datasets`' classes by name. The class -1 is None.
+
+    With a `column` that the file has, the others are left out. `groups` are Parquet's row groups.
+    """
+    with _opened(path) as file:
+        if path.suffix.lower() != ".arrow":
+            table = pq.ParquetFile(file, page_checksum_verification=True, buffer_size=2**20)
+            schema = table.schema_arrow
+            columns = [column] if column in schema.names else None
+            batches = table.iter_batches(_ROWS_AT_A_TIME, groups, columns, use_threads=False)
+        else:
+            batches = pa.ipc.open_stream(file)
+            schema = batches.schema
+        classes = _class_names(schema)
+        for batch in batches:
+            for record in (batch.select([column]) if column in schema.names else batch).to_pylist():
+                yield {k: _named(x, classes[k]) if k in classes else x for k, x in record.items()}
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """For each column of classes, or of lists of them."""
+    described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
+    names = {}
+    for column, feature in described.get("info", {}).get("features", {}).items():
+        inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
+            names[column] = inner["names"]
+    return names
+
+
+def _named(value: Any, names: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_named(item, names) for item in value]
+    return None if value is None or value < 0 else names[value]
+
+
+@contextlib.contextmanager
+def _opened(path: files.Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except (pa.ArrowException, OSError, ValueError, LookupError) as error:
+        kind = "an Arrow stream" if path.suffix.lower() == ".arrow" else "Parquet"
+        raise InputError(f"{path} cannot be read as {kind}: {error}") from None

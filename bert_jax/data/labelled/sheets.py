@@ -1,0 +1,30 @@
+"""The cells of an .xlsx workbook."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+
+from bert_jax.errors import InputError
+from bert_jax.storage import files
+
+log = logging.getLogger(__name__)
+
+
+def read_sheet(path: files.Path) -> Iterator[tuple[int, list[str]]]:
+    """Streams (row number, cells as text) of the first sheet. A formula gives its stored value."""
+    import openpyxl  # slow to import
+
+    try:
+        with path.open("rb") as file:
+            with warnings.catch_warnings(action="ignore"):  # of styles that it does not know
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            sheet, *others = [s for s in book.worksheets if s.sheet_state == "visible"]
+            if others:
+                log.warning(
+                    "%s has several sheets. Only the first, %s, is read.", path, sheet.title
+                )
+            sheet.reset_dimensions()  # Some programs state too few rows.
+            for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+                yield number, ["" if cell is None else str(cell) for cell in row]
+    except Exception as error:  # of zip, of XML, or openpyxl's own
+        raise InputError(f"{path} cannot be read as .xlsx: {error}") from None
