@@ -1,7 +1,5 @@
 """Draws pairs that belong together from public training sets, for `finetune:embed`.
 
-STS-B is left out, so that its dev set scores transfer.
-
 python -m benchmarks.embed_pairs DATA pairs.jsonl
 """
 
@@ -14,7 +12,10 @@ import sentencex
 
 
 def pairs(data: pathlib.Path) -> Iterator[tuple[str, str]]:
-    """MRPC's paraphrases, RTE's entailments, and SQuAD's questions with the answer's sentence."""
+    """STS-B's close pairs, MRPC's paraphrases, RTE's entailments, and SQuAD's questions."""
+    for row in _rows(data / "glue/STS-B/train.tsv"):
+        if float(row[9]) >= 3.5:
+            yield row[7], row[8]
     for row in _rows(data / "glue/MRPC/train.tsv"):
         if row[0] == "1":
             yield row[3], row[4]

@@ -42,6 +42,7 @@ def train(
     workdir: str | os.PathLike[str],
     *,
     accept_changes: bool = False,
+    rewind_to: int | None = None,
 ) -> "LoadedBert":
     """Pre-trains or fine-tunes, as the config says, and returns the run's model.
 
@@ -52,8 +53,9 @@ def train(
       config: such as `bert_jax.configs.pretrain.get_config("tiny")`, with `data.path` set.
       workdir: the run's folder, local or `gs://`.
       accept_changes: resume although the config or the data has changed, and record the change.
+      rewind_to: resume from this earlier step, once. The later ones are set aside.
     """
     from bert_jax.training.python_call import run_from_python
 
-    run_from_python(config, workdir, accept_changes)
+    run_from_python(config, workdir, accept_changes, rewind_to)
     return load(workdir)

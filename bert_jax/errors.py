@@ -14,7 +14,7 @@ class InputError(BertJaxError, ValueError):
 
 
 class Diverged(BertJaxError):
-    """The loss or the gradient stopped being finite."""
+    """The loss or the gradient stopped being finite, or the run ended worse than it began."""
 
     exit_code = 3
 

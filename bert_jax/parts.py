@@ -11,6 +11,7 @@ from bert_jax.data.labelled.tables import read_table
 from bert_jax.data.pretraining.pairs import Pairs
 from bert_jax.data.randomness import Keys
 from bert_jax.model import Attention, EncoderLayer, Mlp, OutputLayer
+from bert_jax.model.weights import matches
 from bert_jax.tasks.losses import cross_entropy_sums, soft_label_losses
 from bert_jax.tasks.objectives.masked_lm import MaskedLM
 from bert_jax.tasks.objectives.objective import Sums
@@ -51,6 +52,7 @@ __all__ = [
     "build_input",
     "cross_entropy_sums",
     "key",
+    "matches",
     "read_table",
     "register",
     "soft_label_losses",

@@ -5,6 +5,7 @@
 
 TASK         cola sst2 mrpc stsb qqp mnli qnli rte wnli squad1 squad2 swag ner classify embed
 TASK:frozen  The encoder is left as it is, and a new BiLSTM reads its last four layers.
+TASK:lora    Only the heads, and changes of low rank to the queries' and values' kernels.
 """
 
 from ml_collections import ConfigDict
@@ -25,7 +26,7 @@ RECIPES = {
 
 def get_config(variant: str = "") -> ConfigDict:
     task, _, option = variant.partition(":")
-    if task not in RECIPES or option not in ("", "frozen"):
+    if task not in RECIPES or option not in ("", *OPTIONS):
         raise ValueError(f"no variant {variant!r}; there are {', '.join(RECIPES)}.")
     config = defaults()
     config.task = task
@@ -38,7 +39,12 @@ def get_config(variant: str = "") -> ConfigDict:
     if task == "ner":
         config.data.document_context = True
         config.data.window_step = 384
-    return frozen(config) if option else config
+    return OPTIONS[option](config) if option else config
+
+
+def lora(config: ConfigDict) -> ConfigDict:
+    config.optimizer.name, config.train.learning_rate = "lora", 5e-4
+    return config
 
 
 def frozen(config: ConfigDict) -> ConfigDict:
@@ -49,3 +55,6 @@ def frozen(config: ConfigDict) -> ConfigDict:
     if config.task == "ner":  # CoNLL has only 1,089 windows, and a new BiLSTM needs many steps.
         config.train.batch_size, config.train.epochs = 2, 6
     return config
+
+
+OPTIONS = {"frozen": frozen, "lora": lora}

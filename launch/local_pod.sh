@@ -31,10 +31,24 @@ set +m
 trap 'kill -INT "${pids[@]}" 2>/dev/null || true' INT
 trap 'kill -TERM "${pids[@]}" 2>/dev/null || true' TERM HUP
 
-result=0
-for pid in "${pids[@]}"; do
-  # A trap cuts `wait` short.
-  while kill -0 "$pid" 2>/dev/null; do wait "$pid" || true; done
-  wait "$pid" || { code=$? && ((result)) || result=$code; }
+result=0 deadline=''
+while ((${#pids[@]})); do
+  running=()
+  for pid in "${pids[@]}"; do
+    if kill -0 "$pid" 2>/dev/null; then
+      running+=("$pid")
+    else
+      wait "$pid" || { code=$? && ((result)) || result=$code; }
+    fi
+  done
+  pids=(${running[@]+"${running[@]}"})
+  # A frozen host never follows the others.
+  ((result == 0)) || deadline=${deadline:-$((SECONDS + ${BERT_JAX_DEAD_HOST_SECONDS:-60}))}
+  if [[ -n $deadline && ${#pids[@]} != 0 ]] && ((SECONDS > deadline)); then
+    say "${#pids[@]} host(s) did not end with the others, and are killed. The same command resumes."
+    kill -KILL "${pids[@]}" 2>/dev/null || true
+    deadline=''
+  fi
+  sleep 0.2 || true
 done
 exit "$result"

@@ -51,6 +51,7 @@ def mesh_size():
     """This process has 8 simulated devices. A run takes the first alone, unless a test asks."""
     import jax
 
+    from bert_jax.parallel import mesh
     from bert_jax.parallel.mesh import MeshShape
 
     build, size = MeshShape.build, [1]
@@ -59,6 +60,7 @@ def mesh_size():
         return build(self, devices[: size[0]] if devices == jax.devices() else devices, *others)
 
     MeshShape.build = on_the_first
+    mesh.own_devices = lambda: jax.local_devices()[: size[0]]
     return size
 
 

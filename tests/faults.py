@@ -36,7 +36,7 @@ class Job(NamedTuple):
 
 
 def all_files(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def weights_and_losses(folder):

@@ -56,6 +56,7 @@ def read_model(folder: ModelFolder) -> SavedModel:
         config, threshold = task_settings.from_export(theirs, arch)
     except (TypeError, ValueError) as error:
         raise InputError(f"{folder.name}: the bert_jax part of its config: {error}") from None
+    config = checked(config, task_settings.of_problem_type(theirs, arch, heads, labels))
     config = checked(config, sentence_model.read_keys(folder, arch))
     return SavedModel(folder.name, config, tokenizer, params, labels, threshold)
 
@@ -95,9 +96,6 @@ def _heads_in(
         return any(str(name).endswith(TASK_CLASSES[head]) for name in classes) or not is_shared
 
     tasks = tuple(head for head in TASK_CLASSES if has(head, (head,)) and is_meant(head))
-    # Our classifier chooses one label, so one that was trained to choose several is not taken.
-    if theirs.get("problem_type") == "multi_label_classification":
-        tasks = tuple(head for head in tasks if head == "span")
     found = {*tasks, *(head for head in HEADS if head not in TASK_CLASSES and has(head, tasks))}
     # A pooler that is needed and missing is then reported.
     found |= {needed for head in found & set(LINEAR_HEADS) for needed in with_pooler(head, arch)}

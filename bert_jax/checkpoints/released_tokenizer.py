@@ -17,6 +17,8 @@ _VOCAB = "vocab.txt"
 _SENTENCEPIECE = "bert_jax_sentencepiece.model"  # a name that transformers leaves alone
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 _WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
+_NOT_IN_A_PIPELINE = ("BertJapaneseTokenizer", "RoFormerTokenizer")
+_LISTS = ("additional_special_tokens", "extra_special_tokens")
 _MATCHING = ("single_word", "lstrip", "rstrip", "normalized", "special")  # of an added token
 
 
@@ -24,7 +26,12 @@ def read_tokenizer(folder: ModelFolder) -> Tokenizer:
     if path := folder.file(_SENTENCEPIECE):
         return SentencePiece.from_model_file(path)
     settings, pipeline = folder.json(_SETTINGS) or {}, folder.json(_PIPELINE) or {}
-    kind = str(settings.get("tokenizer_class") or "BertTokenizer").removesuffix("Fast")
+    stated = settings.get("tokenizer_class") or (folder.json("config.json") or {}).get(
+        "tokenizer_class"
+    )
+    kind = str(stated or "BertTokenizer").removesuffix("Fast")
+    if kind in _NOT_IN_A_PIPELINE:
+        raise InputError(f"{folder.name} has a {kind}, whose way of finding words is not read.")
     vocab_file = folder.file(_VOCAB) if kind in _WORDPIECE_CLASSES else None
     if vocab_file or _is_berts(pipeline, settings):
         return _with_added_tokens(
@@ -110,8 +117,12 @@ def _with_added_tokens(
     added = {index: {"content": t} for t, index in (folder.json("added_tokens.json") or {}).items()}
     added |= {token["id"]: token for token in pipeline.get("added_tokens", [])}
     added |= {int(i): token for i, token in (settings.get("added_tokens_decoder") or {}).items()}
-    # A control token of the vocabulary is never matched in text anyway.
-    added = {i: t for i, t in added.items() if i >= plain.vocab_size or not t.get("special")}
+    # Markers of the vocabulary, such as [E1], may be listed by name alone.
+    listed = settings | (folder.json("special_tokens_map.json") or {})
+    for token in (x for name in _LISTS for x in listed.get(name) or ()):
+        if (content := token["content"] if isinstance(token, dict) else token) in plain.vocab:
+            marker = {"content": content, "special": True, "normalized": False}
+            added.setdefault(plain.vocab.index(content), marker)
     added = {i: t for i, t in sorted(added.items()) if t["content"] not in SPECIAL_TOKENS}
     if not added:
         return plain

@@ -1,8 +1,8 @@
 """Reading our checkpoints, which are Orbax's. docs/checkpoints.md has the format."""
 
 import contextlib
+import itertools
 import json
-import math
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,6 +11,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from bert_jax.checkpoints import digests
+from bert_jax.checkpoints.best import Best
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config import checked
 from bert_jax.errors import BertJaxError, InputError
@@ -21,45 +23,47 @@ from bert_jax.tokenization import Tokenizer, tokenizer_from_json
 FORMAT_VERSION = 2
 CHECKPOINTS = "checkpoints"
 RUN_RECORD = "run.json"  # beside that folder in a workdir
-_COMMITTED = "commit_success.txt"  # Orbax writes it last
+COMMITTED = "commit_success.txt"  # Orbax writes it last
+_ARRAY_ITEMS = ("params", "objective", "optimizer")
 _DESCRIPTION = {"step": int, "config": dict, "labels": list, "scores": dict}
-NO_BEST = (-math.inf, 0)
 
 
 def list_steps(folder: files.Path) -> list[int]:
     """The steps in a `checkpoints` folder that were written to the end."""
     steps = (path for path in files.list_dir(folder) if path.name.isdecimal())
-    return sorted(int(path.name) for path in steps if (path / _COMMITTED).exists())
+    return sorted(int(path.name) for path in steps if (path / COMMITTED).exists())
 
 
 def chosen_step(folder: files.Path) -> int:
     """The best on dev after fine-tuning, and otherwise the newest. 0 if there is none."""
-    return best_score_and_step(folder)[1] or max(list_steps(folder), default=0)
+    return read_best(folder).step or max(list_steps(folder), default=0)
 
 
 def has_best(folder: files.Path) -> bool:
-    return best_score_and_step(folder) != NO_BEST
+    return bool(read_best(folder).step)
 
 
 def is_checkpoint(path: files.Path) -> bool:
-    return any((path / name).exists() for name in ("run/metadata", "params/_METADATA", _COMMITTED))
+    return any((path / name).exists() for name in ("run/metadata", "params/_METADATA", COMMITTED))
 
 
 def read_description(checkpoint: files.Path) -> dict[str, Any]:
     """All but the arrays and the tokenizer: the version, step, config, labels and scores."""
-    if not (checkpoint / _COMMITTED).exists():
-        raise InputError(f"{checkpoint} was not written or copied to the end: no {_COMMITTED}.")
+    if not (checkpoint / COMMITTED).exists():
+        raise InputError(f"{checkpoint} was not written or copied to the end: no {COMMITTED}.")
     links.inside(checkpoint)
     with explaining_damage(checkpoint):
         description = _read_json_item(checkpoint / "run")
     files.check_format(description, FORMAT_VERSION, checkpoint, _DESCRIPTION)
+    with explaining_damage(checkpoint):
+        _check_description(description)
     return description
 
 
 def read_tokenizer(checkpoint: files.Path) -> Tokenizer:
-    read_description(checkpoint)
+    description = read_description(checkpoint)
     with explaining_damage(checkpoint):
-        return tokenizer_from_json(_read_json_item(checkpoint / "tokenizer"), checkpoint)
+        return tokenizer_from_json(_checked_tokenizer(checkpoint, description), checkpoint)
 
 
 def read_model(checkpoint: files.Path, steps: tuple[int, ...] = ()) -> SavedModel:
@@ -67,6 +71,7 @@ def read_model(checkpoint: files.Path, steps: tuple[int, ...] = ()) -> SavedMode
     description = read_description(checkpoint)
     with explaining_damage(checkpoint):
         params = _read_arrays(checkpoint / "params")
+        digests.check_arrays({"params": params}, description.get("digests"))
     return SavedModel(
         source=os.fspath(checkpoint),
         config=checked(description["config"]),
@@ -91,23 +96,36 @@ def read_shapes(checkpoint: files.Path, items: Iterable[str]) -> dict[str, Param
         return {name: handler.metadata(checkpoint / name).tree for name in items}
 
 
-def best_score_and_step(folder: files.Path) -> tuple[float, int]:
-    """The highest score of a fine-tuning run, and the latest step that has it."""
-    best = NO_BEST
-    for step in reversed(list_steps(folder)):
-        description = read_description(folder / str(step))
-        if not (name := description.get("best_by")):
-            break
-        if (score := description["scores"].get(name)) is not None:
-            best = max(best, (score, step))
+def read_best(folder: files.Path) -> Best:
+    """Of a fine-tuning run. Another has no name and no step."""
+    newest_first = (read_description(folder / str(step)) for step in reversed(list_steps(folder)))
+    stored = list(itertools.takewhile(lambda own: own.get("best_by"), newest_first))
+    best = Best(stored[0]["best_by"] if stored else None)
+    for description in reversed(stored):
+        best.update(description["step"], description["scores"])
+        best.gained_at = description.get("gained_at") or best.gained_at
     return best
 
 
 def remove_unfinished(folder: files.Path) -> None:
     """Clears away what a killed run was in the middle of saving."""
     for path in files.list_dir(folder):
-        if path.name.isdecimal() and not (path / _COMMITTED).exists():
+        if path.name.isdecimal() and not (path / COMMITTED).exists():
             path.rmtree()
+
+
+def _check_description(description: dict[str, Any]) -> None:
+    """Older checkpoints have no digests."""
+    own = digests.of_json({name: x for name, x in description.items() if name != "digest"})
+    if description.get("digest", own) != own:
+        raise InputError("run/metadata does not have the digest that it was saved with.")
+
+
+def _checked_tokenizer(checkpoint: files.Path, description: dict[str, Any]) -> dict[str, Any]:
+    own = digests.of_json(stored := _read_json_item(checkpoint / "tokenizer"))
+    if description.get("tokenizer_digest", own) != own:
+        raise InputError("tokenizer/metadata does not have the digest that it was saved with.")
+    return stored
 
 
 def _read_json_item(item: files.Path) -> dict[str, Any]:
@@ -150,7 +168,7 @@ def explaining_damage(checkpoint: files.Path) -> Iterator[None]:
         if (good := _last_good_step(checkpoint)) is not None:
             message += (
                 f"\nThe last good checkpoint is step {good}. Load that step or, to resume from it, "
-                f"move the later ones out of {checkpoint.parent}."
+                f"pass --rewind_to={good}"
             )
         raise InputError(message) from error
 
@@ -160,8 +178,11 @@ def _last_good_step(damaged: files.Path) -> int | None:
         checkpoint = damaged.parent / str(step)
         if step < int(damaged.name):
             with contextlib.suppress(Exception):
-                _read_json_item(links.inside(checkpoint) / "run")
-                _read_arrays(checkpoint / "params")
+                _check_description(description := _read_json_item(links.inside(checkpoint) / "run"))
+                _checked_tokenizer(checkpoint, description)
+                for item in (name for name in _ARRAY_ITEMS if (checkpoint / name).exists()):
+                    arrays = {item: _read_arrays(checkpoint / item)}
+                    digests.check_arrays(arrays, description.get("digests"))
                 return step
     return None
 

@@ -1,5 +1,6 @@
 """How a fine-tuned model reads its input. In an export, transformers carries this along unread."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -13,6 +14,7 @@ from bert_jax.tasks.supervised.base import InputSettings, Supervised
 
 INPUT_KEYS = ("curriculum.seq_lengths", "curriculum.fractions", *key_names(InputSettings).values())
 _SECTION = "bert_jax"  # of config.json
+_PROBLEM_TYPES = {"multi_label_classification": "data.multi_label", "regression": "data.regression"}
 
 
 def is_input_key(name: str, task: str | None) -> bool:
@@ -25,7 +27,23 @@ def for_export(model: SavedModel) -> dict[str, Any]:
     if (task := model.config.task) is None:
         return {}
     values = {k: v for k, v in flatten(model.config).items() if is_input_key(k, task)}
-    return {_SECTION: {"task": task, **values, "null_threshold": model.null_threshold}}
+    exported: dict[str, Any] = {
+        _SECTION: {"task": task, **values, "null_threshold": model.null_threshold}
+    }
+    kind = next((name for name, key in _PROBLEM_TYPES.items() if values[key]), None)
+    return exported | ({"problem_type": kind} if kind else {})
+
+
+def of_problem_type(
+    theirs: dict[str, Any], arch: Architecture, heads: Sequence[str], labels: Sequence[str]
+) -> dict[str, Any]:
+    """Our keys for a released classifier whose outputs are not those of one softmax."""
+    key = _PROBLEM_TYPES.get(str(theirs.get("problem_type")))
+    is_usual = key is None or (key == "data.regression" and len(labels) == 1)
+    if is_usual or "classifier" not in heads or _SECTION in theirs:
+        return {}
+    lengths = {"curriculum.seq_lengths": (arch.max_positions,), "curriculum.fractions": (1.0,)}
+    return {"task": "classify", str(key): True, **lengths}
 
 
 def from_export(theirs: dict[str, Any], arch: Architecture) -> tuple[ConfigDict, float]:

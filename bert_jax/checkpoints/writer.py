@@ -12,7 +12,8 @@ import orbax.checkpoint as ocp
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-from bert_jax.checkpoints import store, train_state
+from bert_jax.checkpoints import digests, store, train_state
+from bert_jax.checkpoints.health import Health
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config.kinds import COUNT, NATURAL
 from bert_jax.config.registry import read
@@ -47,10 +48,13 @@ class CheckpointWriter:
         best_by: str | None = None,
     ) -> None:
         self._folder, self._config, self._tokenizer = folder, config, tokenizer
-        self._labels, self._best_by, self._retention = labels, best_by, read(Retention, config)
-        self._best = _KeepBest(*(store.best_score_and_step(folder) if best_by else store.NO_BEST))
+        self._labels, self._retention = labels, read(Retention, config)
+        self.best = dataclasses.replace(store.read_best(folder), name=best_by)
+        steps = store.list_steps(folder)
+        stored = store.read_description(folder / str(steps[-1])).get("health") if steps else None
+        self.health = Health(**stored or {"last_healthy": max(steps, default=0)})
         policies = ocp.checkpoint_managers
-        keep: list[Any] = [policies.LatestN(self._retention.keep_last), self._best]
+        keep: list[Any] = [policies.LatestN(self._retention.keep_last), self.best, self.health]
         if self._retention.keep_every:
             keep.append(policies.EveryNSteps(self._retention.keep_every))
         options = ocp.CheckpointManagerOptions(
@@ -62,32 +66,44 @@ class CheckpointWriter:
     def restore(self, step: int, params: Params, optimizer: Any) -> tuple[Params, Any]:
         """Arrays with the shapes and shardings of those that are passed."""
         checkpoint = self._folder / str(step)
-        version = store.read_description(checkpoint)["format_version"]
+        description = store.read_description(checkpoint)
+        version = description["format_version"]
         wanted = train_state.to_items(params, optimizer, version)
-        _check_same_arrays(store.read_shapes(checkpoint, wanted), wanted, checkpoint)
-        args = {name: ocp.args.StandardRestore(shapes) for name, shapes in wanted.items()}
+        shapes = store.read_shapes(checkpoint, wanted)
+        with store.explaining_damage(checkpoint):
+            digests.check_names(shapes, description.get("digests"))
+        _check_same_arrays(shapes, wanted, checkpoint)
+        args = {name: ocp.args.StandardRestore(own) for name, own in wanted.items()}
         with store.explaining_damage(checkpoint):
             items = dict(self._manager.restore(step, args=ocp.args.Composite(**args)))
+            digests.check_arrays(items, description.get("digests"))
         return train_state.from_items(items, optimizer, version, step)
 
     def is_due(self, step: int) -> bool:
         periods = (self._retention.checkpoint_every, self._retention.keep_every)
         return any(period and step % period == 0 for period in periods)
 
-    def is_best(self, scores: dict[str, Any]) -> bool:
-        score = scores.get(self._best_by or "")
-        return score is not None and score >= self._best.score
-
     def save(self, step: int, params: Params, optimizer: Any, scores: dict[str, Any]) -> None:
-        if self._best_by and self.is_best(scores):
-            self.wait()  # The save in progress must still keep the old best.
-            self._best.score, self._best.step = scores[self._best_by], step
+        self.wait()  # The save in progress must still keep what was best and healthy before it.
+        self.best.update(step, scores)
+        self.health.last_healthy = step if self.health.is_healthy else self.health.last_healthy
         arrays = train_state.to_items(params, optimizer, store.FORMAT_VERSION)
-        items = _items(
-            step, self._config, self._tokenizer, self._labels, scores, self._best_by, arrays
-        )
+        progress: dict[str, Any] = {"best_by": self.best.name, "gained_at": self.best.gained_at}
+        progress |= {"scores": scores, "health": dataclasses.asdict(self.health)}
+        items = _items(step, self._config, self._tokenizer, self._labels, progress, arrays)
         with self._explaining_failure():
             self._manager.save(step, args=items, force=True)
+
+    def way_back(self) -> str:
+        """For the message of a run whose loss has blown up."""
+        self.wait()
+        kept = f"The kept steps are {store.list_steps(self._folder)}"
+        if not (step := self.health.last_healthy):
+            return f"{kept}, and none is healthy. Start anew, perhaps at a lower rate."
+        return (
+            f"{kept}. To go back to the last healthy one, pass --rewind_to={step}, and to change "
+            "the rate or the seed too, --accept_changes. The later steps are set aside."
+        )
 
     def check(self) -> None:
         """Raises if a save in the background has failed."""
@@ -124,26 +140,14 @@ class _Manager(ocp.CheckpointManager):
         return False
 
 
-@dataclasses.dataclass
-class _KeepBest:
-    """A policy for Orbax. Its own would store the scores a second time."""
-
-    score: float
-    step: int
-
-    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        return [checkpoint.step == self.step for checkpoint in checkpoints]
-
-
 def save_model(model: SavedModel, folder: files.Path) -> None:
     """A checkpoint that has no optimizer state, in a new folder."""
     if files.list_dir(folder) or (folder.exists() and not folder.is_dir()):
         raise InputError(f"{folder} exists. Choose a new folder.")
     scores = {"null_threshold": model.null_threshold} if model.null_threshold else {}
     arrays = {"params": jax.tree.map(np.asarray, model.params)}
-    items = _items(
-        model.step or 0, model.config, model.tokenizer, model.labels, scores, None, arrays
-    )
+    progress = {"scores": scores, "best_by": None}
+    items = _items(model.step or 0, model.config, model.tokenizer, model.labels, progress, arrays)
     files.make_dir(folder.parent)
     handler = ocp.CompositeCheckpointHandler(
         composite_options=ocp.CompositeOptions(temporary_path_class=_COMMIT_BY_FILE)
@@ -159,8 +163,7 @@ def _items(
     config: ConfigDict,
     tokenizer: Tokenizer,
     labels: Sequence[str],
-    scores: dict[str, Any],
-    best_by: str | None,
+    progress: dict[str, Any],
     arrays: train_state.Items,
 ) -> ocp.args.Composite:
     description = {
@@ -168,11 +171,12 @@ def _items(
         "step": step,
         "config": config.to_dict(),
         "labels": list(labels),
-        "scores": scores,
-        "best_by": best_by,
+        **progress,
+        "digests": digests.of_arrays(arrays),
+        "tokenizer_digest": digests.of_json(tokenizer.to_json()),
     }
     return ocp.args.Composite(
-        run=ocp.args.JsonSave(description),
+        run=ocp.args.JsonSave(description | {"digest": digests.of_json(description)}),
         tokenizer=ocp.args.JsonSave(tokenizer.to_json()),
         **{name: ocp.args.StandardSave(tree) for name, tree in arrays.items()},
     )

@@ -37,6 +37,8 @@ def define_run(values: flags.FlagValues) -> None:
         "Resume although the config or the data has changed, and record the change in run.json.",
         flag_values=values,
     )
+    meaning = "Resume from this earlier step, once. The later ones move to WORKDIR/rewound."
+    flags.DEFINE_integer("rewind_to", None, meaning, lower_bound=1, flag_values=values)
     define_check(values)
 
 
@@ -58,7 +60,7 @@ def run_or_check(values: flags.FlagValues, verb: str) -> dict[str, Any]:
 
     if values.check:
         return check_run(config, values.workdir, values.accept_changes, verb, values.check)
-    return run(config, values.workdir, values.accept_changes, verb)
+    return run(config, values.workdir, values.accept_changes, verb, values.rewind_to)
 
 
 def read_overrides(values: flags.FlagValues) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 from absl import flags
 
 import bert_jax
-from bert_jax.cli.model_flags import define_model
+from bert_jax.cli.model_flags import define_dtype, define_model
 from bert_jax.errors import InputError
 
 
@@ -18,6 +18,7 @@ def define(values: flags.FlagValues) -> None:
     switch = functools.partial(flags.DEFINE_bool, flag_values=values)
     choice = functools.partial(flags.DEFINE_enum, flag_values=values)
     define_model(values)
+    define_dtype(values)
     string("input", None, "A text file with one example on each line.", required=True)
     string("output", None, "A .npy or .npz file, or .jsonl for Google's layout.", required=True)
     string("layers", "-1", "Comma-separated. 0 is the embeddings, and -1 the last layer.")
@@ -43,4 +44,5 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     options = FeatureOptions(
         layers, values.per, values.pooling, values.truncate, values.encoding, values.overwrite
     )
-    return write_features(bert_jax.load(values.model), values.input, values.output, options)
+    bert = bert_jax.load(values.model, dtype=values.dtype)
+    return write_features(bert, values.input, values.output, options)

@@ -115,7 +115,8 @@ def _module(verb: str) -> ModuleType:
 
 
 def _nearest(word: str, known: Sequence[str]) -> str:
-    return f"Did you mean {difflib.get_close_matches(word, known, n=1, cutoff=0)[0]}?"
+    near = difflib.get_close_matches(word, known, n=1, cutoff=0.7)
+    return f"Did you mean {near[0]}?" if near else f"There are {', '.join(known)}."
 
 
 def _overview() -> str:

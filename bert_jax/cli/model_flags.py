@@ -1,6 +1,11 @@
-"""The flag of every verb that takes a trained model."""
+"""The flags of the verbs that take a trained model."""
 
 from absl import flags
+
+
+def define_dtype(values: flags.FlagValues) -> None:
+    meaning = "Of the matmuls. bfloat16 is less exact, and several times as fast on a TPU or GPU."
+    flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], meaning, flag_values=values)
 
 
 def define_model(values: flags.FlagValues) -> None:

@@ -1,6 +1,6 @@
 """Write a fine-tuned model's predictions, in the format of the task's leaderboard or scorer.
 
-bert-jax predict --task=mrpc --data=glue/MRPC/test.tsv --model=runs/mrpc --output=MRPC.tsv
+bert-jax predict --data=glue/MRPC/test.tsv --model=runs/mrpc --output=MRPC.tsv
 """
 
 from typing import Any
@@ -23,4 +23,6 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     from bert_jax.inference.task_files import write_predictions
 
     models = comma_separated(values.model)
-    return write_predictions(read_task(values), models, values.output, values.overwrite)
+    return write_predictions(
+        read_task(values), models, values.output, values.overwrite, values.dtype
+    )

@@ -57,8 +57,11 @@ def checked(config: Config, changes: Mapping[str, Any] = {}) -> ConfigDict:
 
 def find_key(name: str) -> Key:
     if name not in (keys := all_keys()):
-        nearest = difflib.get_close_matches(name, keys, n=1, cutoff=0)[0]
-        raise InputError(f"There is no config key {name}. Did you mean {nearest}?")
+        # The same name in another section is the likeliest slip.
+        moved = [known for known in keys if known.split(".")[-1] == name.split(".")[-1]]
+        near = difflib.get_close_matches(name, moved or keys, n=1, cutoff=0 if moved else 0.8)
+        hint = f"Did you mean {near[0]}?" if near else "docs/configs.md lists the keys."
+        raise InputError(f"There is no config key {name}. {hint}")
     return keys[name]
 
 

@@ -49,11 +49,7 @@ class Training:
     batch_size: int = key(256, COUNT, "Examples in a step, or rows with `data.pack`. Global.")
     learning_rate: float = key(1e-4, POSITIVE, "The peak rate.")
     warmup: float = key(10_000.0, WARMUP, "Steps up to the peak; below 1, a fraction of the steps.")
-    decay: Part = key(
-        "linear",
-        PART,
-        "How the rate falls: `linear`, `cosine`, `sqrt`, `constant`, `wsd` or your own.",
-    )
+    decay: Part = key("linear", PART, "How the rate falls after the warm-up.")
     accumulation: int = key(
         1, COUNT, "Micro-batches that a step is split into.", scope=Scope.RESUMABLE
     )

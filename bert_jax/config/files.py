@@ -102,9 +102,12 @@ def _find(file: str) -> str:
 
 
 def parse_value(text: str, kind: Kind) -> Any:
+    if text in kind.words:
+        return text
     if kind.item is None or kind.item.item:  # Nested tuples are written as in Python.
         return _parse_scalar(text, kind)
-    items = text.strip().strip("()[]").rstrip(", ").split(",")
+    listed = text.strip()
+    items = (listed[1:-1] if listed.startswith(("(", "[")) else listed).rstrip(", ").split(",")
     values = tuple(_parse_scalar(item.strip(" '\""), kind.item) for item in items)
     return None if values == (None,) else values
 

@@ -1,5 +1,6 @@
 """The table of keys in docs/configs.md. `python -m bert_jax.config.key_table` prints it."""
 
+from bert_jax.config.registry import SLOTS
 from bert_jax.config.schema import Key, all_keys
 
 
@@ -7,11 +8,18 @@ def key_table() -> str:
     """Of the built-in keys, by section."""
     own = {name: key for name, key in all_keys().items() if _module(key).startswith("bert_jax.")}
     names = sorted(own, key=lambda name: (name.rpartition(".")[0], _module(own[name])))
-    rows = [
-        f"| `{name}` | `{own[name].default!r}` | {own[name].scope.value} | {own[name].meaning} |"
-        for name in names
-    ]
-    return "\n".join(["| key | default | scope | meaning |", "|---|---|---|---|", *rows]) + "\n"
+    rows = ["| key | default | values | scope | meaning |", "|---|---|---|---|---|"]
+    for name, key in ((name, own[name]) for name in names):
+        cells = f"`{name}`", f"`{key.default!r}`", _values(name, key), key.scope.value, key.meaning
+        rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+    return "\n".join(rows) + "\n"
+
+
+def _values(name: str, key: Key) -> str:
+    if name not in SLOTS:
+        return key.kind.description
+    built_in = [part.name for part in SLOTS[name].parts.values() if part.defined_in is None]
+    return ", ".join([*sorted(built_in), "a part of your own"])
 
 
 def _module(key: Key) -> str:

@@ -16,9 +16,12 @@ class Kind:
     type: type
     accepts: Callable[[Any], bool] = lambda value: True
     item: "Kind | None" = None
+    words: tuple[str, ...] = ()  # that it also accepts, as they are
 
     def convert(self, value: Any) -> Any:
         """The value in its canonical type. Raises ValueError if it is not of this kind."""
+        if isinstance(value, str) and value in self.words:
+            return value
         if self.item is not None:
             items = value if isinstance(value, list | tuple) else [value]
             value = tuple(None if item is None else self.item.convert(item) for item in items)
@@ -73,6 +76,7 @@ WARMUP = Kind(
     float,
     lambda value: 0 <= value < 1 or (value >= 1 and value.is_integer()),
 )
+PATTERNS = tuple_of(NAME, "names of weights, in which * matches anything")
 WEIGHTS = Kind(
     "a tuple of numbers from 0, not all 0",
     tuple,

@@ -38,6 +38,9 @@ class Run:
     name: str
     config: ConfigDict
     parents: Mapping[str, Parent]  # by the key that takes the parent's path
+    fingerprints: Mapping[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # of its data, once read
 
     def config_in(self, workdir: files.Path) -> ConfigDict:
         paths = {}

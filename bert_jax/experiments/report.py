@@ -16,6 +16,7 @@ from bert_jax.storage import files, spreadsheet
 _CSV_COLUMNS = (
     *("experiment", "variant", "column", "mean", "deviation", "seeds", "unfinished_runs"),
     *("within_noise", "papers_figure", "setting", "scores", "runs"),
+    *("difference", "difference_from", "difference_to"),
 )
 
 
@@ -45,7 +46,7 @@ def _markdown(experiments: Sequence[Results]) -> str:
         notes = "\n".join(f"- {_escaped(note)}" for note in notes_on(results))
         blocks += [f"# {_escaped(results.title)}", _markdown_table(scores), notes]
         for table in others:
-            blocks += [f"## {table.title}", _markdown_table(table)]
+            blocks += [f"## {_escaped(table.title)}", _markdown_table(table)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -66,11 +67,14 @@ def _csv(experiments: Sequence[Results]) -> str:
     for results in experiments:
         for row in results.rows:
             for column, cell in row.cells.items():
+                gap = cell.difference
                 cells = (
                     *(results.title, row.name, column, cell.mean, cell.deviation, len(cell.values)),
                     *(cell.unfinished, cell.within_noise, cell.paper),
                     " ".join(f"{key}={value}" for key, value in cell.setting.items()),
                     *(" ".join(f"{value:g}" for value in cell.values), " ".join(cell.runs)),
+                    gap and gap.mean,
+                    *((gap and gap.interval) or (None, None)),
                 )
                 writer.writerow(map(spreadsheet.as_text, cells))
     return text.getvalue()

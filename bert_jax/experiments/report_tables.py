@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from bert_jax.experiments.differences import LEAST_SEEDS
 from bert_jax.experiments.results import Cell, Results
 
 
@@ -15,6 +16,10 @@ def tables_of(results: Results) -> list[Table]:
     columns, rows = list(results.rows[0].cells), results.rows
     scores = [[row.name, *(_score(cell) for cell in row.cells.values())] for row in rows]
     tables = [Table("Scores", [["", *columns], *scores])]
+    if any(cell.difference for row in rows for cell in row.cells.values()):
+        gaps = [[row.name, *(_difference(cell) for cell in row.cells.values())] for row in rows[1:]]
+        tables.append(Table(f"Differences from {rows[0].name}", [["", *columns], *gaps]))
+    tables += [Table(*titled) for titled in results.tables.items()]
     if searched := [name for name in columns if rows[0].cells[name].setting]:
         chosen = [[row.name, *(_setting(row.cells[name]) for name in searched)] for row in rows]
         keys = ", ".join(rows[0].cells[searched[0]].setting)
@@ -37,10 +42,16 @@ def notes_on(results: Results) -> list[str]:
     if most := max((len(cell.values) for cell in cells if cell.deviation is not None), default=0):
         notes.append(f"Scores are the mean ± the standard deviation over up to {most} seeds.")
     if len(results.rows) > 1:
-        if any(cell.within_noise for cell in cells):
+        differences = [cell.difference for cell in cells if cell.difference]
+        if any(own.interval for own in differences):
             notes.append(
-                f"≈ marks a score within noise of {results.rows[0].name}'s (Welch's t-test, p ≥ "
-                "0.05). Of scores that differ only by chance, one in twenty still goes unmarked."
+                "A difference has its 95% interval in brackets (Welch's t), and ≈ marks a score "
+                "whose interval holds 0. By chance, one interval in twenty misses the truth."
+            )
+        if not all(own.has_enough_seeds for own in differences):
+            notes.append(
+                f"With fewer than {LEAST_SEEDS} seeds there are too few to call scores alike or "
+                "different. See --config.seeds and --config.pretrain_seeds."
             )
         if any(len(cell.values) == 1 for cell in cells):
             notes.append("A score without ± is from one run, so its differences may be noise.")
@@ -60,6 +71,14 @@ def _score(cell: Cell) -> str:
     text += " ≈" if cell.within_noise else ""
     text += f", {cell.unfinished} unfinished" if cell.unfinished else ""
     return text + ("" if cell.paper is None else f" (paper: {cell.paper})")
+
+
+def _difference(cell: Cell) -> str:
+    if (own := cell.difference) is None:
+        return "none"
+    interval = " [{:+.2f}, {:+.2f}]".format(*own.interval) if own.interval else ""
+    remark = "" if own.interval else ", the same for every seed"
+    return f"{own.mean:+.2f}{interval}{remark if own.has_enough_seeds else ', too few seeds'}"
 
 
 def _setting(cell: Cell) -> str:

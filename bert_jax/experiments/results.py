@@ -5,22 +5,20 @@ import dataclasses
 import functools
 import json
 import statistics
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
-
-from scipy import stats
 
 from bert_jax.config.checks import changed_values
 from bert_jax.errors import InputError
+from bert_jax.experiments.differences import Difference, difference
 from bert_jax.experiments.manifest import read_manifests
 from bert_jax.experiments.plan import RUNS
+from bert_jax.experiments.stale_runs import stale_runs
 from bert_jax.storage import files
 from bert_jax.training.metrics import read_metrics
 from bert_jax.training.workdir import Workdir
 
 MEAN = "Mean"
-_SIGNIFICANCE = 0.05
 
 
 @dataclasses.dataclass
@@ -30,7 +28,11 @@ class Cell:
     setting: dict[str, Any] = dataclasses.field(default_factory=dict)
     unfinished: int = 0  # runs, at any setting
     paper: float | None = None
-    within_noise: bool = False  # of the first variant
+    difference: Difference | None = None  # from the first variant
+
+    @property
+    def within_noise(self) -> bool:
+        return self.difference is not None and self.difference.within_noise
 
     @property
     def mean(self) -> float | None:
@@ -58,6 +60,7 @@ class Results(NamedTuple):
     notes: list[str]
     rows: list[Row]
     figures: list[Figure]
+    tables: Mapping[str, list[list[str]]] = {}  # more of them, by title
 
 
 def read_results(workdir: files.Path) -> list[Results]:
@@ -78,26 +81,34 @@ def _single_run(workdir: Workdir) -> Results:
         latest = next((row for row in reversed(rows) if set(row) & set(names)), {"step": 0})
         scores = {"step": latest["step"]} | {k.partition("_")[2]: latest.get(k) for k in names}
         notes = [f"The run has not reached its last step, {config.train.steps:,}."]
-    notes.append(f"The scores are those of step {scores.pop('step'):,}.")
+    notes.append(f"The scores are those of step {(step := scores.pop('step')):,}.")
     cells = {name: Cell([value]) for name, value in scores.items() if value is not None}
     plotted = ["loss", "learning_rate", *(name for name in names if "examples" not in name)]
     figures = [Figure(name, "step", {workdir.path.name: _curve(rows, name)}) for name in plotted]
     row = Row(workdir.path.name, cells, changed_values(config))
-    return Results(workdir.path.name, notes, [row], figures)
+    return Results(workdir.path.name, notes, [row], figures, workdir.read_analysis(step))
 
 
 class _Sweep:
     def __init__(self, manifest: dict[str, Any], runs: files.Path) -> None:
         self._manifest, self._runs = manifest, runs
         self._lacking: dict[str, str] = {}  # a note for each column that a run has no score for
+        names = {trial[role] for trial in manifest["trials"] for role in ("run", "pretraining")}
+        self._stale = stale_runs(runs, sorted(names - {None}))
         self._outcome = functools.cache(self._read_outcome)
 
     def results(self) -> Results:
         rows = [self._row(variant) for variant in self._manifest["variants"]]
         for row in rows[1:]:
             for column, cell in row.cells.items():
-                cell.within_noise = _within_noise(cell.values, rows[0].cells[column].values)
+                cell.difference = difference(cell.values, rows[0].cells[column].values)
         notes = [*self._manifest["notes"], *self._lacking.values()]
+        if self._stale:
+            notes.append(
+                f"The contents of {' and '.join(sorted({*self._stale.values()}))} changed between "
+                f"runs. These earlier ones are left out, with any that start from them: "
+                f"{', '.join(sorted(self._stale))}. Delete them and sweep again."
+            )
         return Results(self._manifest["title"], notes, rows, self._figures(rows))
 
     def _row(self, variant: dict[str, Any]) -> Row:
@@ -120,7 +131,8 @@ class _Sweep:
                 json.dumps(trial["setting"]), Cell([], [], trial["setting"])
             )
             step = variant["step"] if trial["run"] == trial["pretraining"] else None
-            if (outcome := self._outcome(trial["run"], step)) is None:
+            is_stale = {trial["run"], trial["pretraining"]} & self._stale.keys()
+            if is_stale or (outcome := self._outcome(trial["run"], step)) is None:
                 unfinished += 1
             elif outcome.get(score) is None:
                 self._lacking[column] = f"{trial['run']} has no {score}, only {', '.join(outcome)}."
@@ -140,7 +152,7 @@ class _Sweep:
         parents = {t["variant"]: t["pretraining"] for t in reversed(self._manifest["trials"])}
         labels: dict[str, str] = {}  # A run that variants share goes by the first of them.
         for row in rows:
-            if parents[row.name]:
+            if parents[row.name] and parents[row.name] not in self._stale:
                 labels.setdefault(parents[row.name], row.name)
         metrics = {label: read_metrics(self._runs / run) for run, label in labels.items()}
         figures = [
@@ -181,10 +193,3 @@ def _mean_of(cells: Sequence[Cell]) -> Cell:
         unfinished=sum(cell.unfinished for cell in cells),
         paper=round(statistics.fmean(papers), 1) if len(papers) == len(cells) else None,
     )
-
-
-def _within_noise(ours: Sequence[float], baseline: Sequence[float]) -> bool:
-    if min(len(ours), len(baseline)) < 2:
-        return False
-    with warnings.catch_warnings(action="ignore"):  # Equal scores give NaN, which is no difference.
-        return not stats.ttest_ind(ours, baseline, equal_var=False).pvalue < _SIGNIFICANCE

@@ -4,15 +4,16 @@ import dataclasses
 import logging
 import random
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 
 from bert_jax.checkpoints.sources import open_tokenizer
-from bert_jax.config import checked, flatten
+from bert_jax.config import checked
 from bert_jax.errors import BertJaxError, Diverged, InputError, Interrupted, Preempted
 from bert_jax.experiments.manifest import write_manifest
-from bert_jax.experiments.plan import DATA_PATHS, RUNS, Plan, Run, stated_values
+from bert_jax.experiments.plan import RUNS, Plan, Run, stated_values
 from bert_jax.parallel import hosts
 from bert_jax.storage import files
 from bert_jax.storage.lock import InUse
@@ -91,7 +92,7 @@ def _attempt(run: Run, folder: files.Path, position: str) -> tuple[str, int, str
     try:
         config, workdir = run.config_in(folder), Workdir(folder / RUNS / run.name)
         with hosts.together():
-            is_done = hosts.is_leader() and _is_done(workdir, flatten(config))
+            is_done = hosts.is_leader() and _is_done(workdir, run.fingerprints)
         if not hosts.exchange(is_done)[0]:
             log.info("Run %s: %s", position, run.name)
             train(config, workdir.path)
@@ -108,16 +109,16 @@ def _attempt(run: Run, folder: files.Path, position: str) -> tuple[str, int, str
     return tuple(hosts.exchange(outcome)[0])
 
 
-def _is_done(workdir: Workdir, wanted: dict[str, Any]) -> bool:
-    """If the data has moved, the run itself must compare it with what it was trained on."""
-    if not workdir.is_finished() or (stored := workdir.stored_config()) is None:
-        return False
-    return all(flatten(stored)[key] == wanted[key] for key in DATA_PATHS)
+def _is_done(workdir: Workdir, fingerprints: Mapping[str, str]) -> bool:
+    """If the data has changed, the run itself is started, to say so."""
+    return (
+        workdir.is_finished() and fingerprints.items() <= workdir.record()["fingerprints"].items()
+    )
 
 
 def _with_data(plan: Plan, paths: str = "all") -> list[Run]:
     """Reads all the data now, and not after days of pre-training."""
-    runs, read = [], set()
+    runs, read = [], {}
     for run in plan.runs.values():
         config, kind = run.config, task_kind(run.config)
         key = kind.collection(config)
@@ -129,12 +130,11 @@ def _with_data(plan: Plan, paths: str = "all") -> list[Run]:
             config = checked(config, {"data.path": path})
         reading = (config.task, repr(config.data))
         if reading not in read and dry_run.may_read(config.data.path or config.data.train, paths):
-            read.add(reading)
             try:
-                kind.check_data(config)
+                read[reading] = kind.check_data(config)
             except InputError as error:
                 raise InputError(f"For {run.name}, {error}{hint}") from None
-        runs.append(dataclasses.replace(run, config=config))
+        runs.append(dataclasses.replace(run, config=config, fingerprints=read.get(reading, {})))
     return runs
 
 

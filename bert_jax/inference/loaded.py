@@ -8,15 +8,16 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
+import tqdm
 from jaxtyping import Bool, Float, Int
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.writer import save_model
 from bert_jax.errors import InputError
 from bert_jax.inference import likelihood
-from bert_jax.inference.inputs import TextInput, input_of, layer_numbers, text_input
+from bert_jax.inference.inputs import TextInput, input_of, layer_numbers, plain_inputs, text_input
 from bert_jax.inference.predictor import predict_texts
-from bert_jax.inference.task_files import TaskData, evaluate_loaded
+from bert_jax.inference.task_files import RECORDS_AT_ONCE, TaskData, evaluate_loaded
 from bert_jax.model import Bert
 from bert_jax.model.weights import Params
 from bert_jax.storage import files
@@ -145,11 +146,15 @@ class LoadedBert:
         A model that states its length, as sentence-transformers' do, cuts texts to it unasked.
         """
         arch, module = self.module.arch, Bert(self.module.arch, self.module.dtype, ("embed",))
-        stripped = [text.strip() for text, _ in paired(texts, None)]
-        read = self._inputs(stripped, None, truncate or bool(arch.embed_length), arch.embed_length)
-        inputs = [text.input for text in read]
-        vectors = head_logits(module, self.params, inputs, "embed")
-        return np.array(vectors, np.float32).reshape(-1, arch.hidden_size)
+        stripped, limit = [text.strip() for text, _ in paired(texts, None)], arch.embed_length
+        vectors = np.zeros((len(stripped), arch.hidden_size), np.float32)
+        for first in tqdm.trange(0, len(stripped), RECORDS_AT_ONCE, disable=None, delay=5):
+            part = stripped[first : first + RECORDS_AT_ONCE]
+            inputs = plain_inputs(
+                self.tokenizer, limit or arch.max_positions, part, truncate or bool(limit), first
+            )
+            vectors[first : first + len(part)] = head_logits(module, self.params, inputs, "embed")
+        return vectors
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[list[Prediction]]:
         """The likeliest tokens for each `[MASK]`, or the model's own mask token, in the text."""
@@ -196,7 +201,7 @@ class LoadedBert:
         """What a fine-tuned model makes of raw text. One text gives one result, many a list.
 
         head        texts                       pairs                result
-        classifier  texts                       their B, if any      Label, or a number
+        classifier  texts                       their B, if any      Label, Labels or a number
         choice      beginnings                  a list of endings    Label: the ending's index
         span        questions                   their passages       Answer
         embed       texts                       their B              their cosine
@@ -237,10 +242,8 @@ class LoadedBert:
         """With `params` as they are now, in case they were edited in place."""
         return dataclasses.replace(self._saved, params=self.params)
 
-    def _inputs(
-        self, texts: Texts, pairs: Texts | None, truncate: bool, limit: int | None = None
-    ) -> list[TextInput]:
-        limit = limit or self.module.arch.max_positions
+    def _inputs(self, texts: Texts, pairs: Texts | None, truncate: bool) -> list[TextInput]:
+        limit = self.module.arch.max_positions
         inputs = [
             input_of(self.tokenizer, limit, text, pair, truncate, f"Text {index}")
             for index, (text, pair) in enumerate(paired(texts, pairs))

@@ -11,7 +11,8 @@ from bert_jax.config import checked, flatten
 from bert_jax.config.curriculum import check_lengths
 from bert_jax.data.inputs import Input
 from bert_jax.errors import InputError
-from bert_jax.model import OutputLayer
+from bert_jax.model import Bert, OutputLayer
+from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
 from bert_jax.tasks.supervised.base import Logits, Setup, find_task
 from bert_jax.training.forward import head_logits
@@ -39,6 +40,8 @@ class Predictor:
             stored = {k: v for k, v in stored.items() if k.startswith("model.")}
         config = checked(stored, {**_settings(first, task, find_task(task).head), **overrides})
         self.kind = find_task(task, config)
+        if config.data.multi_label and not self.kind.takes_multi_label:
+            raise InputError(f"{first.source} gives several labels, which only classify takes.")
         self._modules: list[Any] = [model.module.for_head(self.kind.head) for model in models]
         for model, module in zip(models, self._modules, strict=True):
             if module is None:
@@ -63,18 +66,21 @@ class Predictor:
         self._orders = [[labels.index(label) for label in own[0]] for labels in own]
         threshold = float(np.mean([model.null_threshold for model in models]))
         self.setup = Setup(config, first.tokenizer, own[0], threshold)
+        self._params = [*map(self._placed, models, self._modules)]
 
     def predict(self, records: Sequence[Any]) -> list[Any]:
         examples = self.kind.checked_examples(records, self.setup)
         return self.kind.predict(records, examples, self.setup, self._logits)
 
+    def _placed(self, model: SavedModel, module: Bert) -> Params:
+        params = {part: model.params[part] for part in module.weights()}
+        if self._mesh is None:
+            return params
+        return sharding.place(params, sharding.weight_shardings(module.weights(), self._mesh))
+
     def _logits(self, inputs: Sequence[Input], head: str) -> list[Logits]:
         totals: list[Any] = [0] * len(inputs)
-        for model, module, order in zip(self._models, self._modules, self._orders, strict=True):
-            params = {part: model.params[part] for part in module.weights()}
-            if self._mesh:
-                layouts = sharding.weight_shardings(module.weights(), self._mesh)
-                params = sharding.place(params, layouts)
+        for module, params, order in zip(self._modules, self._params, self._orders, strict=True):
             for n, logits in enumerate(head_logits(module, params, inputs, head, self._mesh)):
                 totals[n] = totals[n] + (logits if order == sorted(order) else logits[..., order])
         return [total / len(self._models) for total in totals]
@@ -84,15 +90,20 @@ def _class_of(layer: Any) -> Any:
     return getattr(layer, "func", layer)  # A task may bind its keys with functools.partial.
 
 
+def task_of(model: SavedModel) -> str:
+    """The one that it was fine-tuned on or, for a released model, the usual one for its head."""
+    usual = (task for head, task in _USUAL_TASKS.items() if head in model.module.heads)
+    if (task := model.config.task or next(usual, None)) is None:
+        raise InputError(f"{model.source} has no head for a task. Fine-tune it first.")
+    return task
+
+
 def predict_texts(
     model: SavedModel, texts: Sequence[Any], pairs: Sequence[Any] | None
 ) -> list[Any]:
-    usual = [task for head, task in _USUAL_TASKS.items() if head in model.module.heads]
-    if not (usual or model.config.task == "embed"):
-        raise InputError(f"{model.source} has no head for a task. Fine-tune it first.")
+    predictor = Predictor(task_of(model), [model])
     if pairs is not None and len(pairs) != len(texts):
         raise InputError(f"There are {len(texts)} texts but {len(pairs)} pairs.")
-    predictor = Predictor(model.config.task or usual[0], [model])
     records = predictor.kind.records_from(texts, pairs)
     return predictor.predict(records) if records else []
 
@@ -100,8 +111,8 @@ def predict_texts(
 def _settings(model: SavedModel, task: str, head: str) -> dict[str, Any]:
     """Those of its fine-tuning, or else as much text as the model can take."""
     settings: dict[str, Any] = {"task": task, "data.encoding": "utf-8"}
-    if task == "classify":
-        settings["data.regression"] = len(model.labels) == 1
+    if task == "classify" and not model.config.data.multi_label:
+        settings["data.regression"] = len(model.labels) == 1 or model.config.data.regression
     if model.config.task is not None:
         return settings
     length = model.config.model.max_positions

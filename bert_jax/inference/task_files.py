@@ -1,10 +1,13 @@
 """`evaluate` and `predict`: a task's file in, scores or a file of predictions out."""
 
+import contextlib
+import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import tqdm
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.sources import open_model
@@ -12,16 +15,18 @@ from bert_jax.checkpoints.task_settings import INPUT_KEYS, is_input_key
 from bert_jax.config import checked
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
-from bert_jax.inference.predictor import Predictor
+from bert_jax.inference.predictor import Predictor, task_of
 from bert_jax.parallel import hosts
 from bert_jax.parallel.mesh import MeshShape
 from bert_jax.storage import files
 from bert_jax.tasks.scores import plain_scores
 from bert_jax.tasks.supervised.base import find_task
 
+RECORDS_AT_ONCE = 16_384
+
 
 class TaskData(NamedTuple):
-    task: str
+    task: str  # empty: the model's own
     name: str  # a file, a folder or tfds:NAME
     split: str  # of a folder or a TFDS set
     overrides: Mapping[str, Any] = {}  # of the keys by which a model reads its input
@@ -36,16 +41,18 @@ class TaskData(NamedTuple):
         return find_task(self.task).layout.find(self.name, self.split, encoding)
 
 
-def evaluate_models(data: TaskData, models: Sequence[str]) -> dict[str, Any]:
+def evaluate_models(
+    data: TaskData, models: Sequence[str], dtype: str = "float32"
+) -> dict[str, Any]:
     hosts.join()
     with hosts.together():
-        source, predictor = data.source(), _predictor(data, models)
+        data, source, predictor = _open(data, models, dtype)
         records = _labelled_records(predictor, source)
     return _scores(predictor, records)
 
 
 def evaluate_loaded(data: TaskData, model: SavedModel) -> dict[str, Any]:
-    """On this process's device alone."""
+    """On this process's devices alone."""
     source, predictor = data.source(), Predictor(data.task, [model], data.overrides)
     return _scores(predictor, _labelled_records(predictor, source))
 
@@ -59,21 +66,40 @@ def evaluate_predictions(data: TaskData, predictions: files.PathLike) -> dict[st
 
 
 def write_predictions(
-    data: TaskData, models: Sequence[str], output: files.PathLike, overwrite: bool = False
+    data: TaskData,
+    models: Sequence[str],
+    output: files.PathLike,
+    overwrite: bool = False,
+    dtype: str = "float32",
 ) -> dict[str, Any]:
     hosts.join()
     with hosts.together():
-        source = data.source()
+        data, source, predictor = _open(data, models, dtype)
         paths = _output_paths(data, source, output, overwrite) if hosts.is_leader() else []
-        predictor = _predictor(data, models)
-        records = predictor.kind.read(source, predictor.setup.config, labelled=False)
-    predictions = predictor.predict(records)
-    with hosts.together():
-        texts = predictor.kind.output_texts(records, predictions, paths[0]) if paths else []
-        for path, text in zip(paths, texts, strict=True):
-            files.write_bytes(path, text.encode(errors="replace"))
+        total = sum(map(len, _parts(predictor, source)))  # Finds a bad row before the work.
+        if not total:
+            raise InputError(f"{source} has no examples.")
+    kind = predictor.kind
+    with contextlib.ExitStack() as stack:
+        outputs = [stack.enter_context(files.atomic_writer(path)) for path in paths]
+        bar = stack.enter_context(tqdm.tqdm(total=total, unit="example", disable=None, delay=5))
+        for number, records in enumerate(_parts(predictor, source)):
+            predictions = predictor.predict(records)
+            texts = kind.output_texts(records, predictions, paths[0]) if paths else []
+            for path, file, text in zip(paths, outputs, texts, strict=True):
+                file.write(
+                    (kind.continued(text, path) if number else text).encode(errors="replace")
+                )
+            bar.update(len(records))
     written = hosts.exchange([os.fspath(path) for path in paths])[0]
-    return {"examples": len(records), "output": written[0], "files": written}
+    return {"examples": total, "output": written[0], "files": written}
+
+
+def _parts(predictor: Predictor, source: Source) -> Iterable[list[Any]]:
+    kind, config = predictor.kind, predictor.setup.config
+    if kind.streams:
+        return kind.stream(source, config, RECORDS_AT_ONCE)
+    return [kind.read(source, config, labelled=False)]
 
 
 def _labelled_records(predictor: Predictor, source: Source) -> list[Any]:
@@ -89,9 +115,13 @@ def _scores(predictor: Predictor, records: Sequence[Any]) -> dict[str, Any]:
     return {"examples": len(records), **plain_scores(scores)}
 
 
-def _predictor(data: TaskData, models: Sequence[str]) -> Predictor:
+def _open(data: TaskData, models: Sequence[str], dtype: str) -> tuple[TaskData, Source, Predictor]:
+    if data.task:
+        data.source()  # A wrong path is found before a model is downloaded.
+    opened = [dataclasses.replace(open_model(model), dtype=dtype) for model in models]
+    data = data._replace(task=data.task or task_of(opened[0]))
     mesh = MeshShape(fsdp=1).build(jax.devices())
-    return Predictor(data.task, [open_model(model) for model in models], data.overrides, mesh)
+    return data, data.source(), Predictor(data.task, opened, data.overrides, mesh)
 
 
 def _output_paths(

@@ -18,6 +18,7 @@ from bert_jax.model.encoder import Encoder
 from bert_jax.model.heads import (
     HEADS,
     LINEAR_HEADS,
+    READ_THE_POOLER,
     MaskedWordHead,
     OutputLayer,
     Pooler,
@@ -51,6 +52,8 @@ class Bert(BertModule):
     remat: bool = False
     output_layer: Callable[..., nn.Module] = OutputLayer
     pallas: bool = False  # whether attention runs in the Pallas kernel
+    # A promise that only the heads' outputs are read, so that the last layer may skip the rest.
+    heads_only: bool = False
 
     @nn.compact
     def __call__(
@@ -90,6 +93,11 @@ class Bert(BertModule):
         context = Context.of(
             mask, self.arch.direction, position_ids, dropout_keys, head_mask, pallas=self.pallas
         )
+        if cls_positions is not None and features is None and self._reads_cls_alone():
+            context = context.replace(kept=cls_positions)  # type: ignore[attr-defined]
+            cls_positions = jnp.broadcast_to(
+                jnp.arange(cls_positions.shape[1]), cls_positions.shape
+            )
         with matmul_precision(self.dtype):
             embeddings = Embeddings(self.arch, self.dtype, name="embeddings")
             encoder = Encoder(self.arch, self.dtype, self.remat, name="encoder")
@@ -145,6 +153,13 @@ class Bert(BertModule):
             token_ids, segment_ids, mask, position_ids=position_ids, dropout_keys=dropout_keys
         )
         return jnp.stack([out.layers[number] for number in self.readout.layers], axis=2)
+
+    @nn.nowrap
+    def _reads_cls_alone(self) -> bool:
+        """A user's own layer or MLP may mix positions."""
+        is_plain = self.readout == Readout() and not (self.arch.layer or self.arch.mlp)
+        pooled = set(self.heads) <= {"pooler", *READ_THE_POOLER} and self._pooling() == "cls"
+        return self.heads_only and is_plain and pooled
 
     @nn.nowrap
     def _pooling(self) -> str:

@@ -21,6 +21,7 @@ class Context:
     custom_mask: Bool[Array, "b s t"] | None = None  # in place of the usual attention mask
     direction: str = struct.field(default="both", pytree_node=False)
     pallas: bool = struct.field(default=False, pytree_node=False)  # train.pallas_attention
+    kept: Int[Array, "b e"] | None = None  # the only positions whose output is needed
 
     @classmethod
     def of(

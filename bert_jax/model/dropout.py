@@ -25,9 +25,19 @@ class Dropout(nn.Module):
 
     rate: float
 
-    def __call__(self, x: Float[Array, "b ..."], keys: RowKeys | None) -> Float[Array, "b ..."]:
-        own = self.own_keys(keys)
-        return x if own is None else drop(x, self.rate, own)
+    def __call__(
+        self,
+        x: Float[Array, "b ..."],
+        keys: RowKeys | None,
+        positions: Int[Array, "b e"] | None = None,
+    ) -> Float[Array, "b ..."]:
+        """If `x` holds only the vectors at some `positions`, they get those positions' bits."""
+        if (own := self.own_keys(keys)) is None:
+            return x
+        if positions is None:
+            return drop(x, self.rate, own)
+        index = positions[..., None] * x.shape[-1] + jnp.arange(x.shape[-1])
+        return drop(x, self.rate, own, index.astype(jnp.uint32))
 
     def own_keys(self, keys: RowKeys | None) -> RowKeys | None:
         """This module's key for each row. None if it drops nothing."""
@@ -40,7 +50,7 @@ def drop(
     x: Float[Array, "b ..."],
     rate: float,
     keys: RowKeys,
-    index: UInt32[Array, "1 ..."] | None = None,
+    index: UInt32[Array, "#b ..."] | None = None,
 ) -> Float[Array, "b ..."]:
     """`index` is each element's place in its row, if `x` is only a part of that row."""
     first, second = jnp.expand_dims(keys.T, range(2, x.ndim + 1))

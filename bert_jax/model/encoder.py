@@ -12,6 +12,7 @@ from bert_jax.model.architecture import LAYER, Architecture
 from bert_jax.model.attention import Attention, Probabilities
 from bert_jax.model.context import Context
 from bert_jax.model.dropout import Dropout
+from bert_jax.model.heads import pick
 from bert_jax.model.mlp import Mlp
 from bert_jax.model.module import BertModule, Hidden, constrain_hidden
 from bert_jax.model.weights import describe, matmul_flops
@@ -26,6 +27,8 @@ class EncoderLayer(BertModule):
     @nn.compact
     def __call__(self, x: Hidden, context: Context) -> tuple[Hidden, Probabilities | None]:
         attended, probabilities = self.attention()(self.input_of("attention", x), context)
+        if context.kept is not None:
+            x, attended = pick(x, context.kept), pick(attended, context.kept)
         x = self.add_and_norm("attention", x, attended, context)
         update = self.mlp()(self.input_of("feed_forward", x), context)
         return self.add_and_norm("feed_forward", x, update, context), probabilities
@@ -46,8 +49,8 @@ class EncoderLayer(BertModule):
         return self.norm(f"{name}_norm")(x) if self.arch.pre_norm and not is_first else x
 
     def add_and_norm(self, name: str, x: Hidden, update: Hidden, context: Context) -> Hidden:
-        update = Dropout(self.arch.dropout, name=f"{name}_dropout")(update, context.dropout_keys)
-        x += update
+        dropout = Dropout(self.arch.dropout, name=f"{name}_dropout")
+        x += dropout(update, context.dropout_keys, context.kept)
         return constrain_hidden(x if self.arch.pre_norm else self.norm(f"{name}_norm")(x))
 
 
@@ -58,7 +61,11 @@ class Encoder(BertModule):
     def __call__(
         self, x: Hidden, context: Context
     ) -> tuple[tuple[Hidden, ...], tuple[Probabilities | None, ...]]:
-        """The input and each layer's output, and each layer's attention probabilities."""
+        """The input and each layer's output, and each layer's attention probabilities.
+
+        With `context.kept`, the last output has only those positions.
+        """
+        inner = context.replace(kept=None)  # type: ignore[attr-defined]
         part = self.arch.layer or Part("bert", EncoderLayer)
         kind = nn.remat(part.cls) if self.remat else part.cls
         layers, attentions = [x], []
@@ -66,7 +73,7 @@ class Encoder(BertModule):
             layer = kind(
                 self.arch, self.dtype, index, **dict(part.arguments), name=f"layer_{index}"
             )
-            x, probabilities = layer(x, context)
+            x, probabilities = layer(x, context if index + 1 == self.arch.num_layers else inner)
             layers.append(x)
             attentions.append(probabilities)
         if self.arch.pre_norm:

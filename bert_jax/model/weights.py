@@ -2,8 +2,9 @@
 
 import contextvars
 import dataclasses
+import fnmatch
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -62,6 +63,11 @@ def describe(init: Callable[[], Params]) -> Weights:
     finally:
         _describing.reset(token)
     return dict(traverse_util.path_aware_map(_weight, boxed))
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a name like encoder/layer_0/attention/key/bias is or is under a pattern."""
+    return any(fnmatch.fnmatchcase(f"{name}/", f"{pattern}/*") for pattern in patterns)
 
 
 def matmul_flops(weights: Weights) -> int:

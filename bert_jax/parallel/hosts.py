@@ -15,6 +15,7 @@ from jax.experimental import multihost_utils
 
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.parallel import tpu_host
+from bert_jax.parallel.pulse import Pulse
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +27,12 @@ _COLLECTIVE_SECONDS = 600
 _MESSAGE_BYTES = 8192
 
 
-def join() -> None:
+def join(pulse: bool = True) -> None:
     """Joins the hosts that BERT_JAX_COORDINATOR stands for; see docs/tpu.md. Call it first."""
     coordinator = os.environ.get("BERT_JAX_COORDINATOR")
-    if coordinator not in (None, "", "none") and not jax.distributed.is_initialized():
+    dead_seconds = _number("BERT_JAX_DEAD_HOST_SECONDS", DEAD_HOST_SECONDS)
+    joins = coordinator not in (None, "", "none") and not jax.distributed.is_initialized()
+    if joins:
         log.info(
             "Joining the other hosts, if there are any. The run must be started on each, and each "
             "must reach host 0's port. For a host on its own, set BERT_JAX_COORDINATOR=none."
@@ -37,18 +40,20 @@ def join() -> None:
         jax.distributed.initialize(
             **({} if coordinator == "auto" else _explicit_cluster(str(coordinator))),
             initialization_timeout=_JOIN_SECONDS,
-            heartbeat_timeout_seconds=_number("BERT_JAX_DEAD_HOST_SECONDS", DEAD_HOST_SECONDS),
+            heartbeat_timeout_seconds=dead_seconds,
         )
     is_alone = not jax.distributed.is_initialized()
     if (is_alone and tpu_host.would_wait_for_other_workers()) or (_count_hosts() > 1 and is_alone):
         raise InputError("This slice has several hosts. Start the run with launch/tpu_pretrain.sh.")
     with deadline("The first exchange between the hosts"):
         exchange(None)  # Opens the connections while all are here.
+    if joins and pulse and jax.process_count() > 1:
+        Pulse(dead_seconds).start()
 
 
 def join_and_leave() -> tuple[int, int]:
     """This host's index and the number of hosts, for work in which none waits for another."""
-    join()
+    join(pulse=False)
     place = jax.process_index(), jax.process_count()
     jax.distributed.shutdown()
     return place

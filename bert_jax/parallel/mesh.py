@@ -54,9 +54,13 @@ class MeshShape:
         return _mesh_of(grid)
 
 
-def local_mesh() -> Mesh:
-    """This process's first device alone."""
-    return _mesh_of(np.array(jax.local_devices()[:1]).reshape(1, 1, 1))
+def local_mesh(most: int | None = 1) -> Mesh:
+    """This process's first devices, along the data axis. None: all of them."""
+    return _mesh_of(np.array(own_devices()[:most]).reshape(-1, 1, 1))
+
+
+def own_devices() -> list[Any]:
+    return jax.local_devices()
 
 
 def _mesh_of(grid: np.ndarray) -> Mesh:

@@ -94,6 +94,28 @@ def read_json_document(path: Path, encoding: str = "utf-8") -> Any:
         raise InputError(f"{path}:{line}: not valid JSON ({reason}).") from None
 
 
+def holds_json_records(path: Path, encoding: str) -> bool:
+    """By its extension, or else by a first line that opens an object with a field."""
+    if {".json", ".jsonl", ".ndjson"} & {suffix.lower() for suffix in path.suffixes}:
+        return True
+    return bool(re.match(r'\[?\s*\{\s*"[^"]*"\s*:', _first_line(path, encoding)))
+
+
+def read_json_records(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object of JSON Lines or of one array, and its place for messages."""
+    if not _first_line(path, encoding).startswith("["):
+        yield from ((f"{path}:{number}", x) for number, x in read_json_lines(path, encoding))
+        return
+    for index, record in enumerate(read_json_document(path, encoding)):
+        if not isinstance(record, dict):
+            raise InputError(f"{path}: item {index} is not a JSON object.")
+        yield f"{path}: item {index}", record
+
+
+def _first_line(path: Path, encoding: str) -> str:
+    return next(filter(None, (line.strip() for _, line in read_lines(path, encoding))), "")
+
+
 def is_plain_utf8(path: Path, encoding: str) -> bool:
     """Whether it is uncompressed too, so that its lines can be found from any byte on."""
     with _explaining_faults(lambda: str(path)), _open_text(path, encoding) as file:

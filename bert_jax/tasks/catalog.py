@@ -12,7 +12,15 @@ from bert_jax.config.schema import FINETUNING, PRETRAINING
 from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.objectives import distillation, masked_lm, replaced_tokens  # noqa: F401
 from bert_jax.tasks.pretraining import Pretraining
-from bert_jax.tasks.supervised import choice, classification, contrast, glue, spans, tagging  # noqa: F401
+from bert_jax.tasks.supervised import (  # noqa: F401
+    choice,
+    classification,
+    contrast,
+    glue,
+    multi_label,
+    spans,
+    tagging,
+)
 from bert_jax.tasks.supervised.base import Supervised, find_task
 from bert_jax.tasks.task import Task
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
+import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from bert_jax.config import checked
@@ -20,9 +22,11 @@ from bert_jax.model import Architecture, Readout
 from bert_jax.tasks.objectives.supervised_loss import SupervisedLoss
 from bert_jax.tasks.objectives.teacher import Teacher
 from bert_jax.tasks.scores import Scores
-from bert_jax.tasks.supervised.base import Example, Setup, find_task
+from bert_jax.tasks.supervised.base import Example, Logits, Setup, find_task
+from bert_jax.tasks.supervised.dev_loss import DevLoss
 from bert_jax.tasks.supervised.labelled_data import LabelledData
 from bert_jax.tasks.supervised.packed_batches import PackedBatches, steps_per_epoch
+from bert_jax.tasks.supervised.weighting import Weighting
 from bert_jax.tasks.task import Evaluator, Task
 from bert_jax.tokenization import Tokenizer
 
@@ -37,6 +41,7 @@ class Epochs:
 class _Dev(NamedTuple):
     records: list[Any]
     examples: list[Example]
+    loss: DevLoss | None
 
 
 class Finetuning(Task):
@@ -59,9 +64,10 @@ class Finetuning(Task):
         return find_task(config.task, config).collection
 
     @classmethod
-    def check_data(cls, config: ConfigDict, for_sweep: bool = True) -> None:
-        if not LabelledData.read(config).devs and for_sweep:
+    def check_data(cls, config: ConfigDict, for_sweep: bool = True) -> dict[str, str]:
+        if not (data := LabelledData.read(config)).devs and for_sweep:
             raise InputError("there is no dev data to score on.")
+        return data.fingerprints()
 
     @classmethod
     def choose_tokenizer(cls, config: ConfigDict, inherited: Tokenizer | None) -> Tokenizer:
@@ -96,13 +102,16 @@ class Finetuning(Task):
         check_lengths(config, arch.max_positions)
         readout = Readout.from_config(config.readout, arch)
         self.labels, self.fingerprints = data.labels, data.fingerprints()
-        self.best_by = "spearman" if config.data.regression else self._kind.best_by
+        usual = "spearman" if config.data.regression else self._kind.best_by
+        self.best_by = config.eval.metric or usual
         self._setup = Setup(data.config, tokenizer, self.labels)
         examples = self._kind.checked_examples(data.train, self._setup, training=True)
-        self._devs = {
-            split: _Dev(records, self._kind.checked_examples(records, self._setup))
-            for split, records in data.devs.items()
-        }
+        self._kind.weighting = read(Weighting, config).for_labels(
+            self.labels, lambda: self._kind.balanced_weights(examples, len(self.labels))
+        )
+        if weights := self._kind.weighting.class_weights:
+            log.info("Class weights: %s.", dict(zip(self.labels, weights, strict=True)))
+        self._devs = {split: self._dev(records) for split, records in data.devs.items()}
         self.config = _with_steps(data.config, len(examples))
         train_keys = self.config.train
         self._batches = PackedBatches(
@@ -117,6 +126,29 @@ class Finetuning(Task):
             readout=readout,
             frozen_encoder=config.readout.frozen,
         )
+        self._check_metric()
+
+    def _dev(self, records: list[Any]) -> _Dev:
+        examples = self._kind.checked_examples(records, self._setup)
+        return _Dev(records, examples, DevLoss.of(self._kind, records, examples, self._setup))
+
+    def _check_metric(self) -> None:
+        """Before anything trains, by scoring random logits."""
+        stated = [name for name in ("metric", "patience") if self.config.eval[name] is not None]
+        if stated and not self._devs:
+            raise InputError(f"eval.{stated[0]} needs dev data. See data.dev_fraction.")
+        if "metric" not in stated:
+            return
+        model, rng = self.objective.model(), np.random.default_rng(0)
+        out: Any = jax.eval_shape(
+            model.apply, {"params": model.param_shapes()}, np.zeros((1, 1), int)
+        )
+        *tokens, width = out.logits[self._kind.head].shape[1:]
+
+        def random_logits(inputs: Sequence[Input], head: str) -> list[Logits]:
+            return [rng.normal(size=(len(x), width) if tokens else width) for x in inputs]
+
+        self._scores(random_logits)
 
     def _checked_teacher(self, teacher: Teacher) -> Teacher:
         teacher, name = teacher.with_head(self._kind.head), str(teacher.settings.teacher)
@@ -139,16 +171,25 @@ class Finetuning(Task):
         return self._batches.batch(step)
 
     def evaluate(self, phase: Phase, model: Evaluator) -> Scores:
+        return self._scores(model.logits)
+
+    def _scores(self, logits_of: Callable[[Sequence[Input], str], Sequence[Logits]]) -> Scores:
         scores: Scores = {}
-        for split, (records, examples) in self._devs.items():
-            predictions = self._kind.predict(records, examples, self._setup, model.logits)
+        for split, (records, examples, loss) in self._devs.items():
+            logits = logits_of([x for example in examples for x in example.inputs], self._kind.head)
+            predictions = self._kind.predict(
+                records, examples, self._setup, lambda *_, own=logits: own
+            )  # type: ignore[misc]
             own = {"examples": len(records), **self._kind.dev_scores(records, predictions)}
+            own |= {"loss": loss(logits)} if loss else {}
             scores |= {name + split.removeprefix("dev"): value for name, value in own.items()}
+            if split == "dev":
+                self.analysis = self._kind.analyse(records, predictions)
         if scores and self.best_by not in scores:
-            raise InputError(
-                f"{self.config.task} is best_by {self.best_by}, "
-                f"but its scores are {', '.join(scores)}."
+            asker = (
+                "eval.metric is" if self.config.eval.metric else f"{self.config.task} is best_by"
             )
+            raise InputError(f"{asker} {self.best_by}, but its scores are {', '.join(scores)}.")
         return scores
 
     def attach_features(self, with_features: Callable[[Sequence[Input]], Sequence[Input]]) -> None:

@@ -11,13 +11,14 @@ from ml_collections import ConfigDict
 from bert_jax.config.curriculum import Phase, key_of, phase_config, phases_of
 from bert_jax.config.registry import read
 from bert_jax.data.batches import Batch, GlobalBatch
-from bert_jax.data.corpus import Corpus, Split
+from bert_jax.data.corpus import Corpus, Split, read_manifest
 from bert_jax.data.pretraining.corpora import CorpusSettings, Source, corpus_paths, shared_tokenizer
 from bert_jax.data.pretraining.examples import Examples
 from bert_jax.data.pretraining.mixture import Mixture
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
+from bert_jax.storage import files
 from bert_jax.tasks.heldout_scores import BASELINES, Heldout, HeldoutSettings
 from bert_jax.tasks.objectives.pretraining_objective import (
     PretrainingObjective,
@@ -51,8 +52,11 @@ class Pretraining(Task):
         return "corpus"
 
     @classmethod
-    def check_data(cls, config: ConfigDict, for_sweep: bool = True) -> None:
-        shared_tokenizer(corpus_paths(config))
+    def check_data(cls, config: ConfigDict, for_sweep: bool = True) -> dict[str, str]:
+        shared_tokenizer(paths := corpus_paths(config))
+        return {
+            "data.path": ",".join(read_manifest(files.as_path(p))["fingerprint"] for p in paths)
+        }
 
     @classmethod
     def choose_tokenizer(cls, config: ConfigDict, inherited: Tokenizer | None) -> Tokenizer:

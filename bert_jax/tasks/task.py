@@ -1,7 +1,7 @@
 """What a run asks of its task. There are two kinds: `Pretraining` and `Finetuning`."""
 
 import abc
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Protocol, Self
 
 import numpy as np
@@ -62,6 +62,7 @@ class Task(abc.ABC):
     labels: tuple[str, ...] = ()  # of the classifier or the tagger
     best_by: str | None = None  # the score that chooses the run's model. None: its last step.
     scoring_objectives: Sequence[Objective] = ()  # whose means it asks for. They compile ahead.
+    analysis: Mapping[str, list[list[str]]] = {}  # tables about the last evaluation, by title
     scores_its_start: bool = False  # whether it is also evaluated at step 0
 
     @classmethod
@@ -76,8 +77,8 @@ class Task(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def check_data(cls, config: ConfigDict, for_sweep: bool = True) -> None:
-        """That a run will be able to train on it, and a sweep to score on it too."""
+    def check_data(cls, config: ConfigDict, for_sweep: bool = True) -> dict[str, str]:
+        """That a run can train on it, and a sweep score on it too. Gives its `fingerprints`."""
 
     @classmethod
     @abc.abstractmethod

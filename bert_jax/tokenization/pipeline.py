@@ -38,8 +38,8 @@ class Pipeline(Tokenizer):
         super().__init__(vocab, found)
         self.template = _template_of(whole)
         self._added = {token["id"]: token for token in self.definition["added_tokens"]}
-        self._control_ids = {i for i, token in self._added.items() if token["special"]}
-        self._control_ids |= {*self.special_ids, *self.template.token_ids}
+        # Other special tokens, such as the marker [E1], are there to be typed.
+        self._control_ids = {*self.special_ids, *self.template.token_ids}
         self.algorithm: str = self.definition["model"]["type"]
         stages = str([self.definition["normalizer"], self.definition["pre_tokenizer"]])
         self._is_byte_level, self._marks_spaces = "'ByteLevel'" in stages, "▁" in stages
@@ -124,7 +124,8 @@ class Pipeline(Tokenizer):
 
     @functools.cached_property
     def ordinary_ids(self) -> Int[np.ndarray, " ordinary"]:
-        return np.setdiff1d(super().ordinary_ids, list(self._control_ids)).astype(np.int32)
+        markers = [index for index, token in self._added.items() if token["special"]]
+        return np.setdiff1d(super().ordinary_ids, [*self._control_ids, *markers]).astype(np.int32)
 
     def as_pipeline(self) -> tokenizers.Tokenizer:
         return _parse(self.definition)
@@ -168,7 +169,9 @@ class Pipeline(Tokenizer):
         else:
             model["vocab"] = [(hidden.get(token, token), score) for token, score in vocab]
         added = [
-            token | {"content": hidden.get(token["content"], token["content"])}
+            token
+            | {"content": hidden.get(token["content"], token["content"])}
+            | {"special": token["id"] in self._control_ids}
             for token in self._added.values()
         ]
         whole = _parse(

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import tqdm
 from jax.sharding import Mesh
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from bert_jax.data import packing
 from bert_jax.data.batches import GlobalBatch
@@ -51,15 +51,39 @@ def run_model(
 ) -> Iterator[tuple[int, Result]]:
     """Yields each input's index and result, in no particular order.
 
-    With a `mesh`, every host must make the same call, and gets every result.
+    With a `mesh`, which the params are on, every host must make the same call, and gets every
+    result. Without, it takes this process's devices.
     """
     if not inputs:
         return
-    mesh = mesh or local_mesh()
     lengths = np.array([*map(len, inputs)])
     needed = max(lengths.max(), min(lengths.sum(), _USUAL_ROW), _SHORTEST_ROW)
     length = min(_power_of_two(needed), module.arch.max_positions)
     table = packing.pack(lengths, length, slots_in_row(length))
+    if mesh is None:
+        mesh = local_mesh(None if len(table) > 1 else 1)
+        params = jax.device_put(
+            {part: params[part] for part in module.weights()}, sharding.replicated(mesh)
+        )
+    for rows, computed in _one_ahead(
+        _computed(module, params, inputs, wanted, mesh, table, length)
+    ):
+        computed, ends = jax.device_get(computed), np.cumsum(lengths[rows], axis=1)
+        for row, slot in zip(*np.nonzero(rows != packing.EMPTY), strict=True):
+            index, end = int(rows[row, slot]), ends[row, slot]
+            yield index, _result_at(computed, wanted, row, slot, slice(end - lengths[index], end))
+
+
+def _computed(
+    module: Bert,
+    params: Params,
+    inputs: Sequence[Input],
+    wanted: Wanted,
+    mesh: Mesh,
+    table: Int[np.ndarray, "rows e"],
+    length: int,
+) -> Iterator[tuple[Int[np.ndarray, "b e"], Result]]:
+    """Each batch's part of the table, and its results on the devices."""
     shards, platform = sharding.batch_shards(mesh), mesh.devices.flat[0].platform
     most_rows = shards * max(1, _TOKENS_PER_DEVICE.get(platform, 1024) // length)
     for first in range(0, len(table), most_rows):
@@ -69,18 +93,23 @@ def run_model(
         batch = GlobalBatch(size, lambda own, whole=whole: fill_rows(inputs, whole[own], length))  # type: ignore[misc]
         with sharding.activation_rules(mesh):
             computed = _program(module, wanted, mesh)(params, to_devices(batch, mesh))
-        computed = jax.device_get(computed)
-        ends = np.cumsum(lengths[rows], axis=1)
-        for row, slot in zip(*np.nonzero(rows != packing.EMPTY), strict=True):
-            index, end = int(rows[row, slot]), ends[row, slot]
-            yield index, _result_at(computed, wanted, row, slot, slice(end - lengths[index], end))
+        yield rows, computed
+
+
+def _one_ahead(items: Iterator[Any]) -> Iterator[Any]:
+    """The devices then work on the next batch while the host takes one apart."""
+    previous = next(items)
+    for item in items:
+        yield previous
+        previous = item
+    yield previous
 
 
 def head_logits(
     module: Bert, params: Params, inputs: Sequence[Input], head: str, mesh: Mesh | None = None
 ) -> list[Float[np.ndarray, "*s outputs"]]:
     """In input order."""
-    results = run_model(module, params, inputs, Wanted(head=head), mesh)
+    results = run_model(module.clone(heads_only=True), params, inputs, Wanted(head=head), mesh)
     logits: list[Any] = [None] * len(inputs)
     for index, result in tqdm.tqdm(results, total=len(inputs), leave=False, disable=None, delay=5):
         logits[index] = result.logits
@@ -100,7 +129,8 @@ def _program(module: Bert, wanted: Wanted, mesh: Mesh) -> Any:
             out.logits[wanted.head] if wanted.head else None,
         )
 
-    return jax.jit(forward, out_shardings=sharding.replicated(mesh))
+    layout = sharding.replicated if mesh.is_multi_process else sharding.batch_sharding
+    return jax.jit(forward, out_shardings=layout(mesh))
 
 
 def _result_at(computed: Result, wanted: Wanted, row: int, slot: int, span: slice) -> Result:

@@ -45,7 +45,7 @@ class LoopSettings:
 
 
 def train(task: Task, steps: Steps, workdir: Workdir, inherited: Params) -> None:
-    """Takes an unfinished run in a locked workdir to its end."""
+    """Takes an unfinished run in a locked workdir to its end. It empties `inherited`."""
     options, step = read(LoopSettings, task.config), workdir.latest_step()
     phases = [phase for phase in phases_of(task.config) if phase.stop > step]
     with contextlib.ExitStack() as stack:
@@ -63,12 +63,15 @@ def train(task: Task, steps: Steps, workdir: Workdir, inherited: Params) -> None
                 state = TrainState(params | steps.place(unsaved), optimizer)
             else:
                 state = steps.initial_state(task.config.seed, inherited)
+            inherited.clear()
             if hosts.is_leader():
                 writer = stack.enter_context(contextlib.closing(MetricsWriter(workdir.path, step)))
         programs = Programs(steps)
         programs.compile_ahead(task, phases)
         peak = chips.peak_flops(list(steps.mesh.devices.flat))
-        monitor = Monitor(phases_of(task.config), task, step, writer, options.profile_at, peak)
+        monitor = Monitor(
+            phases_of(task.config), task, step, writer, options.profile_at, peak, checkpoints
+        )
         signals = stack.enter_context(StopSignals())
         stack.callback(checkpoints.wait)  # While signals are still held off.
         stack.enter_context(monitor.watching())
@@ -95,13 +98,21 @@ def train(task: Task, steps: Steps, workdir: Workdir, inherited: Params) -> None
                 scores = evaluate(phase) if evaluates else {}
                 if logs:
                     monitor.report(phase, scores)
-                if saves or checkpoints.is_best(scores):
+                gives_up = checkpoints.best.has_lost_patience(step, scores, task.config)
+                if is_best := checkpoints.best.is_matched_by(scores):
+                    workdir.write_analysis(step, task.analysis)
+                if saves or is_best or gives_up:
                     workdir.check_lock()
                     if writer:
                         writer.sync()
                     checkpoints.save(step, state.params, state.optimizer, scores)
+                if gives_up and not is_last:
+                    log.info(f"Stopping: no gain since step {checkpoints.best.gained_at:,}.")
+                    return
                 if signalled and not is_last:
                     raise signals.reason(step)
+        if not checkpoints.best.step:  # Otherwise the run stands for that step.
+            monitor.check_end()
 
 
 def _is_multiple(step: int, period: int | None) -> bool:

@@ -13,6 +13,7 @@ import jax
 import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from bert_jax.checkpoints.writer import CheckpointWriter
 from bert_jax.config.curriculum import Phase
 from bert_jax.errors import Diverged
 from bert_jax.parallel import hosts
@@ -37,12 +38,15 @@ class Monitor:
         writer: MetricsWriter | None,  # on the leader alone
         profile_at: int | None,
         peak_flops: float | None,  # of all the devices, if they are known
+        checkpoints: CheckpointWriter,
     ) -> None:
         self._flops = {phase: task.objective.flops_per_step(phase) for phase in phases}
         self._positions = {phase: task.objective.tokens_per_step(phase) for phase in phases}
         self._scored_on, self._progress = task.scored_on, task.progress
         self._writer, self._profile_at, self._peak = writer, profile_at, peak_flops
         self._step, self._last_step = step, phases[-1].stop
+        self._checkpoints, self._uniform = checkpoints, task.objective.uniform_loss()
+        self._has_warned = False
         self._pending: list[Metrics] = []
         self._latest: dict[str, float] = {}
         self._profile = contextlib.ExitStack()
@@ -69,17 +73,32 @@ class Monitor:
     def settle(self, phase: Phase) -> None:
         """Waits for the steps so far, and raises Diverged at the first that was not finite."""
         pending, self._pending = jax.device_get(self._pending), []
+        health = self._checkpoints.health
         for step, metrics in enumerate(pending, self._step - len(pending) + 1):
             self._latest = {name: float(value) for name, value in metrics.items()}
             if not all(map(math.isfinite, self._latest.values())):
                 raise Diverged(
                     f"The run diverged at step {step}: the loss is {self._latest['loss']:.4g} and "
                     f"the gradient norm {self._latest['grad_norm']:.4g}. Nothing from that step "
-                    "on was saved."
+                    f"on was saved. {self._checkpoints.way_back()}"
                 )
+            health.observe(self._latest["loss"], step == phase.start + 1, self._uniform)
             self._tokens += self._latest.pop("tokens")
             self._work += self._flops[phase]
         self._settled_at = time.monotonic()
+        if not (health.is_healthy or self._has_warned):
+            log.warning(
+                f"At step {self._step:,} the loss is {self._latest['loss']:.4g}, far above its "
+                f"best of {health.best:.4g}. {self._checkpoints.way_back()}"
+            )
+        self._has_warned = not health.is_healthy
+
+    def check_end(self) -> None:
+        if self._checkpoints.health.is_worse_than_untrained():
+            raise Diverged(
+                f"The run ended at a loss of {self._latest['loss']:.4g}, which is worse than an "
+                f"untrained model's. {self._checkpoints.way_back()}"
+            )
 
     def report(self, phase: Phase, scores: Scores) -> None:
         """Writes the row of the step just settled."""

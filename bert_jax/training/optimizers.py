@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from bert_jax.config.kinds import BELOW_ONE, NON_NEGATIVE, PART, POSITIVE
+from bert_jax.config.kinds import BELOW_ONE, FRACTION, NON_NEGATIVE, PART, POSITIVE
 from bert_jax.config.registry import Part, Slot, register
 from bert_jax.config.schema import Scope, key, settings
 from bert_jax.model.weights import Weight, Weights
@@ -29,6 +29,10 @@ class Optimizer:
         """It gets clipped gradients. `learning_rate` is the schedule's value at this step."""
         raise NotImplementedError
 
+    def trains(self, name: str, weight: Weight) -> bool:
+        """Whether it changes that weight. The others get no gradient and are not in `weights`."""
+        return True
+
     def decay_mask(self, weights: Weights) -> Any:
         """For optax's `mask`: which weights decay."""
         return jax.tree.map(lambda weight: weight.decay, weights)
@@ -36,17 +40,34 @@ class Optimizer:
 
 @settings("optimizer")
 class OptimizerSettings:
-    name: Part = key(
-        "adamw",
-        PART,
-        "`adamw`, `google_adam` (no bias correction), `lamb`, `muon`, `stable_adamw` or your own.",
-        scope=Scope.STATE,
-    )
+    name: Part = key("adamw", PART, "`google_adam` has no bias correction.", scope=Scope.STATE)
     clip_norm: float = key(1.0, NON_NEGATIVE, "Largest global gradient norm. 0: no limit.")
+    layer_decay: float = key(
+        1.0, FRACTION, "Each layer's rate is this times that of the layer above it."
+    )
 
-    def build(self, learning_rate: Rate, weights: Weights) -> optax.GradientTransformationExtraArgs:
+    def build(
+        self, learning_rate: Rate, weights: Weights, num_layers: int
+    ) -> optax.GradientTransformationExtraArgs:
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
-        return optax.chain(clip, self.name().transformation(learning_rate, weights))
+        steps = [clip, self.name().transformation(learning_rate, weights)]
+
+        def by_depth(path: tuple[Any, ...], update: Array) -> Array:
+            return self.layer_decay ** _depth([step.key for step in path], num_layers) * update
+
+        if self.layer_decay != 1:
+            steps.append(
+                optax.stateless(lambda updates, _: jax.tree.map_with_path(by_depth, updates))
+            )
+        return optax.chain(*steps)
+
+
+def _depth(names: list[str], num_layers: int) -> int:
+    """0 for the heads, 1 for the last layer, and so on down to the embeddings."""
+    if "embeddings" in names:
+        return num_layers + 1
+    layer = names[names.index("encoder") + 1] if "encoder" in names else ""
+    return num_layers - int(layer.removeprefix("layer_")) if layer.startswith("layer_") else 0
 
 
 @register("adamw")

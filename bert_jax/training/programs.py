@@ -27,14 +27,20 @@ class Programs:
         for phase in phases:
             started = time.monotonic()
             log.info("Compiling for length %d in %s.", phase.seq_length, self.steps.dtype)
-            for rows in task.batch_sizes(phase):
-                self.train(phase, rows)
+            self._train(phase, max(task.batch_sizes(phase)))  # If the largest fits, all do.
             for objective in task.scoring_objectives:
                 self.evaluate(objective, phase)
             log.info("That took %.0f s.", time.monotonic() - started)
         hosts.exchange(None)
 
     def train(self, phase: Phase, rows: int) -> Any:
+        if (phase, rows) not in self._compiled:
+            started = time.monotonic()
+            self._train(phase, rows)
+            log.info("Compiled for %d rows. That took %.0f s.", rows, time.monotonic() - started)
+        return self._train(phase, rows)
+
+    def _train(self, phase: Phase, rows: int) -> Any:
         return self._get(phase, rows, lambda: self.steps.lower_train(phase, rows))
 
     def evaluate(self, objective: Objective, phase: Phase) -> Any:

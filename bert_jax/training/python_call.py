@@ -12,10 +12,12 @@ from bert_jax.training import stopping
 from bert_jax.training.run import run
 
 
-def run_from_python(config: Config, workdir: files.PathLike, accept_changes: bool) -> None:
+def run_from_python(
+    config: Config, workdir: files.PathLike, accept_changes: bool, rewind_to: int | None = None
+) -> None:
     flags.FLAGS.mark_as_parsed()  # Grain and Orbax read flags of their own.
     with _showing_logs():
-        run(config, workdir, accept_changes)
+        run(config, workdir, accept_changes, rewind_to=rewind_to)
     stopping.raise_if_signalled_late()  # The caller may be about to start another run.
 
 

@@ -27,6 +27,7 @@ from bert_jax.tasks.task import Task
 from bert_jax.training import loop, preflight
 from bert_jax.training.frozen_features import attach_frozen_features
 from bert_jax.training.origin import Origins
+from bert_jax.training.rewind import rewind
 from bert_jax.training.step import Steps
 from bert_jax.training.workdir import Workdir
 
@@ -34,7 +35,11 @@ log = logging.getLogger(__name__)
 
 
 def run(
-    config: Config, workdir: files.PathLike, accept_changes: bool = False, verb: str | None = None
+    config: Config,
+    workdir: files.PathLike,
+    accept_changes: bool = False,
+    verb: str | None = None,
+    rewind_to: int | None = None,
 ) -> dict[str, Any]:
     """Starts or resumes a run, and returns the step and the scores of its model.
 
@@ -61,10 +66,14 @@ def run(
     with folder.locked():
         preflight.check_workdir(folder.path)
         with hosts.together():
+            if rewind_to is not None and hosts.is_leader():
+                folder.changes_for(task.config, fingerprints, accept_changes)
+                rewind(folder, rewind_to, task.config)
+        with hosts.together():
             folder.check_same_vocabulary_and_labels(task.tokenizer, task.labels)
             if hosts.is_leader():
                 folder.begin(task.config, fingerprints, accept_changes)
-        if folder.latest_step() >= task.config.train.steps:
+        if folder.is_finished():
             log.info("The run in %s is finished, at step %d.", folder.path, folder.latest_step())
         else:
             with hosts.together():
@@ -72,6 +81,7 @@ def run(
                 preflight.check_room(folder.checkpoints, steps.state_shapes, retention, last_step)
             log.info("Mesh of %s devices: %s.", mesh.devices.flat[0].device_kind, dict(mesh.shape))
             inherited = origins.params_for(task.objective, task.labels)
+            del origins  # So that the loop can free the weights in host memory.
             attach_frozen_features(task, mesh, inherited, folder.latest_checkpoint())
             loop.train(task, steps, folder, inherited)
         return folder.outcome()

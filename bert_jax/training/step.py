@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
 from bert_jax.config.curriculum import Phase, phases_of
-from bert_jax.config.kinds import SWITCH, one_of
+from bert_jax.config.kinds import PATTERNS, SWITCH, one_of
 from bert_jax.config.registry import read
 from bert_jax.config.schema import Scope, key, settings
 from bert_jax.data.batches import DeviceBatch
@@ -21,8 +21,9 @@ from bert_jax.model.dropout import RowKeys, row_keys
 from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
 from bert_jax.tasks.objectives.objective import Objective, Scalar, Sums
-from bert_jax.tasks.objectives.teacher import TEACHER
+from bert_jax.training import lora  # noqa: F401  (It registers itself.)
 from bert_jax.training.optimizers import OptimizerSettings
+from bert_jax.training.trained import Trained, merged
 
 Metrics = dict[str, Scalar]
 
@@ -36,6 +37,12 @@ class StepSettings:
     )
     pallas_attention: bool = key(
         False, SWITCH, "Train with a fused attention kernel for TPUs.", scope=Scope.RESUMABLE
+    )
+    freeze: tuple[str, ...] | None = key(
+        None,
+        PATTERNS,
+        "Weights that stay as they are, as `encoder/layer_[0-5]`.",
+        scope=Scope.STATE,
     )
 
     def dtype_on(self, mesh: Mesh) -> np.dtype:
@@ -66,7 +73,9 @@ class Steps:
         self.mesh, self.dtype = mesh, self.settings.dtype_on(mesh)
         self.objective, self._first_phase = objective.clone(dtype=self.dtype), phases_of(config)[0]
         weights = objective.weights(self._first_phase)
-        self.optimizer, self._weights = read(OptimizerSettings, config), self._trained(weights)
+        self.optimizer, freeze = read(OptimizerSettings, config), self.settings.freeze or ()
+        self._trained = Trained(weights, objective.frozen(), freeze, self.optimizer.name()).of
+        self._weights = self._trained(weights)
         layouts = sharding.weight_shardings(weights, mesh)
         params = jax.tree.map(lambda w, s: _placed(w.shape, jnp.float32, s), weights, layouts)
         state = jax.eval_shape(self._initial_optimizer_state, params)
@@ -140,8 +149,8 @@ class Steps:
         def loss(
             trained: Params, batch: DeviceBatch, keys: RowKeys | None
         ) -> tuple[Scalar, Metrics]:
-            sums = objective.sums(params | trained, batch, keys, **options)
-            terms = {f"{t}_loss": sums[t]["loss"] / jnp.maximum(counts[t], 1) for t in counts}
+            sums = objective.sums(merged(params, trained), batch, keys, **options)
+            terms = {f"{t}_loss": sums[t]["loss"] / _or_one(counts[t]) for t in counts}
             return self._total(terms), terms
 
         def micro_batch(batch: DeviceBatch, keys: RowKeys | None) -> tuple[Params, Metrics]:
@@ -157,9 +166,9 @@ class Steps:
         grads, terms = self.gradients(phase, state.params, inputs.batch, keys)
         grads = jax.lax.with_sharding_constraint(grads, self._trained(self.shardings.params))
         loss, trained = self._total(terms), self._trained(state.params)
-        optimizer = self.optimizer.build(inputs.learning_rate, self._weights)
+        optimizer = self._transformation(inputs.learning_rate)
         updates, optimizer_state = optimizer.update(grads, state.optimizer, trained, value=loss)
-        params = state.params | optax.apply_updates(trained, updates)
+        params = merged(state.params, optax.apply_updates(trained, updates))
         return TrainState(params, optimizer_state), {
             "loss": loss,
             **terms,
@@ -174,11 +183,10 @@ class Steps:
         return total
 
     def _initial_optimizer_state(self, params: Params) -> optax.OptState:
-        return self.optimizer.build(jnp.float32(0), self._weights).init(self._trained(params))
+        return self._transformation(jnp.float32(0)).init(self._trained(params))
 
-    def _trained(self, params: Params) -> Params:
-        frozen = (TEACHER, *self.objective.frozen())
-        return {part: params[part] for part in params if part not in frozen}
+    def _transformation(self, learning_rate: Scalar) -> optax.GradientTransformationExtraArgs:
+        return self.optimizer.build(learning_rate, self._weights, self.objective.arch.num_layers)
 
     def _batch_shapes(self, objective: Objective, phase: Phase, rows: int) -> dict[str, Any]:
         layout = sharding.batch_sharding(self.mesh)
@@ -200,6 +208,10 @@ def _sum_over_micro_batches(function: Any, count: int, *batches: Any) -> Any:
         lambda done, x: (optax.tree.add(done, function(*x)), None), zeros, split
     )
     return total
+
+
+def _or_one(count: Scalar) -> Scalar:
+    return jnp.where(count > 0, count, 1)
 
 
 def _key(seed: Int[Array, ""], purpose: str) -> Array:

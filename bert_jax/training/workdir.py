@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"
+ANALYSIS = "dev_analysis.json"
 RECORD = store.RUN_RECORD
 _RECORD_FIELDS = {"fingerprints": dict, "accepted_changes": list}
 
@@ -43,8 +44,21 @@ class Workdir:
         return self.checkpoints / str(step) if (step := self.latest_step()) else None
 
     def is_finished(self) -> bool:
-        config = self.stored_config() if self.latest_step() else None
-        return config is not None and self.latest_step() >= config.train.steps
+        """At its last step, or stopped by `eval.patience`."""
+        if not (step := self.latest_step()) or (config := self.stored_config()) is None:
+            return False
+        if step >= config.train.steps or config.eval.patience is None:
+            return step >= config.train.steps
+        return store.read_best(self.checkpoints).has_lost_patience(step, self.outcome(step), config)
+
+    def write_analysis(self, step: int, tables: Mapping[str, Any]) -> None:
+        """It quotes dev data, so it is not in the checkpoint, which may be given away."""
+        if tables and hosts.is_leader():
+            files.write_json(self.path / ANALYSIS, {"step": step, "tables": tables})
+
+    def read_analysis(self, step: int) -> dict[str, list[list[str]]]:
+        stored = files.read_json(path) if (path := self.path / ANALYSIS).exists() else {}
+        return stored["tables"] if stored.get("step") == step else {}
 
     def outcome(self, step: int | None = None) -> dict[str, Any]:
         """The step and scores of a checkpoint: by default the one that the run stands for."""

@@ -3,6 +3,7 @@
 import csv
 import html.parser
 import json
+import os
 import shutil
 import statistics
 
@@ -10,6 +11,7 @@ import pytest
 
 import bert_jax
 from bert_jax.experiments import sweep
+from bert_jax.experiments.differences import difference
 from bert_jax.storage import files
 from bert_jax.storage.lock import FolderLock
 from bert_jax.training.workdir import Workdir
@@ -122,6 +124,7 @@ def test_the_report_has_the_best_setting_and_keeps_names_as_text(swept, capsys):
     assert nasty["variant"] == f"'{NASTY}"
 
     markdown = (workdir / "report/report.md").read_text()
+    assert "## Differences from Plain" in markdown and "too few seeds" in markdown
     assert "(paper: 77.7)" in markdown and "| finetune.train.warmup |" in markdown
     assert r"=&lt;b>\$x\$&lt;/b> \| \_y\_" in markdown
     tags, texts, parser = [], [], html.parser.HTMLParser()
@@ -142,3 +145,29 @@ def test_the_report_of_one_run(unbroken, tmp_path, capsys):
     assert "| train.steps | 20 |" in markdown
     assert "--overwrite" in in_process(capsys, *flags)[1]
     assert "neither a run nor a sweep" in in_process(capsys, "report", f"--workdir={tmp_path}")[1]
+
+
+def test_runs_on_what_a_path_held_earlier_are_neither_reused_nor_averaged(
+    swept, flags, tmp_path, capsys
+):
+    workdir, runs = shutil.copytree(swept[0], tmp_path / "copy"), swept[1]
+    old, new = (workdir / "runs" / run["name"] / "run.json" for run in runs[1:3])
+    record = json.loads(old.read_text())
+    record["fingerprints"]["data.train"] = "earlier"
+    old.write_text(json.dumps(record))
+    os.utime(old, (0, new.stat().st_mtime - 60))
+    in_process(capsys, "report", f"--workdir={workdir}")
+    assert "data.train changed between runs" in (workdir / "report/report.md").read_text()
+    assert runs[1]["name"] not in (workdir / "report/report.csv").read_text()
+    code, message = in_process(capsys, *flags, f"--workdir={workdir}")
+    assert code == 2 and "fingerprint of data.train" in message
+
+
+def test_a_difference_has_its_interval_and_two_seeds_are_too_few():
+    near, apart = difference([10.17, 10.19], [10.32, 10.32]), difference([2.5, 2.5], [0, 0])
+    assert not any(own.has_enough_seeds or own.within_noise for own in (near, apart))
+    assert apart.mean == 2.5 and apart.interval is None
+    # Equal spreads of 1 and three seeds: t is 2.776 at four degrees of freedom.
+    noisy, half = difference([1, 2, 3], [2, 3, 4]), 2.776 * (2 / 3) ** 0.5
+    assert noisy.interval == pytest.approx((-1 - half, -1 + half), abs=1e-3) and noisy.within_noise
+    assert not difference([1, 2, 3], [5, 6, 7]).within_noise

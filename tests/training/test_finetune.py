@@ -39,14 +39,19 @@ def test_each_head_fits_and_every_way_of_scoring_it_agrees(fitted, task, tmp_pat
     name = "accuracy" if task == "swag" else "f1"
     assert result["examples"] == 48 and result[name] > 95
     assert rows(workdir)[-1][f"dev_{name}"] == result[name]
-    flags = [f"--task={task}", f"--data={file}"]
+    assert result["loss"] == pytest.approx(rows(workdir)[-1]["loss"], abs=0.2)
+    flags = [f"--data={file}"]  # The model knows its task.
     export(open_model(workdir), tmp_path / "exported")
     for model in (workdir, tmp_path / "exported", f"{workdir},{tmp_path}/exported"):
         _, scores = in_process(capsys, "evaluate", *flags, f"--model={model}")
-        assert scores == pytest.approx({k: v for k, v in result.items() if k != "step"}, abs=1e-3)
+        assert scores == pytest.approx(
+            {k: v for k, v in result.items() if k not in ("step", "loss")}, abs=1e-3
+        )
     predict = ["predict", *flags, f"--model={workdir}", f"--output={tmp_path}/out/"]
     _, written = in_process(capsys, *predict)
-    _, scores = in_process(capsys, "evaluate", *flags, f"--predictions={written['output']}")
+    _, scores = in_process(
+        capsys, "evaluate", *flags, f"--task={task}", f"--predictions={written['output']}"
+    )
     assert scores[name] == result[name]
     assert "--overwrite" in in_process(capsys, *predict)[1]
     if task == "squad2":

@@ -85,3 +85,11 @@ def test_hosts_that_disagree_all_refuse(corpus, tmp_path, own, message):
     arguments = pretrain_arguments(corpus, tmp_path / "run")
     for host in on_hosts([arguments, [*arguments, own.format(tmp=tmp_path)]]):
         assert message in host.stderr and host.returncode == 2
+
+
+@pytest.mark.full
+def test_a_frozen_host_is_named_and_the_rehearsal_ends(corpus, tmp_path):
+    command = [CHECKOUT / "launch/local_pod.sh", 2, *pretrain_arguments(corpus, tmp_path)]
+    ended = run(command, FAULT="SIGSTOP step 6 1", BERT_JAX_DEAD_HOST_SECONDS="8")
+    assert ended.returncode not in (0, 2, 3), ended.stderr
+    assert "Host 1 has been silent" in ended.stderr and "1 host(s) did not end" in ended.stderr

@@ -1,12 +1,14 @@
 """Questions in SQuAD's JSON, or one to a record as TFDS and JSON Lines have them."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
-from bert_jax.storage.text import read_json_document, read_json_lines
+from bert_jax.storage import limits
+from bert_jax.storage.text import read_json_document, read_json_records, read_lines
 
 
 class GoldAnswer(NamedTuple):
@@ -27,9 +29,8 @@ class Question(NamedTuple):
 def read_questions(source: Source) -> list[Question]:
     if source.has_records:
         records = source.records()
-    elif ".jsonl" in source.path.name.lower():
-        lines = read_json_lines(source.path, source.encoding)
-        records = ((f"{source}:{number}", record) for number, record in lines)
+    elif _is_flat(source):
+        records = read_json_records(source.path, source.encoding)
     else:
         records = _nested_records(source)
     questions: dict[str, Question] = {}
@@ -40,9 +41,21 @@ def read_questions(source: Source) -> list[Question]:
     return list(questions.values())
 
 
+def _is_flat(source: Source) -> bool:
+    """Whether it begins with an array, or with a whole question on one line."""
+    first = next((x for _, x in read_lines(source.path, source.encoding) if x.strip()), "")
+    with contextlib.suppress(ValueError):
+        if isinstance(record := limits.parse_json(first), dict):
+            return "data" not in record
+    return first.lstrip().startswith("[") or ".jsonl" in source.path.name.lower()
+
+
 def _nested_records(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
     document = read_json_document(source.path, source.encoding)
     for a, article in enumerate(_field(document, "data", list, str(source))):
+        if isinstance(article, dict) and "question" in article:  # As transformers' scripts take it.
+            yield f"{source}: data[{a}]", article
+            continue
         for p, paragraph in enumerate(_field(article, "paragraphs", list, f"{source}: data[{a}]")):
             where = f"{source}: data[{a}].paragraphs[{p}]"
             context = _field(paragraph, "context", str, where)

@@ -1,18 +1,19 @@
 """Tables with named columns: CSV, TSV, .xlsx and records. Names are read in lower case."""
 
+import collections
 import csv
 import itertools
 import logging
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bert_jax.data.labelled.sheets import read_sheet
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage.limits import MAX_LINE_CHARS
-from bert_jax.storage.text import read_json_document, read_json_lines, read_lines
+from bert_jax.storage.text import read_json_records, read_lines
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ Lines = Iterable[tuple[int, str]]
 Cells = Iterator[tuple[int, list[str]]]  # of each row, with its first line's number
 
 _DELIMITERS = "\t,;|"
-_LINES_TO_HEADER = 10
+_LINES_TO_HEADER, _RECORDS_TO_COLUMNS = 10, 10_000
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 
@@ -37,6 +38,7 @@ class NoHeader(InputError):
 class Row(NamedTuple):
     where: str
     values: dict[str, Any]
+    decimal_comma: bool = False  # as in the tables that have semicolons between their cells
 
     def text(self, column: str) -> str:
         value = self.values.get(column)
@@ -49,11 +51,34 @@ class Row(NamedTuple):
         """None if it is absent or blank. A whole number is spelt without a point."""
         value = self.values.get(column or "")
         if isinstance(value, list | dict):
-            raise InputError(f"{self.where}: {column} should hold one label, not {value!r}.")
-        if value is None or (isinstance(value, float) and math.isnan(value)):
-            return None
-        text = str(value).strip()
-        return (text.removesuffix(".0") if text[:-2].lstrip("-").isdecimal() else text) or None
+            raise InputError(
+                f"{self.where}: {column} should hold one label, not {value!r}. For several, set "
+                "data.multi_label=True."
+            )
+        return label_text(value)
+
+    def number(self, column: str | None) -> float:
+        text = self.label(column) or ""
+        if not self.decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+            raise InputError(f"{self.where}: the comma in {text} may mark decimals or thousands.")
+        if not math.isfinite(number := as_number(text)):
+            raise InputError(f"{self.where}: {text!r} is not a number.")
+        return number
+
+
+def label_text(value: Any) -> str | None:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    text = str(value).strip()
+    return (text.removesuffix(".0") if text[:-2].lstrip("-").isdecimal() else text) or None
+
+
+def as_number(text: str) -> float:
+    """With a decimal point or comma. NaN if it is no number."""
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return math.nan
 
 
 class Table(NamedTuple):
@@ -82,12 +107,8 @@ def read_table(
     filled = (line for line in read_lines(source.path, source.encoding) if line[1].strip())
     if not (opening := list(itertools.islice(filled, _LINES_TO_HEADER))):
         raise InputError(f"{source} is empty.")
-    first = opening[0][1].lstrip()
-    if re.match(r"\[\s*(\{|$)", first):
-        return _from_records(_json_array(source))
-    if first.startswith("{"):
-        records = read_json_lines(source.path, source.encoding)
-        return _from_records(((f"{source}:{number}", r) for number, r in records))
+    if re.match(r"\s*(\{|\[\s*(\{|$))", opening[0][1]):
+        return _from_records(read_json_records(source.path, source.encoding))
     # The order decides for a header of one column.
     delimiters = ("," if ".csv" in source.path.name.lower() else "") + _DELIMITERS
     if found := _find_header(source, opening, known, delimiters):
@@ -96,14 +117,17 @@ def read_table(
         after, delimiter, columns = 0, "\t", list(headerless)
     else:
         raise NoHeader.at(source, opening[0], known)
-    lines = itertools.islice(read_lines(source.path, source.encoding), after, None)
+
+    def lines() -> Lines:
+        return itertools.islice(read_lines(source.path, source.encoding), after, None)
+
     if delimiter != "\t":
-        cells = _quoted_cells(source, lines, delimiter)
+        cells = _quoted_cells(source, lines(), delimiter)
     elif quoted or dict(opening).get(after, "").startswith('"'):
-        cells = _tsv_cells(source, list(lines), len(columns))
+        cells = _tsv_cells(source, lines, len(columns))
     else:
-        cells = _plain_cells(lines)
-    return Table(columns, _rows(source, columns, cells))
+        cells = _plain_cells(lines())
+    return Table(columns, _rows(source, columns, cells, decimal_comma=delimiter == ";"))
 
 
 def _from_sheet(source: Source, known: Collection[str]) -> Table:
@@ -125,16 +149,11 @@ def _from_sheet(source: Source, known: Collection[str]) -> Table:
     return Table(columns, _rows(source, columns, padded))
 
 
-def _json_array(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
-    for index, record in enumerate(read_json_document(source.path, source.encoding)):
-        if not isinstance(record, dict):
-            raise InputError(f"{source}: item {index} is not a JSON object.")
-        yield f"{source}: item {index}", record
-
-
 def _from_records(records: Iterator[tuple[str, dict[str, Any]]]) -> Table:
-    rows = [Row(where, {_name(k): v for k, v in record.items()}) for where, record in records]
-    return Table(list({column: None for row in rows for column in row.values}), iter(rows))
+    rows = (Row(where, {_name(k): v for k, v in record.items()}) for where, record in records)
+    opening = list(itertools.islice(rows, _RECORDS_TO_COLUMNS))
+    columns = {column: None for row in opening for column in row.values}
+    return Table(list(columns), itertools.chain(opening, rows))
 
 
 def _find_header(
@@ -190,23 +209,26 @@ def _quoted_cells(source: Source, lines: Lines, delimiter: str) -> Cells:
         ) from None
 
 
-def _tsv_cells(source: Source, lines: Sequence[tuple[int, str]], width: int) -> Cells:
+def _tsv_cells(source: Source, lines: Callable[[], Lines], width: int) -> Cells:
     """Some programs quote a TSV's cells and some do not. Quotes count only if they join no rows."""
 
-    def whole(rows: Iterable[tuple[int, list[str]]]) -> bool:
-        return all(len(cells) == width or _is_blank(cells) for _, cells in rows)
+    def survey(rows: Cells) -> tuple[int, bool]:
+        """How many there are, and whether all are whole."""
+        fits = collections.Counter(len(cells) == width or _is_blank(cells) for _, cells in rows)
+        return fits.total(), not fits[False]
 
-    plain = list(_plain_cells(lines))
+    plain, is_whole = survey(_plain_cells(lines()))
     try:
-        quoted = list(_quoted_cells(source, lines, "\t"))
+        quoted, is_whole_quoted = survey(_quoted_cells(source, lines(), "\t"))
+        is_plain = is_whole and (quoted < plain or not is_whole_quoted)
     except InputError:
-        return iter(plain)
-    return iter(
-        plain if whole(plain) and (len(quoted) < len(plain) or not whole(quoted)) else quoted
-    )
+        is_plain = True
+    yield from _plain_cells(lines()) if is_plain else _quoted_cells(source, lines(), "\t")
 
 
-def _rows(source: Source, columns: list[str], rows: Cells) -> Iterator[Row]:
+def _rows(
+    source: Source, columns: list[str], rows: Cells, decimal_comma: bool = False
+) -> Iterator[Row]:
     for number, cells in rows:
         if len(columns) == 1:  # Here an empty text, or one like the header, is still a row.
             if not cells:
@@ -219,7 +241,7 @@ def _rows(source: Source, columns: list[str], rows: Cells) -> Iterator[Row]:
                 f"{source}:{number}: {len(cells)} cell(s), but there are {len(columns)} columns: "
                 f"{', '.join(columns)}."
             )
-        yield Row(f"{source}:{number}", dict(zip(columns, cells, strict=False)))
+        yield Row(f"{source}:{number}", dict(zip(columns, cells, strict=False)), decimal_comma)
 
 
 def _is_blank(cells: Sequence[str]) -> bool:

@@ -44,6 +44,13 @@ class MaskedLM(PretrainingObjective):
         return {"mlm": 1.0, "nsp": 1.0} if self.rows.has_pair_labels else {"mlm": 1.0}
 
     @nn.nowrap
+    def uniform_loss(self) -> float | None:
+        classes, weights = {"mlm": self.arch.vocab_size, "nsp": 2}, self.loss_weights()
+        if not weights.keys() <= classes.keys():
+            return None
+        return sum(weight * math.log(classes[term]) for term, weight in weights.items())
+
+    @nn.nowrap
     def scores(self, means: Mapping[str, float]) -> Scores:
         """A score that could not be measured is None."""
         scores = dict.fromkeys(_ALWAYS_REPORTED) | super().scores(means)

@@ -58,7 +58,7 @@ class Objective(BertModule):
 
     @nn.nowrap
     def frozen(self) -> tuple[str, ...]:
-        """The top-level names of the weights that are not trained."""
+        """The weights that are not trained, as in `train.freeze`."""
         return ()
 
     @nn.nowrap
@@ -70,6 +70,11 @@ class Objective(BertModule):
                 f"{missing[0]}_weights in the batch, or override `counts`."
             )
         return {t: batch[f"{t}_weights"].sum(dtype=jnp.float32) for t in self.loss_weights()}
+
+    @nn.nowrap
+    def uniform_loss(self) -> float | None:
+        """That of a uniform guess, if it is known. A run that is far above it has blown up."""
+        return None
 
     @nn.nowrap
     def example_row(self, phase: Phase) -> Batch:

@@ -27,9 +27,7 @@ from bert_jax.tokenization import Tokenizer
 
 @settings("objective", Scope.STATE, read_in=PRETRAINING)
 class ObjectiveChoice:
-    name: Part = key(
-        "mlm", PART, "`mlm`, `electra`, `distill`, or an objective [of your own](extending.md)."
-    )
+    name: Part = key("mlm", PART, "What pre-training [minimizes](objectives.md).")
 
 
 class PretrainingObjective(Objective):

@@ -1,5 +1,7 @@
 """The objective of fine-tuning: a labelled task's loss on its head's logits."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
@@ -41,6 +43,7 @@ class SupervisedLoss(Objective):
             num_labels=len(self.labels),
             readout=self.readout,
             output_layer=self.task.output_layer(),
+            heads_only=True,
             parent=None,
         )
 
@@ -58,6 +61,10 @@ class SupervisedLoss(Objective):
     @nn.nowrap
     def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
         return dict.fromkeys(self.loss_weights(), self.task.count(batch))
+
+    @nn.nowrap
+    def uniform_loss(self) -> float | None:
+        return math.log(len(self.labels)) if len(self.labels) > 1 else None
 
     @nn.nowrap
     def example_row(self, phase: Phase) -> Batch:

@@ -1,4 +1,4 @@
-"""Reading entities from tags by conlleval's rules, which suit IOB1, IOB2, BIOES and BILOU alike."""
+"""Reading entities from tags by conlleval's rules, for IOB1, IOB2, BIOES, BILOU and BMES alike."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bert_jax.tasks.scores import Scores
 
 OUTSIDE = "O"
-_ENTITY_TAG = re.compile(r"([BIESLU])(?:[-_](.+))?")
+_ENTITY_TAG = re.compile(r"([BIMESWLU])(?:[-_](.+))?")
 
 
 class Chunk(NamedTuple):
@@ -35,11 +35,11 @@ def chunks(tags: Sequence[str]) -> list[Chunk]:
     is_open = False
     for index, tag in enumerate(tags):
         if tag != OUTSIDE:
-            if is_open and tag[0] in "IEL" and found[-1].type == type_of(tag):
+            if is_open and tag[0] in "IMEL" and found[-1].type == type_of(tag):
                 found[-1] = found[-1]._replace(stop=index + 1)
             else:
                 found.append(Chunk(type_of(tag), index, index + 1))
-        is_open = tag[0] in "BI"
+        is_open = tag[0] in "BIM"
     return found
 
 
@@ -51,12 +51,13 @@ def as_iob2(tags: Sequence[str]) -> tuple[str, ...]:
     return tuple(converted)
 
 
+def found_in(sentences: Sequence[Sequence[str]]) -> set[tuple[int, Chunk]]:
+    return {(number, chunk) for number, tags in enumerate(sentences) for chunk in chunks(tags)}
+
+
 def entity_scores(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Scores:
     """An entity is right if its type and both of its ends are."""
-    wanted, found = (
-        {(sentence, chunk) for sentence, tags in enumerate(side) for chunk in chunks(tags)}
-        for side in (gold, predicted)
-    )
+    wanted, found = found_in(gold), found_in(predicted)
     right = 100 * len(wanted & found)
     return {
         "f1": 2 * right / max(1, len(wanted) + len(found)),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from bert_jax.tasks.scores import Scores
 
@@ -27,6 +28,25 @@ def class_scores(
     }
     with warnings.catch_warnings(action="ignore"):  # of a score that is 0 for want of a class
         return {name: 100 * float(functions[name](gold, predicted)) for name in names}
+
+
+def multi_label_scores(gold: Bool[np.ndarray, "n c"], predicted: Bool[np.ndarray, "n c"]) -> Scores:
+    """`accuracy` is the share of examples whose every label is right."""
+    right, sizes = 2 * (gold & predicted).sum(axis=0), gold.sum(axis=0) + predicted.sum(axis=0)
+    return {
+        "micro_f1": 100 * float(right.sum() / max(1, sizes.sum())),
+        "macro_f1": 100 * float((right / sizes).mean()) if len(sizes) else 0.0,
+        "accuracy": 100 * float((gold == predicted).all(axis=1).mean()),
+    }
+
+
+def best_threshold(gold: Bool[np.ndarray, "n c"], probabilities: Float[np.ndarray, "n c"]) -> float:
+    """The one for all labels that gives the highest micro F1, midway between two probabilities."""
+    order = np.argsort(-probabilities, axis=None)
+    ranked, right = np.append(probabilities.ravel()[order], 0), np.cumsum(gold.ravel()[order])
+    f1 = np.where(ranked[:-1] > ranked[1:], right / (gold.sum() + np.arange(1, len(order) + 1)), -1)
+    best = int(f1.argmax())
+    return float(np.clip(ranked[best : best + 2].mean(), 1e-12, 1 - 1e-12))
 
 
 def regression_scores(gold: Sequence[float], predicted: Sequence[float]) -> Scores:

@@ -7,7 +7,7 @@ import abc
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import jax.numpy as jnp
@@ -28,6 +28,8 @@ from bert_jax.storage import files
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.objectives.teacher import Teaching
 from bert_jax.tasks.scores import Scores
+from bert_jax.tasks.scores.analysis import Tables
+from bert_jax.tasks.supervised.weighting import Weighting, balancing
 from bert_jax.tokenization import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,14 @@ log = logging.getLogger(__name__)
 Record = TypeVar("Record")
 Prediction = TypeVar("Prediction")
 Logits = Float[np.ndarray, "*s outputs"]  # of one input: for each token, or for the whole
+
+_NAMES = tuple_of(NAME, "names")
+# What a subclass no longer does for certain, once it overrides a method.
+_DEPENDS_ON = {
+    "loss": ("takes_teacher", "takes_weighting"),
+    "read_records": ("streams",),
+    "output_texts": ("streams",),
+}
 
 
 @settings("data", read_in=FINETUNING)
@@ -54,6 +64,18 @@ class InputSettings:
     max_question_length: int = key(64, COUNT, "The most tokens that are kept of a question.")
     max_answer_length: int = key(30, COUNT, "The most tokens in a predicted answer.")
     document_context: bool = key(False, SWITCH, "A tagger sees a document's sentences together.")
+    multi_label: bool | None = key(
+        None, SWITCH, "A text of `classify` has any number of labels. False: `a|b` is one label."
+    )
+    label_columns: tuple[str, ...] | None = key(
+        None, _NAMES, "With that, a column of 0s and 1s for each label. None: all that are no text."
+    )
+    ignore_labels: tuple[str, ...] | None = key(
+        None, _NAMES, "Leave out the rows of a table that have these labels, such as -1."
+    )
+    word_column: str | None = key(
+        None, NAME, "Where `ner` finds words: a field, or in a CoNLL file a number from 1."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +85,7 @@ class Setup:
     config: ConfigDict
     tokenizer: Tokenizer
     labels: tuple[str, ...] = ()
-    null_threshold: float = 0.0
+    null_threshold: float = 0.0  # on null odds, or on the logit of each of several labels
 
     @functools.cached_property
     def inputs(self) -> InputSettings:
@@ -79,7 +101,7 @@ class Example:
     """The unit that a batch counts. A long record makes several, one for each window."""
 
     inputs: tuple[Input, ...]
-    label: float = 0.0  # in a batch: `labels` and `weights`, with a slot for each example
+    label: Any = 0.0  # a number or a vector. In a batch: `labels` and `weights`, a slot for each.
     targets: Int[np.ndarray, " s"] | None = None  # in a batch: `targets`, 0 at the padding
     record: int = 0
     window_start: int = 0
@@ -92,13 +114,38 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
     head: ClassVar[str]  # one of `model.heads.LINEAR_HEADS`, or "embed"
     collection: ClassVar[str]  # the key under `data` that gives a sweep its folder
     layout: Layout
-    best_by: str  # the score that chooses the best checkpoint. Higher is better.
+    best_by: str  # the score that chooses the best checkpoint, unless `eval.metric` does
     dev_splits: tuple[str, ...] = ("dev",)
     takes_regression: bool = False  # whether `data.regression` may be set
     takes_teacher: bool = False  # whether it defines `teacher_loss`
+    takes_multi_label: bool = False
+    takes_weighting: bool = False  # whether its `loss` and `count` follow `weighting`
+    streams: bool = False  # whether it defines `stream` and `continued`
+    has_dev_loss: bool = True  # whether its loss means anything on dev data
+    weighting = Weighting()  # Fine-tuning sets it.
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for method in _DEPENDS_ON.keys() & vars(cls).keys():
+            for ability in set(_DEPENDS_ON[method]) - vars(cls).keys():
+                setattr(cls, ability, False)
+
+    def variant_for(self, config: Config) -> "Supervised[Any, Any]":
+        """Another task may stand in for it, if a key says so."""
+        return self
 
     def check_config(self, config: ConfigDict) -> None:
         Teaching.checked(config, f"the task {config.task}", self.takes_teacher)
+        if config.data.multi_label and not self.takes_multi_label:
+            raise InputError("data.multi_label is only for finetune:classify.")
+        if config.data.label_columns and not config.data.multi_label:
+            raise InputError("data.label_columns has no effect without data.multi_label=True.")
+        has_classes = self.takes_weighting and not config.data.regression
+        if read(Weighting, config) != Weighting() and not has_classes:
+            raise InputError(
+                "data.class_weights and train.label_smoothing are for classifiers and taggers "
+                f"with the usual loss, which {config.task} here is not."
+            )
         if config.data.regression and not self.takes_regression:
             raise InputError(
                 f"data.regression is True, but the labels of {config.task} are not numbers to "
@@ -118,6 +165,10 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
     @abc.abstractmethod
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Record]: ...
 
+    def stream(self, source: Source, config: ConfigDict, size: int) -> Iterator[list[Record]]:
+        """The records without their labels, in parts of about that size."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def records_from(self, texts: Sequence[Any], pairs: Sequence[Any] | None) -> list[Record]:
         """The arguments of `bert.predict`."""
@@ -136,6 +187,10 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
 
     def check_labels(self, records: Sequence[Record], labels: Sequence[str]) -> None:
         """Refuses a record whose label the model could never predict."""
+
+    def stratum(self, record: Record) -> Hashable:
+        """A dev split takes the same fraction of the records that have each value."""
+        return None
 
     @abc.abstractmethod
     def examples(
@@ -166,6 +221,11 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
         """The same, against the logits of `objective.teacher`."""
         raise NotImplementedError
 
+    def balanced_weights(
+        self, examples: Sequence[Example], classes: int
+    ) -> Float[np.ndarray, " c"]:
+        return balancing(np.array([example.label for example in examples], int), classes)
+
     def count(self, batch: DeviceBatch) -> Scalar:
         """What that sum is divided by."""
         return batch["weights"].sum(dtype=jnp.float32)
@@ -188,6 +248,10 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
         """While training, where anything that is tuned on dev may be tuned first."""
         return self.scores(records, predictions)
 
+    def analyse(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> Tables:
+        """For the run's report."""
+        return {}
+
     @abc.abstractmethod
     def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
         """The files that `--output` stands for."""
@@ -197,6 +261,10 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
         self, records: Sequence[Record], predictions: Sequence[Prediction], first: files.Path
     ) -> list[str]:
         """What goes into those files, of which `first` is the first."""
+
+    def continued(self, text: str, path: files.Path) -> str:
+        """That of a later part of a `stream`, as it is appended to the file."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def read_predictions(self, source: Source, records: Sequence[Record]) -> list[Prediction]:
@@ -217,7 +285,7 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
 
 def find_task(name: str, config: Config | None = None) -> Supervised[Any, Any]:
     """With its own keys from the config."""
-    return Supervised.slot.find(name, config)()
+    return Supervised.slot.find(name, config)().variant_for(config or {})
 
 
 def no_label(where: str) -> InputError:

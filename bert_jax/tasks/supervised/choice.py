@@ -62,6 +62,9 @@ class Swag(Supervised[Choice, Label]):
             for n, (text, endings) in enumerate(zip(strings(texts, "texts"), pairs, strict=True))
         ]
 
+    def stratum(self, record: Choice) -> int | None:
+        return record.label
+
     def examples(self, records: Sequence[Choice], setup: Setup, training: bool) -> list[Example]:
         examples = []
         for index, record in enumerate(records):

@@ -1,9 +1,10 @@
 """A label or a number for each text or pair of texts. This is `classify`, and the base of GLUE."""
 
+import itertools
 import logging
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,17 +12,17 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 from scipy.special import softmax
 
-from bert_jax.config.registry import register
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import build_input
 from bert_jax.data.labelled.splits import Layout, Source
-from bert_jax.data.labelled.tables import Row, Table, read_table
+from bert_jax.data.labelled.tables import Row, Table, as_number, read_table
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.tasks.losses import cross_entropy_sums, soft_label_losses
+from bert_jax.tasks.losses import soft_label_losses
 from bert_jax.tasks.objectives.objective import Scalar
-from bert_jax.tasks.scores import Scores, label_scores
-from bert_jax.tasks.supervised import label_files
+from bert_jax.tasks.scores import Scores, analysis, label_scores
+from bert_jax.tasks.scores.analysis import Mistake
+from bert_jax.tasks.supervised import label_checks, label_files
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised, no_label, strings
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ USUAL_TEXTS = (
     *(("text",), ("sentence",)),
 )
 _USUAL_LABELS = ("label", "labels", "gold_label", "class", "category", "target", "score")
-_ROW_NUMBERS = ("", "id", "unnamed: 0", *label_files.INDEX_COLUMNS)
+ROW_NUMBERS = ("", "id", "unnamed: 0", *label_files.INDEX_COLUMNS)
 
 
 class Text(NamedTuple):
@@ -50,30 +51,49 @@ class Label(NamedTuple):
     probabilities: dict[Any, float] | None = None
 
 
-@register("classify")
 class Classification(Supervised[Text, Label | float]):
     head = "classifier"
     collection = "classify"
     layout = Layout((r"{}\.(csv|tsv|jsonl)", r"{}\.(json|txt)"))
     best_by = "accuracy"
-    takes_regression = takes_teacher = True
+    takes_regression = takes_teacher = takes_weighting = streams = True
     _id_columns: ClassVar[tuple[str, ...]] = (*label_files.INDEX_COLUMNS, "id")
 
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Text]:
+        records = list(self._records(source, config, labelled))
+        if source.tfds_split and all(record.id.isdecimal() for record in records):
+            records.sort(key=lambda record: int(record.id))  # TFDS shuffles.
+        return records
+
+    def stream(self, source: Source, config: ConfigDict, size: int) -> Iterator[list[Text]]:
+        records = iter(
+            self.read(source, config, False)
+            if source.tfds_split
+            else self._records(source, config, False)
+        )
+        while part := list(itertools.islice(records, size)):
+            yield part
+
+    def _records(self, source: Source, config: ConfigDict, labelled: bool) -> Iterator[Text]:
         table, text_columns, label_column = self._open(source, config)
         if labelled and label_column is None:
             raise InputError(
                 f"{source} has no column of labels, only {', '.join(table.columns)}. If one of "
-                "them is, name it in data.label_column; if none is, use `bert-jax predict`."
+                "them is, name it in data.label_column; if none is, use `bert-jax predict`. "
+                "For a column of 0s and 1s for each label, set data.multi_label=True."
             )
-        index_column, records = table.first_of(*self._id_columns), []
+        index_column, left_out = table.first_of(*self._id_columns), 0
+        ignored = config.data.ignore_labels if labelled else None
         for number, row in enumerate(table.rows):
+            # TFDS and `datasets` give the class -1 as None.
+            if ignored and (row.label(label_column) or "-1" * source.has_records) in ignored:
+                left_out += 1
+                continue
             label = self._label(row, label_column, config.data.regression) if labelled else None
             texts = tuple(map(row.text, text_columns))
-            records.append(Text(row.where, row.label(index_column) or str(number), texts, label))
-        if source.tfds_split and all(record.id.isdecimal() for record in records):
-            records.sort(key=lambda record: int(record.id))  # TFDS shuffles.
-        return records
+            yield Text(row.where, row.label(index_column) or str(number), texts, label)
+        if left_out:
+            log.info(f"Left out {left_out:,} rows of {source}, as data.ignore_labels asks.")
 
     def _open(self, source: Source, config: ConfigDict) -> tuple[Table, Sequence[str], str | None]:
         """The table, its columns of text, and its column of labels if it has one."""
@@ -83,7 +103,7 @@ class Classification(Supervised[Text, Label | float]):
         known = dict.fromkeys([choices[0][0], *labels, *(n for names in choices for n in names)])
         table = read_table(source, known)
         label = table.first_of(*labels)
-        others = [name for name in table.columns if name not in (label, *_ROW_NUMBERS)]
+        others = [name for name in table.columns if name not in (label, *ROW_NUMBERS)]
         texts = next((names for names in choices if set(names) <= set(others)), None)
         if texts is None and (stated or len(others) != 1):
             raise InputError(
@@ -95,9 +115,7 @@ class Classification(Supervised[Text, Label | float]):
     def _label(self, row: Row, column: str | None, regression: bool) -> Any:
         if (label := row.label(column)) is None:
             raise no_label(row.where)
-        if regression and not math.isfinite(_number(label)):
-            raise InputError(f"{row.where}: {label!r} is not a number.")
-        return float(label) if regression else label
+        return row.number(column) if regression else label
 
     def records_from(self, texts: Sequence[Any], pairs: Sequence[Any] | None) -> list[Text]:
         sides = [strings(texts, "texts"), *([] if pairs is None else [strings(pairs, "pairs")])]
@@ -113,6 +131,13 @@ class Classification(Supervised[Text, Label | float]):
     def labels_in(self, records: Sequence[Text], config: ConfigDict) -> tuple[str, ...]:
         if config.data.regression:
             return REGRESSION
+        labels = self._distinct_labels(records)
+        label_checks.check_are_classes(
+            [r.label for r in records], [r.where for r in records], config
+        )
+        return labels
+
+    def _distinct_labels(self, records: Sequence[Text]) -> tuple[str, ...]:
         first: dict[str, Text] = {}
         for record in records:
             plain = unicodedata.normalize("NFKC", record.label).casefold().removesuffix(".")
@@ -124,14 +149,12 @@ class Classification(Supervised[Text, Label | float]):
         labels = sorted(record.label for record in first.values())
         if len(labels) < 2:
             raise InputError(f"{records[0].where} and all after it have the label {labels[0]!r}.")
-        if all(math.isfinite(_number(label)) for label in labels):
-            if len(labels) > 10 and not all(float(label).is_integer() for label in labels):
-                raise InputError(
-                    f"The labels from {records[0].where} on are {len(labels):,} different numbers. "
-                    "To predict a number, set data.regression=True."
-                )
-            labels.sort(key=float)
+        if all(math.isfinite(as_number(label)) for label in labels):
+            labels.sort(key=as_number)
         return tuple(labels)
+
+    def stratum(self, record: Text) -> Hashable:
+        return record.label if isinstance(record.label, str) else None
 
     def check_labels(self, records: Sequence[Text], labels: Sequence[str]) -> None:
         for record in records:
@@ -155,7 +178,10 @@ class Classification(Supervised[Text, Label | float]):
     def loss(self, logits: Float[Array, "b e outputs"], batch: DeviceBatch) -> Scalar:
         if logits.shape[-1] == 1:
             return ((logits[..., 0] - batch["labels"]) ** 2 * batch["weights"]).sum()
-        return cross_entropy_sums(logits, batch["labels"].astype(int), batch["weights"])["loss"]
+        return self.weighting.cross_entropy(logits, batch["labels"].astype(int), batch["weights"])
+
+    def count(self, batch: DeviceBatch) -> Scalar:
+        return self.weighting.count(batch["labels"].astype(int), batch["weights"])
 
     def teacher_loss(
         self,
@@ -177,10 +203,14 @@ class Classification(Supervised[Text, Label | float]):
     ) -> list[Label | float]:
         if len(setup.labels) == 1:
             return [float(output[0]) for output in logits]
+        if setup.inputs.regression:  # Only a released model predicts several numbers.
+            return [output.tolist() for output in logits]
         return [likeliest(setup.labels, row) for row in logits]
 
     def scores(self, records: Sequence[Text], predictions: Sequence[Any]) -> Scores:
         gold = [record.label for record in records]
+        if isinstance(predictions[0], list):
+            raise InputError("This model predicts several numbers, and only one can be scored.")
         if isinstance(gold[0], float):
             return label_scores.regression_scores(gold, predictions)
         return self._class_scores(gold, [prediction.label for prediction in predictions])
@@ -191,6 +221,28 @@ class Classification(Supervised[Text, Label | float]):
         if {*gold, *predicted} <= {"0", "1"}:
             return scores | label_scores.class_scores(gold, predicted, ("f1",), positive="1")
         return scores | {"f1": scores["macro_f1"]}
+
+    def analyse(self, records: Sequence[Text], predictions: Sequence[Any]) -> analysis.Tables:
+        both = list(zip(records, predictions, strict=True))
+        if isinstance(predictions[0], float):
+            misses = (
+                Mistake(abs(x - r.label), r.where, r.texts, f"{r.label:g}", f"{x:.3g}")
+                for r, x in both
+            )
+            return analysis.worst(misses, "error")
+        mistakes = (
+            Mistake(
+                (p.probabilities or {}).get(p.label, 0),
+                r.where,
+                r.texts,
+                str(r.label),
+                str(p.label),
+            )
+            for r, p in both
+            if r.label != p.label
+        )
+        gold, predicted = ([str(x.label) for x in side] for side in (records, predictions))
+        return analysis.of_classes(gold, predicted) | analysis.worst(mistakes)
 
     def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
         return [output / "predictions.tsv" if is_folder else output]
@@ -204,8 +256,11 @@ class Classification(Supervised[Text, Label | float]):
         ]
         return [label_files.label_file(rows, first)]
 
+    def continued(self, text: str, path: files.Path) -> str:
+        return label_files.continued(text, path)
+
     def _written(self, prediction: Label | float) -> dict[str, Any]:
-        if isinstance(prediction, float):
+        if isinstance(prediction, float | list):
             return {"prediction": prediction}
         return {"prediction": prediction.label, "probabilities": prediction.probabilities}
 
@@ -220,10 +275,3 @@ def likeliest(labels: Sequence[Any], logits: Float[np.ndarray, " labels"]) -> La
     return Label(
         labels[int(logits.argmax())], dict(zip(labels, softmax(logits).tolist(), strict=True))
     )
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan

@@ -4,7 +4,7 @@ Each text must pick its partner among all the partners and hard negatives of the
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -26,6 +26,7 @@ from bert_jax.model.pooling import unit_length
 from bert_jax.tasks.losses import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, label_scores
+from bert_jax.tasks.scores.analysis import Tables
 from bert_jax.tasks.supervised.base import Example, Logits, Setup
 from bert_jax.tasks.supervised.classification import USUAL_TEXTS, Classification, Label, Text
 
@@ -45,7 +46,7 @@ class Contrast(Classification):
     head = "embed"
     collection = "embed"
     best_by = "spearman"
-    takes_regression = takes_teacher = False
+    takes_regression = has_dev_loss = False
     scale: float = key(20.0, POSITIVE, "Multiplies the cosine similarities before the softmax.")
 
     def check_config(self, config: ConfigDict) -> None:
@@ -60,16 +61,15 @@ class Contrast(Classification):
         if phase.batch_size < 2:
             raise InputError("train.batch_size must be at least 2: the other pairs are negatives.")
 
-    def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Text]:
+    def _records(self, source: Source, config: ConfigDict, labelled: bool) -> Iterator[Text]:
         table, pair, score = self._open(source, config)
-        negatives, records = list(filter(_NEGATIVE.fullmatch, table.columns)), []
+        negatives = list(filter(_NEGATIVE.fullmatch, table.columns))
         index_column = table.first_of(*self._id_columns)
         for number, row in enumerate(table.rows):
             hard = [row.text(name) for name in negatives if row.label(name) is not None]
             label = self._label(row, score, regression=True) if labelled and score else None
             texts = tuple(text.strip() for text in (*map(row.text, pair), *hard))
-            records.append(Text(row.where, row.label(index_column) or str(number), texts, label))
-        return records
+            yield Text(row.where, row.label(index_column) or str(number), texts, label)
 
     def _open(self, source: Source, config: ConfigDict) -> tuple[Table, Sequence[str], str | None]:
         """Training and dev tables often differ, so the usual names count beside the stated ones."""
@@ -144,6 +144,9 @@ class Contrast(Classification):
         vectors = np.stack(logits)
         vectors /= np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
         return (vectors[0::2] * vectors[1::2]).sum(axis=-1).tolist()
+
+    def analyse(self, records: Sequence[Text], predictions: Sequence[Any]) -> Tables:
+        return {}  # A cosine and a score have different scales.
 
     def scores(self, records: Sequence[Text], predictions: Sequence[Any]) -> Scores:
         self.check_labels(records, ())

@@ -36,6 +36,7 @@ class Glue(Classification):
     def __post_init__(self) -> None:
         self.layout, self.best_by = Layout((r"{}\.tsv",), self.folder), self.metrics[0]
         self.takes_regression = self.labels == REGRESSION
+        self.takes_weighting = self.takes_weighting and not self.takes_regression
         numbers = {str(n): label for n, label in enumerate(self.labels) if self.numbered}
         self._spellings = numbers | {label: label for label in self.labels}
 

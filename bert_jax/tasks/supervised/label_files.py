@@ -23,8 +23,14 @@ def label_file(rows: Sequence[dict[str, Any]], path: files.Path) -> str:
     writer = csv.writer(text, delimiter="," if path.suffix == ".csv" else "\t", lineterminator="\n")
     writer.writerow(["index", PREDICTION])
     for row in rows:
-        writer.writerow(spreadsheet.as_text(row[name]) for name in ("index", PREDICTION))
+        cell = json.dumps(x, ensure_ascii=False) if isinstance(x := row[PREDICTION], list) else x
+        writer.writerow(map(spreadsheet.as_text, (row["index"], cell)))
     return text.getvalue()
+
+
+def continued(text: str, path: files.Path) -> str:
+    """What `label_file` gave, as a later part of a file."""
+    return text if path.suffix in (".jsonl", ".json") else text.partition("\n")[2]
 
 
 def read_label_file(source: Source, indices: Sequence[str]) -> list[Row]:
@@ -33,8 +39,8 @@ def read_label_file(source: Source, indices: Sequence[str]) -> list[Row]:
     if PREDICTION not in table.columns:
         raise InputError(f"{source} has no field named {PREDICTION}.")
     rows = [
-        Row(where, {name: spreadsheet.from_text(value) for name, value in values.items()})
-        for where, values in table.rows
+        row._replace(values={name: spreadsheet.from_text(x) for name, x in row.values.items()})
+        for row in table.rows
     ]
     if len(rows) != len(indices):
         raise InputError(f"{source} has {len(rows):,} predictions for {len(indices):,} examples.")

@@ -1,22 +1,28 @@
 """A fine-tuning run's training and dev records: found, read and checked."""
 
+import collections
 import hashlib
 import json
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from bert_jax.config import checked, registry
-from bert_jax.config.kinds import COUNT, NAME, PATH
+from bert_jax.config.kinds import COUNT, NAME, PATH, SEED, Kind
 from bert_jax.config.schema import FINETUNING, Scope, key, settings
 from bert_jax.data.labelled.splits import NoSuchSplit, Source
+from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.tasks.supervised.base import Supervised, find_task
 
 log = logging.getLogger(__name__)
+
+_SHARE = Kind("a number above 0 and below 1", float, lambda value: 0 < value < 1)
 
 
 @settings("data", Scope.RESUMABLE, read_in=FINETUNING)
@@ -28,6 +34,10 @@ class DataFiles:
         None, COUNT, "Use only this many examples from the file's start.", scope=Scope.RUN
     )
     dev_limit: int | None = key(None, COUNT, "The same for dev.", scope=Scope.RUN)
+    dev_fraction: float | None = key(
+        None, _SHARE, "Without a dev file: take this much of each class for dev.", scope=Scope.RUN
+    )
+    dev_seed: int = key(0, SEED, "Chooses those examples, whatever `seed` is.", scope=Scope.RUN)
 
 
 class LabelledData(NamedTuple):
@@ -50,6 +60,13 @@ class LabelledData(NamedTuple):
         train = read(train_source)
         labels = kind.labels_in(train, config)
         devs = {split: read(source)[: data.dev_limit] for split, source in dev_sources.items()}
+        if data.dev_fraction:
+            if devs:
+                raise InputError(
+                    f"data.dev_fraction has no effect: there is {next(iter(dev_sources.values()))}."
+                )
+            train, dev = _split_off_dev(kind, train, data.dev_fraction, data.dev_seed)
+            devs = {"dev": dev[: data.dev_limit]}
         for records in devs.values():
             kind.check_labels(records, labels)
         return cls(config, labels, train[: data.train_limit], devs)
@@ -85,9 +102,31 @@ def _sources(
             devs[split] = find("path", split)
         except NoSuchSplit as error:
             log.warning("%s", error)
-    if not devs:
-        log.warning("Without dev data there are no scores, and the last step is the model.")
+    if not devs and not data.dev_fraction:
+        log.warning(
+            "Without dev data there are no scores, and the last step is the model. "
+            "data.dev_fraction=0.1 would take some from the training file."
+        )
     return train, devs
+
+
+def _split_off_dev(
+    kind: Supervised[Any, Any], records: list[Any], fraction: float, seed: int
+) -> tuple[list[Any], list[Any]]:
+    """Both keep the file's order. A class keeps at least one example for training."""
+    strata = collections.defaultdict(list)
+    for index in np.argsort(Keys.from_seed(seed).spread(len(records)).bits).tolist():
+        strata[kind.stratum(records[index])].append(index)
+    chosen: set[int] = set()
+    seen = 0
+    for own in strata.values():  # What rounding takes from one class goes to the next.
+        wanted = round(fraction * (seen := seen + len(own))) - len(chosen)
+        chosen.update(own[: max(0, min(wanted, math.ceil(fraction * len(own)), len(own) - 1))])
+    if not chosen:
+        raise InputError(f"data.dev_fraction: {fraction} of {len(records)} examples is none.")
+    log.info(f"Took {len(chosen):,} of them for dev.")
+    train = [record for index, record in enumerate(records) if index not in chosen]
+    return train, [records[index] for index in sorted(chosen)]
 
 
 def _digest(splits: Iterable[Sequence[Any]]) -> str:

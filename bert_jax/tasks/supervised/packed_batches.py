@@ -61,19 +61,21 @@ class PackedBatches:
         table = self._table(step)
         # The sample may have missed a rare, larger batch. One more size does for nearly all such.
         rare = round_up(len(table), round_up(self.sizes[-1] * 5 // 4 + 1, self._multiple))
-        size = next((size for size in self.sizes if size >= len(table)), rare)
+        # The first step claims the most memory that any will need, and so keeps it in one piece.
+        sizes = self.sizes if step else self.sizes[-1:]
+        size = next((size for size in sizes if size >= len(table)), rare)
         table = packing.with_empty_rows(table, size)
-        return GlobalBatch(size, lambda rows: self._rows(table[rows]))
+        return GlobalBatch(size, lambda rows: self.rows(table[rows]))
 
     def example_row(self) -> Batch:
-        return self._rows(np.full((1, self._slots), packing.EMPTY))
+        return self.rows(np.full((1, self._slots), packing.EMPTY))
 
     def _table(self, step: int) -> Int[np.ndarray, "rows e"]:
         indices = self.indices(step)
         table = packing.pack(self.lengths[indices], self.row_length, self._slots)
         return np.where(table == packing.EMPTY, packing.EMPTY, indices[table])
 
-    def _rows(self, table: Int[np.ndarray, "b e"]) -> Batch:
+    def rows(self, table: Int[np.ndarray, "b e"]) -> Batch:
         rows, slots = np.nonzero(table != packing.EMPTY)
         chosen = [self.examples[index] for index in table[rows, slots]]
         inputs = [
@@ -85,7 +87,7 @@ class PackedBatches:
         )
         batch = fill_rows(inputs, numbers.reshape(len(table), -1), self.row_length)
         batch["weights"] = (table != packing.EMPTY).astype(np.int32)
-        batch["labels"] = np.zeros(table.shape, np.float32)
+        batch["labels"] = np.zeros((*table.shape, *np.shape(self.examples[0].label)), np.float32)
         batch["targets"] = np.zeros_like(batch["mask"])
         for row, slot, example in zip(rows, slots, chosen, strict=True):
             batch["labels"][row, slot] = example.label

@@ -1,6 +1,7 @@
 """From a question to windows over its passage, and from their logits back to an answer."""
 
 import functools
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -63,6 +64,9 @@ def best_answer(
                 offsets[example.window_start + first, 0],
                 offsets[example.window_start + last, 1],
             )
+            # A tokenizer that strips accents leaves a last letter's marks out of its offsets.
+            while end < len(question.context) and _is_mark(question.context[end]):
+                end += 1
             text = question.context[start:end]
             # A SentencePiece token includes the space before it.
             start += len(text) - len(text.lstrip())
@@ -74,6 +78,10 @@ def best_answer(
     if not (n_best := tuple(distinct.values())[:N_BEST]):
         return Answer("", null_odds=_NO_SPAN)
     return Answer(*n_best[0][:3], min(nulls) - n_best[0].score, n_best)
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character).startswith("M")
 
 
 def _top_spans(logits: Logits, longest: int) -> Iterator[tuple[int, int, float]]:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
@@ -14,20 +13,21 @@ from ml_collections import ConfigDict
 from bert_jax.config.registry import register
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import build_input, window_starts
-from bert_jax.data.labelled.conll import Sentence, conll_text, read_sentences
+from bert_jax.data.labelled.conll import Sentence, conll_text, read_sentences, stream_sentences
 from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.tasks.losses import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Scalar
-from bert_jax.tasks.scores import Scores, entities, label_scores
+from bert_jax.tasks.scores import Scores, analysis, entities, label_scores
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised, no_label, strings
+from bert_jax.tasks.supervised.weighting import balancing
 
 log = logging.getLogger(__name__)
 
 # In raw text: a Chinese character, a run of letters with their marks, or any other sign.
 _HAN = "\u3400-\u9fff"
 _WORD = re.compile(rf"[{_HAN}]|(?:[^\W{_HAN}]|[\u0300-\u036f\u0900-\u0963\u0981-\u0dff])+|\S")
+_MARKS_AN_ENTITY = re.compile(r"^[BI]-|-[BI]$", re.IGNORECASE)
 
 
 class Entity(NamedTuple):
@@ -47,16 +47,26 @@ class Tagged(NamedTuple):
 class Tagging(Supervised[Sentence, Tagged]):
     head = "tagger"
     collection = "conll"
-    layout = Layout((r"(\w+\.)?{}(\.(txt|tsv|conll|iob2?|bio))?",), "conll2003")
+    layout = Layout((r"(\w+\.)?{}(\.(txt|tsv|conllu?|iob2?|bio|bmes))?",), "conll2003")
     best_by = "f1"
+    takes_weighting = streams = True
 
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Sentence]:
-        sentences = read_sentences(source, config.data.label_column)
+        sentences = read_sentences(source, config.data.label_column, config.data.word_column)
         if labelled and (bare := [s for s in sentences if s.tags is None]):
             raise no_label(bare[0].where)
         if config.data.document_context and sentences and sentences[-1].document is None:
             log.info("%s marks no documents, so each sentence stands alone.", source)
         return sentences
+
+    def stream(self, source: Source, config: ConfigDict, size: int) -> Iterator[list[Sentence]]:
+        part: list[Sentence] = []
+        for sentence in stream_sentences(source, config.data.label_column, config.data.word_column):
+            if len(part) >= size and (sentence.document or 0) != part[-1].document:
+                yield part
+                part = []
+            part.append(sentence)
+        yield from [part] if part else []
 
     def records_from(self, texts: Sequence[Any], pairs: Sequence[Any] | None) -> list[Sentence]:
         if pairs is not None:
@@ -70,8 +80,8 @@ class Tagging(Supervised[Sentence, Tagged]):
 
     def labels_in(self, records: Sequence[Sentence], config: ConfigDict) -> tuple[str, ...]:
         tags = {tag for record in records for tag in record.tags or ()}
+        _refuse_stray_tags([r.where for r in records], [r.tags or () for r in records])
         if not entities.marks_entities(tags):
-            _refuse_stray_tags(records, tags)
             return tuple(sorted(tags))
         kinds = sorted({entities.type_of(tag) for tag in tags - {entities.OUTSIDE}})
         if not kinds:
@@ -117,10 +127,16 @@ class Tagging(Supervised[Sentence, Tagged]):
         return examples
 
     def loss(self, logits: Float[Array, "b s tags"], batch: DeviceBatch) -> Scalar:
-        return cross_entropy_sums(logits, batch["targets"] - 1, batch["targets"] > 0)["loss"]
+        return self.weighting.cross_entropy(logits, batch["targets"] - 1, batch["targets"] > 0)
+
+    def balanced_weights(
+        self, examples: Sequence[Example], classes: int
+    ) -> Float[np.ndarray, " c"]:
+        targets = np.concatenate([np.asarray(example.targets) for example in examples])
+        return balancing(targets[targets > 0] - 1, classes)
 
     def count(self, batch: DeviceBatch) -> Scalar:
-        return (batch["targets"] > 0).sum(dtype=jnp.float32)
+        return self.weighting.count(batch["targets"] - 1, batch["targets"] > 0)
 
     def decode(
         self,
@@ -146,12 +162,33 @@ class Tagging(Supervised[Sentence, Tagged]):
         """With plain tags, `f1` is over words, and so the same as `accuracy`."""
         gold, predicted = [r.tags or () for r in records], [p.tags for p in predictions]
         scores: Scores = {}
+        for side in (gold, predicted):
+            _refuse_stray_tags([r.where for r in records], side)
         if entities.marks_entities({tag for tags in (*gold, *predicted) for tag in tags}):
             scores = entities.entity_scores(gold, predicted)
             gold, predicted = ([entities.as_iob2(t) for t in side] for side in (gold, predicted))
         flat = [[tag for tags in side for tag in tags] for side in (gold, predicted)]
         accuracy = label_scores.class_scores(flat[0], flat[1], ("accuracy",))
         return {"f1": accuracy["accuracy"], **scores, **accuracy}
+
+    def analyse(
+        self, records: Sequence[Sentence], predictions: Sequence[Tagged]
+    ) -> analysis.Tables:
+        """Classes are scored by entity if the tags mark any, and confused by word."""
+        sides = [r.tags or () for r in records], [p.tags for p in predictions]
+        gold, predicted = ([tag for tags in side for tag in tags] for side in sides)
+        if not entities.marks_entities({*gold, *predicted}):
+            return analysis.of_classes(gold, predicted)
+        wanted, found = map(entities.found_in, sides)
+        chunks, names = list(wanted | found), sorted({chunk.type for _, chunk in wanted | found})
+        is_of = np.array([chunk.type for _, chunk in chunks], str)[:, None] == np.array(names, str)
+        ticks = (
+            is_of & np.array([x in own for x in chunks], bool)[:, None] for own in (wanted, found)
+        )
+        by_word = analysis.of_classes(
+            *([*map(entities.type_of, side)] for side in (gold, predicted))
+        )
+        return by_word | analysis.by_class(names, *ticks)
 
     def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
         return [output / "predictions.txt" if is_folder else output]
@@ -161,8 +198,11 @@ class Tagging(Supervised[Sentence, Tagged]):
     ) -> list[str]:
         return [conll_text(records, [prediction.tags for prediction in predictions])]
 
+    def continued(self, text: str, path: files.Path) -> str:
+        return f"\n{text}"
+
     def read_predictions(self, source: Source, records: Sequence[Sentence]) -> list[Tagged]:
-        sentences = read_sentences(source)
+        sentences = read_sentences(source, word_column="1")
         for sentence, record in zip(sentences, records, strict=False):
             if sentence.words != record.words or sentence.tags is None:
                 raise InputError(f"{sentence.where} does not tag the words of {record.where}.")
@@ -197,12 +237,17 @@ def _entities(record: Sentence, tags: Sequence[str]) -> tuple[Entity, ...]:
     return tuple(Entity(kind, record.text[start:end], start, end) for kind, start, end in places)
 
 
-def _refuse_stray_tags(records: Sequence[Sentence], tags: set[str]) -> None:
+def _refuse_stray_tags(places: Sequence[str], sentences: Sequence[Sequence[str]]) -> None:
     """One mistyped tag would otherwise turn a file of entities into one of plain tags."""
+    tags = {tag for own in sentences for tag in own}
     stray = {tag for tag in tags if not entities.is_entity_tag(tag)}
-    if entities.OUTSIDE in tags and any(tag.startswith(("B-", "I-")) for tag in tags):
-        record = next(record for record in records if stray & set(record.tags or ()))
+    if (
+        stray
+        and entities.OUTSIDE in {tag.upper() for tag in tags}
+        and any(_MARKS_AN_ENTITY.search(tag) for tag in tags)
+    ):
+        where, own = next(x for x in zip(places, sentences, strict=True) if stray & set(x[1]))
         raise InputError(
-            f"{record.where}: the sentence that starts here has the tag "
-            f"{min(stray & set(record.tags or ()))!r}, among tags like O, B-X and I-X."
+            f"{where}: the sentence that starts here has the tag {min(stray & set(own))!r}, but "
+            "entities are marked with tags like O, B-X and I-X."
         )

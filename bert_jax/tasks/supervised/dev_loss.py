@@ -1,0 +1,61 @@
+"""The training loss on dev data, from the logits that were computed to score it."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from bert_jax.data import packing
+from bert_jax.errors import InputError
+from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised
+from bert_jax.tasks.supervised.packed_batches import PackedBatches
+
+log = logging.getLogger(__name__)
+
+_EXAMPLES_AT_ONCE = 256
+
+
+class DevLoss:
+    def __init__(self, kind: Supervised[Any, Any], labelled: Sequence[Example]) -> None:
+        self._batches = PackedBatches(labelled, 1, 1, 0, 1)
+        self._sums = jax.jit(lambda logits, batch: (kind.loss(logits, batch), kind.count(batch)))
+
+    @classmethod
+    def of(
+        cls,
+        kind: Supervised[Any, Any],
+        records: Sequence[Any],
+        scored: Sequence[Example],
+        setup: Setup,
+    ) -> "DevLoss | None":
+        """None if dev cannot be made into training examples with the inputs that are `scored`."""
+        try:
+            labelled = kind.examples(records, setup, training=True) if kind.has_dev_loss else []
+        except InputError as error:
+            log.warning("There will be no dev loss: %s", error)
+            return None
+        ours, theirs = (
+            [x.ids.tobytes() for e in side for x in e.inputs] for side in (labelled, scored)
+        )
+        return cls(kind, labelled) if ours == theirs else None
+
+    def __call__(self, logits: Sequence[Logits]) -> float:
+        """Each example has a row to itself."""
+        count, length = len(self._batches.examples), self._batches.row_length
+        each, totals = len(logits) // count, np.zeros(2)
+        for first in range(0, count, _EXAMPLES_AT_ONCE):
+            own = np.arange(first, min(first + _EXAMPLES_AT_ONCE, count))
+            shape = (
+                _EXAMPLES_AT_ONCE,
+                each if logits[0].ndim == 1 else length,
+                logits[0].shape[-1],
+            )
+            placed = np.zeros(shape, np.float32)
+            for row, index in enumerate(own.tolist()):
+                outputs = np.vstack(logits[index * each : (index + 1) * each])
+                placed[row, : len(outputs)] = outputs
+            batch = self._batches.rows(packing.with_empty_rows(own[:, None], _EXAMPLES_AT_ONCE))
+            totals += jax.device_get(self._sums(placed, batch))
+        return float(totals[0] / max(totals[1], 1e-9))
