@@ -15,7 +15,16 @@ from benchmarks.cpu_races import Race, Setting
 from benchmarks.table import print_table
 from benchmarks.timing import Timing, time_program
 
-NAMES = ("pretrain_base", "pretrain_mini", "modern", "finetune", "encode", "prepare")
+NAMES = (
+    "pretrain_base",
+    "pretrain_mini",
+    "modern",
+    "finetune",
+    "encode",
+    "predict",
+    "embed",
+    "prepare",
+)
 
 
 def matrix_rates(setting: Setting) -> dict[str, float]:
@@ -30,6 +39,7 @@ def table_rows(name: str, race: Race, repeats: int, peak: float) -> Iterator[dic
     # In turn, so that a slow spell of the machine falls on all alike.
     for runner in race.runners * repeats:
         timings[runner.name].append(time_program(runner.command, runner.last))
+        print(name, runner.name, timings[runner.name][-1][:2], file=sys.stderr)
     ours = None
     for runner in race.runners:
         own = timings[runner.name]
@@ -79,6 +89,8 @@ def main() -> None:
             "modern": cpu_races.modern(setting),
             "finetune": cpu_races.finetune(setting),
             "encode": cpu_races.encode(setting),
+            "predict": cpu_races.predict(setting),
+            "embed": cpu_races.embed(setting),
             "prepare": cpu_races.prepare(setting, json.loads(prepared.printed[-1])["tokens"]),
         }
         print_table(

@@ -1,12 +1,16 @@
 """The work that is timed on a CPU. Ours is the command or call that a user would make."""
 
+import dataclasses
 import pathlib
 import statistics
 import sys
 from typing import NamedTuple
 
+import numpy as np
+
 from benchmarks.timing import EXIT, SCRATCH, START
-from bert_jax.checkpoints.sources import open_tokenizer
+from bert_jax.checkpoints.export import export
+from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.config import checked
 from bert_jax.config.curriculum import phases_of
 from bert_jax.configs import pretrain as recipes
@@ -15,6 +19,7 @@ from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tokenization import placeholder_tokenizer
 
 BASE = "google-bert/bert-base-uncased"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 OURS = [sys.executable, "-m", "bert_jax"]
 # What our commands ask of glibc too.
 KEEPING_FREED_MEMORY = ["env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**40}"]
@@ -107,13 +112,41 @@ def finetune(setting: Setting, steps: int = 10, batch: int = 32) -> Race:
 
 
 def encode(setting: Setting, count: int = 512) -> Race:
-    path = setting.corpus.with_name("sentences.txt")
-    path.write_text("\n".join(first for first, _ in _mrpc_pairs(setting)[:count]), "utf-8")
+    return _inference(setting, "encode", "transformers", BASE, _sentences(setting, count), count)
+
+
+def embed(setting: Setting, count: int = 3_072) -> Race:
+    path = _sentences(setting, count)
+    return _inference(setting, "embed", "sentence-transformers", MINILM, path, count)
+
+
+def predict(setting: Setting) -> Race:
+    """Base with a classifier of zeros, which costs what a trained one does."""
+    base, folder = open_model(BASE), setting.corpus.with_name("classifier")
+    params = {part: base.params[part] for part in ("embeddings", "encoder", "pooler")}
+    params["classifier"] = {"kernel": np.zeros((768, 2), "f4"), "bias": np.zeros(2, "f4")}
+    export(dataclasses.replace(base, params=params, labels=("0", "1")), folder)
+    path = setting.data / "glue/MRPC/dev.tsv"
+    count = len(path.read_text("utf-8").splitlines()) - 1
+    return _inference(setting, "predict", "transformers", folder, path, count)._replace(
+        unit="pairs"
+    )
+
+
+def _inference(
+    setting: Setting, call: str, peer: str, model: object, path: object, count: int
+) -> Race:
     commands = {
-        "bert_jax": [sys.executable, "-m", "benchmarks.ours.encode", BASE, str(path)],
-        "transformers": setting.peer("torch_encode", BASE, path),
+        "bert_jax": [sys.executable, "-m", f"benchmarks.ours.{call}", str(model), str(path)],
+        peer: setting.peer(f"torch_{call}", model, path),
     }
     return Race("sentences", count, [Runner(*item, 1, 2) for item in commands.items()])
+
+
+def _sentences(setting: Setting, count: int) -> pathlib.Path:
+    path = setting.corpus.with_name(f"sentences_{count}.txt")
+    path.write_text("\n".join(first for first, _ in _mrpc_pairs(setting)[:count]), "utf-8")
+    return path
 
 
 def prepare(setting: Setting, tokens: int) -> Race:

@@ -8,11 +8,9 @@ import pathlib
 import sys
 from collections.abc import Iterator
 
-import sentencex
-
 
 def pairs(data: pathlib.Path) -> Iterator[tuple[str, str]]:
-    """STS-B's close pairs, MRPC's paraphrases, RTE's entailments, and SQuAD's questions."""
+    """STS-B's close pairs, MRPC's paraphrases, and RTE's entailments."""
     for row in _rows(data / "glue/STS-B/train.tsv"):
         if float(row[9]) >= 3.5:
             yield row[7], row[8]
@@ -22,12 +20,6 @@ def pairs(data: pathlib.Path) -> Iterator[tuple[str, str]]:
     for row in _rows(data / "glue/RTE/train.tsv"):
         if row[3] == "entailment":
             yield row[2], row[1]
-    for article in json.loads((data / "squad/train-v1.1-slice.json").read_bytes())["data"]:
-        for paragraph in article["paragraphs"]:
-            sentences = sentencex.segment("en", paragraph["context"])
-            for qa in paragraph["qas"]:
-                if len(own := [s for s in sentences if qa["answers"][0]["text"] in s]) == 1:
-                    yield qa["question"], own[0]
 
 
 def _rows(path: pathlib.Path) -> list[list[str]]:

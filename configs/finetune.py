@@ -5,7 +5,7 @@
 
 TASK         cola sst2 mrpc stsb qqp mnli qnli rte wnli squad1 squad2 swag ner classify embed
 TASK:frozen  The encoder is left as it is, and a new BiLSTM reads its last four layers.
-TASK:lora    Only the heads, and changes of low rank to the queries' and values' kernels.
+TASK:lora    Only the heads, and changes of low rank to the encoder's kernels.
 """
 
 from ml_collections import ConfigDict
@@ -44,6 +44,7 @@ def get_config(variant: str = "") -> ConfigDict:
 
 def lora(config: ConfigDict) -> ConfigDict:
     config.optimizer.name, config.train.learning_rate = "lora", 5e-4
+    config.optimizer.lora.kernels = ("encoder",)  # The paper's query and value alone learn less.
     return config
 
 

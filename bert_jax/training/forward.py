@@ -26,7 +26,8 @@ from bert_jax.parallel.feed import to_devices
 from bert_jax.parallel.mesh import local_mesh
 
 _SHORTEST_ROW = 32
-_USUAL_ROW = 128
+_USUAL_ROWS = {"cpu": (64, 128)}  # Elsewhere 128, below which a matrix unit would idle.
+_ATTENTION_COST = 1 / 1024  # on a CPU, of each position in the row, relative to the rest
 _TOKENS_PER_DEVICE = {"cpu": 1024, "gpu": 16_384, "tpu": 16_384}
 
 
@@ -57,9 +58,8 @@ def run_model(
     if not inputs:
         return
     lengths = np.array([*map(len, inputs)])
-    needed = max(lengths.max(), min(lengths.sum(), _USUAL_ROW), _SHORTEST_ROW)
-    length = min(_power_of_two(needed), module.arch.max_positions)
-    table = packing.pack(lengths, length, slots_in_row(length))
+    platform = (mesh or local_mesh()).devices.flat[0].platform
+    length, table = _rows_for(lengths, module.arch.max_positions, _USUAL_ROWS.get(platform, (128,)))
     if mesh is None:
         mesh = local_mesh(None if len(table) > 1 else 1)
         params = jax.device_put(
@@ -72,6 +72,18 @@ def run_model(
         for row, slot in zip(*np.nonzero(rows != packing.EMPTY), strict=True):
             index, end = int(rows[row, slot]), ends[row, slot]
             yield index, _result_at(computed, wanted, row, slot, slice(end - lengths[index], end))
+
+
+def _rows_for(
+    lengths: Int[np.ndarray, " n"], most: int, usual: Sequence[int]
+) -> tuple[int, Int[np.ndarray, "rows e"]]:
+    """The rows' length, and their inputs. Short rows attend less, and long ones pack better."""
+    needed = (max(lengths.max(), min(lengths.sum(), length), _SHORTEST_ROW) for length in usual)
+    tables = {
+        length: packing.pack(lengths, length, slots_in_row(length))
+        for length in {min(_power_of_two(length), most) for length in needed}
+    }
+    return min(tables.items(), key=lambda x: len(x[1]) * x[0] * (1 + _ATTENTION_COST * x[0]))
 
 
 def _computed(

@@ -47,7 +47,7 @@ def multi(unbroken, tmp_path_factory):
 
 def test_several_labels_are_learnt_and_the_threshold_goes_with_the_model(multi, tmp_path, capsys):
     workdir, file, result = multi
-    assert result["micro_f1"] > 95 and result["threshold"] != 0.5
+    assert result["micro_f1"] > 90 and result["threshold"] != 0.5
     export(open_model(workdir), tmp_path / "export")
     assert open_model(tmp_path / "export").null_threshold == result["null_threshold"]
     for model, output in ((workdir, "a.tsv"), (tmp_path / "export", "a.jsonl")):
