@@ -5,12 +5,17 @@ The time to start, which a file of one unit takes too, is left out.
 python -m benchmarks.input_sizes [NAME...]
 """
 
+import io
 import json
 import pathlib
 import sys
 import tempfile
 from collections.abc import Callable
 from typing import NamedTuple
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from benchmarks.timing import EXIT, SCRATCH, time_program
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS
@@ -34,8 +39,9 @@ print("Step 2", flush=True)
 
 class Case(NamedTuple):
     task: str | None  # None: a corpus
-    text: Callable[[int], str]  # of about so many sentences
+    text: Callable[[int], str | bytes]  # of about so many sentences
     sentences: int
+    suffix: str = ""
 
 
 def one_passage(sentences: int) -> str:
@@ -52,7 +58,25 @@ def one_cell(sentences: int) -> str:
     return rows(2) + '"' + f"{SENTENCE}\n" * sentences + '",a\n'
 
 
+def parquet(sentences: int) -> bytes:
+    columns = {"text": [f"{n} {SENTENCE}" for n in range(sentences + 1)], "label": [n % 2 for n in range(sentences + 1)]}
+    pq.write_table(pa.table(columns), file := io.BytesIO(), row_group_size=10_000)
+    return file.getvalue()
+
+
+def sheet(sentences: int) -> bytes:
+    cells = (book := openpyxl.Workbook(write_only=True)).create_sheet()
+    for line in rows(sentences).splitlines():
+        cells.append(line.split(","))
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
 CASES = {
+    "corpus_csv": Case(None, rows, 50_000, ".csv"),
+    "corpus_parquet": Case(None, parquet, 50_000, ".parquet"),
+    "rows_parquet": Case("classify", parquet, 10_000, ".parquet"),
+    "rows_xlsx": Case("classify", sheet, 10_000, ".xlsx"),
     "documents": Case(None, lambda n: f"{SENTENCE}\n{SENTENCE}\n\n" * (n // 2 + 1), 100_000),
     "one_line": Case(None, lambda n: SENTENCE * n, 100_000),
     "one_word": Case(None, lambda n: "owl" * 10 * n, 100_000),
@@ -68,8 +92,8 @@ CASES = {
 
 def measure(case: Case, sentences: int) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
-        file, vocab = pathlib.Path(folder, "input"), pathlib.Path(folder, "vocab.txt")
-        file.write_text(case.text(sentences))
+        file, vocab = pathlib.Path(folder, f"input{case.suffix}"), pathlib.Path(folder, "vocab.txt")
+        file.write_bytes(x.encode() if isinstance(x := case.text(sentences), str) else x)
         vocab.write_text("\n".join(VOCABULARY))
         if case.task:
             timing = time_program(
