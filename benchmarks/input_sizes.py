@@ -59,7 +59,10 @@ def one_cell(sentences: int) -> str:
 
 
 def parquet(sentences: int) -> bytes:
-    columns = {"text": [f"{n} {SENTENCE}" for n in range(sentences + 1)], "label": [n % 2 for n in range(sentences + 1)]}
+    columns = {
+        "text": [f"{n} {SENTENCE}" for n in range(sentences + 1)],
+        "label": [n % 2 for n in range(sentences + 1)],
+    }
     pq.write_table(pa.table(columns), file := io.BytesIO(), row_group_size=10_000)
     return file.getvalue()
 

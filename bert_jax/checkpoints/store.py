@@ -13,7 +13,8 @@ import orbax.checkpoint as ocp
 
 from bert_jax.checkpoints import digests
 from bert_jax.checkpoints.best import Best
-from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.checkpoints.health import Health
+from bert_jax.checkpoints.saved_model import SavedModel, fingerprint_of
 from bert_jax.config import checked
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.model.weights import Params
@@ -105,6 +106,19 @@ def read_best(folder: files.Path) -> Best:
         best.update(description["step"], description["scores"])
         best.gained_at = description.get("gained_at") or best.gained_at
     return best
+
+
+def read_health(folder: files.Path) -> Health:
+    """As of the newest step. One from before health was stored counts as healthy."""
+    step = max(list_steps(folder), default=0)
+    stored = read_description(folder / str(step)).get("health") if step else None
+    return Health(**stored or {"last_healthy": step})
+
+
+def read_fingerprint(checkpoint: files.Path) -> str:
+    """`SavedModel.fingerprint`, without needing the code of the model's parts."""
+    with explaining_damage(checkpoint):
+        return fingerprint_of(_read_arrays(links.inside(checkpoint, "params")))
 
 
 def remove_unfinished(folder: files.Path) -> None:

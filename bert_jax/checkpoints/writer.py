@@ -13,7 +13,6 @@ from flax import traverse_util
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints import digests, store, train_state
-from bert_jax.checkpoints.health import Health
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config.kinds import COUNT, NATURAL
 from bert_jax.config.registry import read
@@ -50,9 +49,7 @@ class CheckpointWriter:
         self._folder, self._config, self._tokenizer = folder, config, tokenizer
         self._labels, self._retention = labels, read(Retention, config)
         self.best = dataclasses.replace(store.read_best(folder), name=best_by)
-        steps = store.list_steps(folder)
-        stored = store.read_description(folder / str(steps[-1])).get("health") if steps else None
-        self.health = Health(**stored or {"last_healthy": max(steps, default=0)})
+        self.health = store.read_health(folder)
         policies = ocp.checkpoint_managers
         keep: list[Any] = [policies.LatestN(self._retention.keep_last), self.best, self.health]
         if self._retention.keep_every:
@@ -95,15 +92,8 @@ class CheckpointWriter:
             self._manager.save(step, args=items, force=True)
 
     def way_back(self) -> str:
-        """For the message of a run whose loss has blown up."""
         self.wait()
-        kept = f"The kept steps are {store.list_steps(self._folder)}"
-        if not (step := self.health.last_healthy):
-            return f"{kept}, and none is healthy. Start anew, perhaps at a lower rate."
-        return (
-            f"{kept}. To go back to the last healthy one, pass --rewind_to={step}, and to change "
-            "the rate or the seed too, --accept_changes. The later steps are set aside."
-        )
+        return self.health.way_back(store.list_steps(self._folder))
 
     def check(self) -> None:
         """Raises if a save in the background has failed."""

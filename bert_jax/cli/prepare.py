@@ -15,6 +15,7 @@ from bert_jax.errors import InputError
 
 if TYPE_CHECKING:
     from bert_jax.data.prepare.vocabulary import NewVocabulary
+    from bert_jax.storage import files
     from bert_jax.tokenization import Tokenizer
 
 
@@ -71,6 +72,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     )
     options = {field.name: getattr(values, field.name) for field in dataclasses.fields(ReadOptions)}
     part = _part(values.part)
+    has_hosts = os.environ.get("BERT_JAX_COORDINATOR", "") not in ("", "none")
     return prepare(
         inputs,
         values.output,
@@ -80,18 +82,23 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
         heldout=heldout,
         dedupe=values.dedupe,
         workers=values.workers,
-        part=part or _part_of_this_host(),
-        last_merges=part is None,
+        part=part,
+        ask_hosts=_ask_hosts if has_hosts and part is None else None,
     )
 
 
-def _part_of_this_host() -> tuple[int, int] | None:
-    """Under a launcher. Otherwise JAX is not even imported."""
-    if os.environ.get("BERT_JAX_COORDINATOR", "") in ("", "none"):
-        return None
+def _ask_hosts(job: str, folder: "files.Path") -> tuple[int, int]:
     from bert_jax.parallel import hosts
+    from bert_jax.training.preflight import check_workdir
 
-    return hosts.join_and_leave()
+    with hosts.joined_briefly() as part:
+        if len(set(hosts.exchange(job))) > 1:
+            raise InputError(
+                "The hosts see other flags or files. They must share --input: copies of it have "
+                "other paths or times."
+            )
+        check_workdir(folder, "--output")
+    return part
 
 
 def _tokenizer(values: flags.FlagValues) -> "Tokenizer | NewVocabulary":

@@ -13,7 +13,7 @@ from bert_jax.errors import InputError
 from bert_jax.experiments.differences import Difference, difference
 from bert_jax.experiments.manifest import read_manifests
 from bert_jax.experiments.plan import RUNS
-from bert_jax.experiments.stale_runs import stale_runs
+from bert_jax.experiments.stale_runs import Parents, stale_runs
 from bert_jax.storage import files
 from bert_jax.training.metrics import read_metrics
 from bert_jax.training.workdir import Workdir
@@ -95,6 +95,11 @@ class _Sweep:
         self._lacking: dict[str, str] = {}  # a note for each column that a run has no score for
         names = {trial[role] for trial in manifest["trials"] for role in ("run", "pretraining")}
         self._stale = stale_runs(runs, sorted(names - {None}))
+        parents, steps = Parents(runs), {v["name"]: v["step"] for v in manifest["variants"]}
+        for trial in (t for t in manifest["trials"] if t["pretraining"] not in (None, t["run"])):
+            parent, child = trial["pretraining"], trial["run"]
+            if parent in self._stale or parents.has_changed(parent, steps[trial["variant"]], child):
+                self._stale[child] = "init_from"
         self._outcome = functools.cache(self._read_outcome)
 
     def results(self) -> Results:
@@ -106,7 +111,7 @@ class _Sweep:
         if self._stale:
             notes.append(
                 f"The contents of {' and '.join(sorted({*self._stale.values()}))} changed between "
-                f"runs. These earlier ones are left out, with any that start from them: "
+                f"runs. These earlier ones are left out: "
                 f"{', '.join(sorted(self._stale))}. Delete them and sweep again."
             )
         return Results(self._manifest["title"], notes, rows, self._figures(rows))
@@ -131,7 +136,7 @@ class _Sweep:
                 json.dumps(trial["setting"]), Cell([], [], trial["setting"])
             )
             step = variant["step"] if trial["run"] == trial["pretraining"] else None
-            is_stale = {trial["run"], trial["pretraining"]} & self._stale.keys()
+            is_stale = trial["run"] in self._stale
             if is_stale or (outcome := self._outcome(trial["run"], step)) is None:
                 unfinished += 1
             elif outcome.get(score) is None:
@@ -144,7 +149,7 @@ class _Sweep:
 
     def _read_outcome(self, run: str, step: int | None) -> dict[str, Any] | None:
         workdir = Workdir(self._runs / run)
-        if not workdir.is_finished():
+        if not workdir.is_finished() or workdir.has_blown_up():
             return None
         return {name: score for name, score in workdir.outcome(step).items() if score is not None}
 
@@ -170,7 +175,9 @@ class _Sweep:
             for row, variant in zip(rows, self._manifest["variants"], strict=True):
                 cell, parent = row.cells[column], parents[row.name]
                 if variant["step"] is not None and cell.mean is not None:
-                    by_step[labels[parent].partition(",")[0]].append((variant["step"], cell.mean))
+                    by_step[labels.get(parent, row.name).partition(",")[0]].append(
+                        (variant["step"], cell.mean)
+                    )
                 if cell.runs and cell.runs[0] != parent:
                     losses[row.name] = _curve(read_metrics(self._runs / cell.runs[0]), "loss")
             figures.append(Figure(f"{column} on dev", "pre-training step", dict(by_step)))

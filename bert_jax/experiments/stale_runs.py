@@ -1,8 +1,10 @@
 """Finding a sweep's runs that were made from what a path held earlier."""
 
 import collections
+import functools
 from collections.abc import Iterable
 
+from bert_jax.checkpoints import store
 from bert_jax.config.schema import flatten
 from bert_jax.storage import files
 from bert_jax.training.workdir import RECORD, Workdir
@@ -33,3 +35,20 @@ def stale_runs(folder: files.Path, names: Iterable[str]) -> dict[str, str]:
         for _, fingerprint, name in runs
         if fingerprint != max(runs)[1]
     }
+
+
+class Parents:
+    """A sweep's pre-training runs, which may have been deleted and made again."""
+
+    def __init__(self, folder: files.Path) -> None:
+        self._folder, self._fingerprint = folder, functools.cache(store.read_fingerprint)
+
+    def has_changed(
+        self, parent: str, step: int | None, child: str, key: str = "init_from"
+    ) -> bool:
+        """Since the child started from it."""
+        recorded = Workdir(self._folder / child).record()["fingerprints"].get(key)
+        if recorded is None or not (own := Workdir(self._folder / parent)).is_finished():
+            return False
+        checkpoint = own.checkpoints / str(step or own.latest_step())
+        return checkpoint.exists() and self._fingerprint(checkpoint) != recorded

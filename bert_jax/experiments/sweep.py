@@ -14,6 +14,7 @@ from bert_jax.config import checked
 from bert_jax.errors import BertJaxError, Diverged, InputError, Interrupted, Preempted
 from bert_jax.experiments.manifest import write_manifest
 from bert_jax.experiments.plan import RUNS, Plan, Run, stated_values
+from bert_jax.experiments.stale_runs import Parents
 from bert_jax.parallel import hosts
 from bert_jax.storage import files
 from bert_jax.storage.lock import InUse
@@ -52,6 +53,7 @@ def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
         runs = _with_data(plan)
         if hosts.is_leader():
             write_manifest(plan, folder, name)
+    parents = Parents(folder / RUNS)
     states: dict[str, str] = {}
     errors: dict[str, tuple[int, str]] = {}
     for second_round in (False, True):
@@ -65,7 +67,9 @@ def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
                 states[run.name] = WAITING
                 continue
             stopping.raise_if_signalled_late()
-            states[run.name], code, message = _attempt(run, folder, f"{number} of {len(runs)}")
+            states[run.name], code, message = _attempt(
+                run, folder, parents, f"{number} of {len(runs)}"
+            )
             if states[run.name] == FAILED:
                 errors[run.name] = code, message
     if errors:
@@ -86,12 +90,15 @@ def check_sweep(plan: Plan, workdir: files.PathLike, paths: str) -> dict[str, An
     return dry_run.summary(given, paths, dry_run.check_workdir_path(workdir, paths))
 
 
-def _attempt(run: Run, folder: files.Path, position: str) -> tuple[str, int, str]:
+def _attempt(run: Run, folder: files.Path, parents: Parents, position: str) -> tuple[str, int, str]:
     """Its state, and if it failed the exit code and the message. All hosts get the leader's."""
     outcome = FINISHED, 0, ""
     try:
         config, workdir = run.config_in(folder), Workdir(folder / RUNS / run.name)
         with hosts.together():
+            for key, parent in run.parents.items() if hosts.is_leader() else ():
+                if parents.has_changed(*parent, run.name, key):
+                    raise InputError(f"its {key}, {parent.run}, was made again since. Delete it.")
             is_done = hosts.is_leader() and _is_done(workdir, run.fingerprints)
         if not hosts.exchange(is_done)[0]:
             log.info("Run %s: %s", position, run.name)
@@ -110,10 +117,9 @@ def _attempt(run: Run, folder: files.Path, position: str) -> tuple[str, int, str
 
 
 def _is_done(workdir: Workdir, fingerprints: Mapping[str, str]) -> bool:
-    """If the data has changed, the run itself is started, to say so."""
-    return (
-        workdir.is_finished() and fingerprints.items() <= workdir.record()["fingerprints"].items()
-    )
+    """If the data has changed, or it blew up, the run itself is started, to say so."""
+    is_whole = workdir.is_finished() and not workdir.has_blown_up()
+    return is_whole and fingerprints.items() <= workdir.record()["fingerprints"].items()
 
 
 def _with_data(plan: Plan, paths: str = "all") -> list[Run]:

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -76,14 +77,15 @@ def write_predictions(
     with hosts.together():
         data, source, predictor = _open(data, models, dtype)
         paths = _output_paths(data, source, output, overwrite) if hosts.is_leader() else []
-        total = sum(map(len, _parts(predictor, source)))  # Finds a bad row before the work.
+        parts = _parts(predictor, source)
+        total = sum(map(len, parts()))  # Finds a bad row before the work.
         if not total:
             raise InputError(f"{source} has no examples.")
     kind = predictor.kind
     with contextlib.ExitStack() as stack:
         outputs = [stack.enter_context(files.atomic_writer(path)) for path in paths]
         bar = stack.enter_context(tqdm.tqdm(total=total, unit="example", disable=None, delay=5))
-        for number, records in enumerate(_parts(predictor, source)):
+        for number, records in enumerate(parts()):
             predictions = predictor.predict(records)
             texts = kind.output_texts(records, predictions, paths[0]) if paths else []
             for path, file, text in zip(paths, outputs, texts, strict=True):
@@ -95,11 +97,11 @@ def write_predictions(
     return {"examples": total, "output": written[0], "files": written}
 
 
-def _parts(predictor: Predictor, source: Source) -> Iterable[list[Any]]:
+def _parts(predictor: Predictor, source: Source) -> Callable[[], Iterable[list[Any]]]:
     kind, config = predictor.kind, predictor.setup.config
     if kind.streams:
-        return kind.stream(source, config, RECORDS_AT_ONCE)
-    return [kind.read(source, config, labelled=False)]
+        return lambda: kind.stream(source, config, RECORDS_AT_ONCE)
+    return functools.cache(lambda: [kind.read(source, config, labelled=False)])
 
 
 def _labelled_records(predictor: Predictor, source: Source) -> list[Any]:

@@ -51,12 +51,12 @@ def join(pulse: bool = True) -> None:
         Pulse(dead_seconds).start()
 
 
-def join_and_leave() -> tuple[int, int]:
-    """This host's index and the number of hosts, for work in which none waits for another."""
+@contextlib.contextmanager
+def joined_briefly() -> Iterator[tuple[int, int]]:
+    """Gives this host's index and the number of hosts. Afterwards none waits for another."""
     join(pulse=False)
-    place = jax.process_index(), jax.process_count()
+    yield jax.process_index(), jax.process_count()
     jax.distributed.shutdown()
-    return place
 
 
 def name() -> str:

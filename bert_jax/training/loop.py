@@ -111,8 +111,6 @@ def train(task: Task, steps: Steps, workdir: Workdir, inherited: Params) -> None
                     return
                 if signalled and not is_last:
                     raise signals.reason(step)
-        if not checkpoints.best.step:  # Otherwise the run stands for that step.
-            monitor.check_end()
 
 
 def _is_multiple(step: int, period: int | None) -> bool:

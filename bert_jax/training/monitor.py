@@ -93,13 +93,6 @@ class Monitor:
             )
         self._has_warned = not health.is_healthy
 
-    def check_end(self) -> None:
-        if self._checkpoints.health.is_worse_than_untrained():
-            raise Diverged(
-                f"The run ended at a loss of {self._latest['loss']:.4g}, which is worse than an "
-                f"untrained model's. {self._checkpoints.way_back()}"
-            )
-
     def report(self, phase: Phase, scores: Scores) -> None:
         """Writes the row of the step just settled."""
         seconds = self._settled_at - self._started_at

@@ -1,5 +1,6 @@
 """The models that a run is given: `init_from`, `readout.twin` and `objective.teacher`."""
 
+import contextlib
 import dataclasses
 import logging
 from typing import NamedTuple, Self
@@ -48,7 +49,8 @@ class Origin:
             if stored is not None and value_at(stored, key) == name:
                 fingerprint = workdir.record()["fingerprints"].get(key)
                 arch = Architecture.from_config(stored.model)
-                return cls(arch, fingerprint, store.read_tokenizer(checkpoint))
+                with contextlib.suppress(InputError):  # The run may be about to go back past it.
+                    return cls(arch, fingerprint, store.read_tokenizer(checkpoint))
         return cls.of(open_model(name))
 
     @classmethod

@@ -41,7 +41,7 @@ def check_devices(mesh: Mesh) -> None:
         )
 
 
-def check_workdir(workdir: files.Path) -> None:
+def check_workdir(workdir: files.Path, flag: str = "--workdir") -> None:
     """That every host can write to it, and sees what the others write."""
     stem = hosts.exchange(uuid.uuid4().hex)[0]
     probes = [workdir / LOCK_FOLDER / f"probe-{stem}-{i}" for i in range(jax.process_count())]
@@ -52,14 +52,14 @@ def check_workdir(workdir: files.Path) -> None:
             files.write_bytes(own, b"")
         except (InputError, PermissionError) as error:
             raise InputError(
-                f"--workdir: {hosts.name()} cannot write to {workdir} ({error}). Give its account "
+                f"{flag}: {hosts.name()} cannot write to {workdir} ({error}). Give its account "
                 "the right to: in a bucket, that is roles/storage.admin."
             ) from None
     views = hosts.exchange((hosts.name(), probes[0].exists()))
     own.unlink()
     if blind := [name for name, sees in views if not sees]:
         raise InputError(
-            f"--workdir: {', '.join(blind)} cannot see what host 0 writes to its workdir. "
+            f"{flag}: {', '.join(blind)} cannot see what host 0 writes to that folder. "
             "All hosts must share it: use a gs:// path or a network file system."
         )
 

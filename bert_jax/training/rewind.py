@@ -4,10 +4,8 @@ import logging
 import os
 
 import fsspec
-from ml_collections import ConfigDict
 
 from bert_jax.checkpoints import digests, store
-from bert_jax.config.checks import changed_values
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.training.metrics import METRICS
@@ -18,12 +16,15 @@ log = logging.getLogger(__name__)
 REWOUND = "rewound"
 
 
-def rewind(workdir: Workdir, step: int, config: ConfigDict) -> None:
-    """Once for each step and config, since a launcher repeats its command after a preemption."""
+def rewind(workdir: Workdir, step: int, settings: object) -> None:
+    """Once for each step and settings, since a launcher repeats its command after a preemption."""
     record, steps = workdir.record(), store.list_steps(workdir.checkpoints)
     done = record.setdefault("rewinds", [])
-    if (request := {"step": step, "config": digests.of_json(changed_values(config))}) in done:
-        log.info("The run has already gone back to step %d with this config, and goes on.", step)
+    if (request := {"step": step, "settings": digests.of_json(settings)}) in done:
+        log.warning(
+            f"The run has already gone back to step {step} with this config and data, so it goes "
+            f"on. To go back again, move the later steps out of {workdir.checkpoints}."
+        )
         return
     if step not in steps:
         raise InputError(f"--rewind_to: {workdir.path} has no step {step}, only {steps}.")

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.writer import Retention
-from bert_jax.config.checks import checked, warn_of_shadowed_keys
+from bert_jax.config.checks import changed_values, checked, warn_of_shadowed_keys
 from bert_jax.config.curriculum import Phase, phases_of
 from bert_jax.config.kinds import PATH
 from bert_jax.config.registry import read
@@ -68,7 +68,7 @@ def run(
         with hosts.together():
             if rewind_to is not None and hosts.is_leader():
                 folder.changes_for(task.config, fingerprints, accept_changes)
-                rewind(folder, rewind_to, task.config)
+                rewind(folder, rewind_to, [changed_values(task.config), fingerprints])
         with hosts.together():
             folder.check_same_vocabulary_and_labels(task.tokenizer, task.labels)
             if hosts.is_leader():
@@ -84,6 +84,7 @@ def run(
             del origins  # So that the loop can free the weights in host memory.
             attach_frozen_features(task, mesh, inherited, folder.latest_checkpoint())
             loop.train(task, steps, folder, inherited)
+        folder.check_ended_well()
         return folder.outcome()
 
 

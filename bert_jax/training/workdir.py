@@ -11,7 +11,7 @@ from bert_jax.checkpoints import store
 from bert_jax.config.checks import checked, values_in_scope
 from bert_jax.config.registry import values_of
 from bert_jax.config.schema import Scope, value_at
-from bert_jax.errors import InputError
+from bert_jax.errors import Diverged, InputError
 from bert_jax.model import Architecture
 from bert_jax.parallel import hosts
 from bert_jax.storage import files
@@ -50,6 +50,18 @@ class Workdir:
         if step >= config.train.steps or config.eval.patience is None:
             return step >= config.train.steps
         return store.read_best(self.checkpoints).has_lost_patience(step, self.outcome(step), config)
+
+    def has_blown_up(self) -> bool:
+        """Whether the step that the run stands for is worse than an untrained model."""
+        health = store.read_health(self.checkpoints)
+        return health.is_worse_than_untrained and not store.has_best(self.checkpoints)
+
+    def check_ended_well(self) -> None:
+        if self.has_blown_up():
+            way_back = store.read_health(self.checkpoints).way_back(
+                store.list_steps(self.checkpoints)
+            )
+            raise Diverged(f"The run ended at a loss worse than an untrained model's. {way_back}")
 
     def write_analysis(self, step: int, tables: Mapping[str, Any]) -> None:
         """It quotes dev data, so it is not in the checkpoint, which may be given away."""

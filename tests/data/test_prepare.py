@@ -15,7 +15,7 @@ from bert_jax.data.prepare import duplicates, merge, prepare, units, workers
 from bert_jax.data.prepare.layouts import read_passages
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path
-from tests.support.processes import on_pod
+from tests.support.processes import on_hosts, on_pod
 from tests.support.runs import in_process, run, snapshot
 from tests.support.texts import WORDS, documents, sentence_lines, wordpiece
 
@@ -85,6 +85,8 @@ def test_each_host_takes_its_part_and_the_last_one_merges(tmp_path):
     assert ended.returncode == 0, ended.stderr
     assert main.run([*flags, f"--output={tmp_path}/one"])[0] == 0
     assert contents(tmp_path / "shared") == contents(tmp_path / "one")
+    for host in on_hosts([[*flags, f"--output={tmp_path}/own_{n}"] for n in range(2)]):
+        assert host.returncode == 2 and "must share it" in host.stderr
 
 
 def test_an_interrupted_run_is_not_a_corpus_and_resumes(inputs, tmp_path):

@@ -162,6 +162,10 @@ def test_runs_on_what_a_path_held_earlier_are_neither_reused_nor_averaged(
     code, message = in_process(capsys, *flags, f"--workdir={workdir}")
     assert code == 2 and "fingerprint of data.train" in message
 
+    record["fingerprints"] = json.loads(new.read_text())["fingerprints"] | {"init_from": "earlier"}
+    old.write_text(json.dumps(record))
+    assert "was made again since" in in_process(capsys, *flags, f"--workdir={workdir}")[1]
+
 
 def test_a_difference_has_its_interval_and_two_seeds_are_too_few():
     near, apart = difference([10.17, 10.19], [10.32, 10.32]), difference([2.5, 2.5], [0, 0])

@@ -121,8 +121,9 @@ def test_a_run_that_blows_up_keeps_its_last_healthy_step(unbroken, corpus, tmp_p
     for step in (12, 16, 20):
         shutil.rmtree(run / f"checkpoints/{step}")
     sane = micro_config(corpus, {"train.keep_last": 1})
-    with pytest.raises(Diverged, match=r"worse than an untrained.*\[8, 20\].*--rewind_to=8"):
-        pretrain(checked(sane, {"train.learning_rate": 200}), run, accept_changes=True)
+    for _ in range(2):  # Nor does it count as finished the second time.
+        with pytest.raises(Diverged, match=r"worse than an untrained.*\[8, 20\].*--rewind_to=8"):
+            pretrain(checked(sane, {"train.learning_rate": 200}), run, accept_changes=True)
     assert "far above its best" in caplog.text
     blown = weights(run)
     for _ in range(2):  # The second time, as after a preemption, it does not go back again.
@@ -141,3 +142,14 @@ def test_health_tells_noise_from_collapse(later, is_healthy):
     for step, loss in enumerate([*np.linspace(10.4, 2, 50), *[2.0] * 9, *later]):
         health.observe(loss, step == 0, math.log(30_522))
     assert health.is_healthy == is_healthy
+
+
+def test_neither_a_new_phase_nor_one_bad_last_batch_is_a_blow_up():
+    health = Health()
+    for step, loss in enumerate([10.4, *[2.0] * 20, *[6.0] * 20]):
+        health.observe(loss, step in (0, 21), math.log(30_522))
+        assert health.is_healthy
+    health = Health()
+    for step, loss in enumerate([0.7, *[0.01] * 20, 9.0]):
+        health.observe(loss, step == 0, math.log(2))
+    assert not health.is_worse_than_untrained

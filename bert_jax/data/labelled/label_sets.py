@@ -3,6 +3,7 @@
 import ast
 import collections
 import json
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -44,14 +45,19 @@ def from_cells(rows: Sequence[Row], column: str) -> list[tuple[str, ...]]:
 
 def like_a_set(labels: Collection[str]) -> str | None:
     """A label that seems to be several, if there is one."""
-    for mark in _DELIMITERS:
-        parts = {label: {part.strip() for part in label.split(mark)} for label in labels}
-        uses = collections.Counter(part for own in parts.values() for part in own)
-        for label, own in parts.items():
-            is_shared = any(uses[part] > 1 for part in own)
-            if _is_list(label) or (len(own) > 1 and (is_shared or mark == "|")):
-                return label
-    return None
+    for label in labels:
+        if "|" in label or (
+            _is_list(label) and (len(label) == 2 or set(label) & set("'\",0123456789"))
+        ):
+            return label
+    # In a hierarchy, such as "Computers, Software", a part has one place and never stands alone.
+    places = collections.defaultdict(set)
+    parts = {label: [part.strip() for part in re.split("[;,]", label)] for label in labels}
+    for own in parts.values():
+        for place, part in enumerate(own):
+            places[part].add(place if len(own) > 1 else -1)
+    sets = (x for x, own in parts.items() if len(own) > 1 and any(len(places[p]) > 1 for p in own))
+    return next(sets, None)
 
 
 def _is_list(text: str) -> bool:

@@ -1,7 +1,12 @@
 """Finding the train, dev or test part of a task's data: a file, or a split of a TFDS set."""
 
+import atexit
 import dataclasses
+import functools
+import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -66,7 +71,8 @@ class Layout:
         if not path.exists():
             raise InputError(f"{path} does not exist.")
         if not path.is_dir():
-            return Source(path, encoding)
+            is_pipe = files.is_local(path) and not os.path.isfile(path)
+            return Source(_spooled(path) if is_pipe else path, encoding)
         if saved := columnar.saved_files(path):  # One split, like a file.
             return Source(saved[0], more_paths=tuple(saved[1:]))
         own = (child for child in files.list_dir(path) if _plain(child.name) == _plain(self.folder))
@@ -98,6 +104,15 @@ class Layout:
             if found:
                 return found[0]
         return None
+
+
+@functools.cache
+def _spooled(pipe: files.Path) -> files.Path:
+    """A task's file is read more than once."""
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
+    with pipe.open("rb") as source, (copy := files.Path(folder) / pipe.name).open("wb") as target:
+        shutil.copyfileobj(source, target)
+    return copy
 
 
 def _columnar_files(folder: files.Path, split: str) -> list[files.Path]:

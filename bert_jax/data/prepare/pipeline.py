@@ -13,7 +13,7 @@ import logging
 import os
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,12 +52,13 @@ def prepare(
     dedupe: bool = False,
     workers: int | None = None,
     part: tuple[int, int] | None = None,
-    last_merges: bool = False,
+    ask_hosts: Callable[[str, files.Path], tuple[int, int]] | None = None,
 ) -> dict[str, Any]:
     """Prepares or finishes the corpus at `output`, and returns its counts.
 
     `heldout` names files to hold out, in place of a fraction. With `part=(i, n)`, it tokenizes the
-    i-th of n parts. A call without it then merges or, with `last_merges`, the last part to end.
+    i-th of n parts, and a call without it then merges. `ask_hosts` gives the part instead, from a
+    digest of the job and a folder that all must share. The last host to end then merges.
     """
     folder, options = files.as_path(output), options or ReadOptions()
     by_input, held = (sources_by_input(names, options, folder) for names in (inputs, heldout))
@@ -74,8 +75,10 @@ def prepare(
     }
     if _is_prepared(folder, plan):
         log.info("%s is already prepared.", folder)
-        return _clean_up(folder) if part is None else _counts(folder)
+        return _clean_up(folder) if part is None and not ask_hosts else _counts(folder)
     _claim(folder)
+    if ask_hosts:
+        part = ask_hosts(digest(plan), folder / corpus.UNFINISHED)
     with FolderLock(folder) if part is None else contextlib.nullcontext():
         if isinstance(tokenizer, NewVocabulary):
             tokenizer = _train_once(tokenizer, sources, options, folder, digest(plan))
@@ -85,7 +88,7 @@ def prepare(
         job.tokenize(part or (0, 1), workers or _usable_cores())
         if part is None:
             return job.merge()
-    if last_merges:
+    if ask_hosts:
         return job.merge_if_last()
     log.info("This part is done. When all are, run the command without --part.")
     return {"output": os.fspath(folder), "finished": False}

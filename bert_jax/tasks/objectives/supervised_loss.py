@@ -60,7 +60,8 @@ class SupervisedLoss(Objective):
 
     @nn.nowrap
     def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
-        return dict.fromkeys(self.loss_weights(), self.task.count(batch))
+        unweighted = {"teacher": Supervised.count(self.task, batch)} if self.teacher else {}
+        return {self.task.head: self.task.count(batch)} | unweighted
 
     @nn.nowrap
     def uniform_loss(self) -> float | None:

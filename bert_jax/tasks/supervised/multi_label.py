@@ -46,6 +46,11 @@ class MultiLabel(Classification):
     takes_regression = False
     takes_multi_label = takes_teacher = takes_weighting = streams = True
 
+    def check_config(self, config: ConfigDict) -> None:
+        super().check_config(config)
+        if config.data.ignore_labels:
+            raise InputError("data.ignore_labels has no effect with data.multi_label.")
+
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Text]:
         records = super().read_records(source, config, labelled=False)
         if not labelled:

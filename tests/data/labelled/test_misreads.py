@@ -1,6 +1,7 @@
 """Files that split without an error, and would mean something else than they say."""
 
 import json
+import os
 import unicodedata
 
 import numpy as np
@@ -121,7 +122,10 @@ def test_several_labels_need_the_switch_and_read_alike_with_it(read, name, conte
 def test_lists_of_ticks_and_single_labels_with_commas(read):
     ticks = read("classify", "a.csv", 'text,label\nx,"[1,0,1]"\ny,"[0,1,0]"\n', multi_label=True)
     assert [record.label for record in ticks.train] == [("0", "2"), ("1",)]
-    assert len(read("classify", "a.tsv", "text\tlabel\nx\tArts, crafts\ny\tSport\n").labels) == 2
+    assert (
+        len(read("classify", "a.tsv", "text\tlabel\nx\tIT, web\ny\tIT, law\nz\t(none)\n").labels)
+        == 3
+    )
     assert (
         len(read("classify", "a.csv", "text,label\nx,a|b\ny,a|c\n", multi_label=False).labels) == 2
     )
@@ -157,3 +161,15 @@ def test_only_near_keys_are_offered():
     ):
         with pytest.raises(InputError, match=hint):
             find_key(typed)
+
+
+def test_a_pipe_is_read_whole():
+    reader, writer = os.pipe()
+    os.write(writer, b"the O\nowl B-PER\n\n" * 2_000)
+    os.close(writer)
+    kind = TASKS["ner"]
+    assert (
+        len(kind.read(kind.layout.find(f"/dev/fd/{reader}", "dev"), checked({"task": "ner"})))
+        == 2_000
+    )
+    os.close(reader)
