@@ -41,9 +41,10 @@ def passages(path, **options):
     return ["\n".join(document) for document in found], len(own)
 
 
-def write_csv(path):
+def write_csv(path, delimiter=";"):
     with path.open("w", newline="", encoding="utf-8-sig") as file:
-        csv.writer(file, delimiter=";").writerows([RECORDS[0], *(r.values() for r in RECORDS)])
+        rows = [RECORDS[0], *(record.values() for record in RECORDS)]
+        csv.writer(file, delimiter=delimiter).writerows(rows)
 
 
 def write_parquet(path):
@@ -56,6 +57,7 @@ WRITERS = {
     "no extension": lambda path: path.write_bytes(gzip.compress(LINES)),
     "unpacked.jsonl.gz": lambda path: path.write_bytes(LINES),
     "a.csv": write_csv,
+    "a.tsv": lambda path: write_csv(path, "\t"),
     "a.parquet": write_parquet,
 }
 
@@ -138,6 +140,12 @@ def read_task(task, path, split="train", labelled=True):
     kind = TASKS[task]
     records = kind.read(kind.layout.find(str(path), split), checked({"task": task}), labelled)
     return [record[1:] for record in records]
+
+
+def test_rows_without_a_text_get_a_warning(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text("text,label\nthe owl,a\n ,b\n,a\n")
+    assert len(read_task("classify", tmp_path / "a.csv")) == 3
+    assert f"2 of 3 rows lack a text, first {tmp_path}/a.csv:3." in caplog.text
 
 
 def test_a_sheet_reads_like_its_csv(tmp_path):

@@ -175,7 +175,7 @@ def _articles(path: Path, encoding: str) -> Iterator[Passage]:
 
 def _table(path: Path, encoding: str, text_field: str) -> Table:
     try:
-        return read_table(Source(path, encoding), [text_field.lower()], quoted=False)
+        return read_table(Source(path, encoding), [text_field.lower()])
     except NoHeader as error:
         raise InputError(f"{error} See --text_field, or for plain text --layout.") from None
 

@@ -63,6 +63,8 @@ class Classification(Supervised[Text, Label | float]):
         records = list(self._records(source, config, labelled))
         if source.tfds_split and all(record.id.isdecimal() for record in records):
             records.sort(key=lambda record: int(record.id))  # TFDS shuffles.
+        if empty := [record.where for record in records if not all(map(str.strip, record.texts))]:
+            log.warning(f"{len(empty):,} of {len(records):,} rows lack a text, first {empty[0]}.")
         return records
 
     def stream(self, source: Source, config: ConfigDict, size: int) -> Iterator[list[Text]]:
