@@ -20,7 +20,7 @@ def test_the_papers_recipe(size, shape):
     phases = [(p.stop, p.seq_length, p.batch_size) for p in phases_of(config)]
     assert phases == [(900_000, 128, 256), (1_000_000, 512, 256)]
     adam = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-6, "weight_decay": 0.01, "clip_norm": 1}
-    assert config.optimizer.to_dict() == {"name": "adamw", **adam}
+    assert config.optimizer.to_dict() == {"name": "adamw", "layer_decay": 1, **adam}
     rates = [
         phases_of(config)[1].schedule.learning_rate(s) for s in (0, 5_000, 10_000, 505_000, 10**6)
     ]

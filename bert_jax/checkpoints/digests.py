@@ -21,8 +21,11 @@ from bert_jax.errors import InputError
 def of_arrays(items: Mapping[str, Any]) -> dict[str, int]:
     """By name, as in `params/embeddings/tokens`. With arrays on a mesh, every host must call it."""
     flat = traverse_util.flatten_dict(dict(items), sep="/")
-    sums = {k: _on_devices(x) if isinstance(x, jax.Array) else _sum(x, np) for k, x in flat.items()}
-    return {name: int(total) for name, total in jax.device_get(sums).items()}
+    # Each is waited for: many collectives in flight at once can deadlock simulated devices.
+    return {
+        name: int(_on_devices(array) if isinstance(array, jax.Array) else _sum(array, np))
+        for name, array in flat.items()
+    }
 
 
 def of_json(value: Any) -> str:

@@ -18,6 +18,8 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 class ModelFolder:
     name: str
     _fetch: Callable[[str], files.Path | None]
+    # For when nothing was found: on the hub, the name itself may be wrong.
+    check_exists: Callable[[], object] = lambda: None
 
     def file(self, name: str) -> files.Path | None:
         """A local copy of the file, or None if there is no such file."""
@@ -36,7 +38,8 @@ def open_folder(source: str) -> Iterator[ModelFolder]:
         with tempfile.TemporaryDirectory() as scratch:
             yield ModelFolder(source, functools.partial(_from_folder, path, files.Path(scratch)))
     elif _HUB_NAME.fullmatch(source):
-        yield ModelFolder(source, functools.cache(functools.partial(_from_hub, source)))
+        fetch = functools.partial(_from_hub, source)
+        yield ModelFolder(source, functools.cache(fetch), lambda: fetch("config.json", needed=True))
     else:
         raise InputError(f"{source} does not exist.")
 
@@ -49,7 +52,7 @@ def _from_folder(folder: files.Path, scratch: files.Path, name: str) -> files.Pa
     return (folder / name).copy(scratch / name.replace("/", "_"), overwrite=True)
 
 
-def _from_hub(repository: str, name: str) -> files.Path | None:
+def _from_hub(repository: str, name: str, needed: bool = False) -> files.Path | None:
     import huggingface_hub as hub
     from huggingface_hub import errors
 
@@ -63,7 +66,7 @@ def _from_hub(repository: str, name: str) -> files.Path | None:
     status = getattr(getattr(cause, "response", None), "status_code", 0)
     is_outage = status in (408, 429) or status >= 500  # Another try may get past it.
     reason = str(cause).strip().partition("\n")[0]
-    if isinstance(failure, errors.EntryNotFoundError) and name != "config.json":
+    if isinstance(failure, errors.EntryNotFoundError) and not needed:
         is_known_absent = hub.try_to_load_from_cache(repository, name) is hub._CACHED_NO_EXIST
         if (status and not is_outage) or is_known_absent or hub.is_offline_mode():
             return None

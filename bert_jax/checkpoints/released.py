@@ -27,6 +27,7 @@ _BUFFERS = ("position_ids", "token_type_ids", "inv_freq")
 def read_model(folder: ModelFolder) -> SavedModel:
     theirs = folder.json("config.json") or folder.json("bert_config.json")
     if theirs is None:
+        folder.check_exists()
         raise InputError(
             f"{folder.name} holds no model: no checkpoint, config.json or bert_config.json."
         )

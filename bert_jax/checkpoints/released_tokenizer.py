@@ -38,7 +38,7 @@ def read_tokenizer(folder: ModelFolder) -> Tokenizer:
             _wordpiece(folder, settings, pipeline), folder, settings, pipeline
         )
     if not pipeline:
-        folder.file("config.json")  # On the hub, this tells a wrong name from a missing file.
+        folder.check_exists()
         raise InputError(
             f"{folder.name} has no tokenizer that can be read: neither BERT's {_VOCAB} nor a "
             f"{_PIPELINE}. transformers writes one when it saves a {kind}."

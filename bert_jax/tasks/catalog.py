@@ -40,7 +40,7 @@ class _Tasks(Mapping[str, Supervised[Any, Any]]):
         return Supervised.slot.parts[name]()
 
     def __setitem__(self, name: str, task: Supervised[Any, Any]) -> None:
-        fields = dataclasses.fields(task)  # type: ignore[arg-type]
+        fields = dataclasses.fields(task) if dataclasses.is_dataclass(task) else ()
         own = {field.name: getattr(task, field.name) for field in fields}
         register(name, **own)(type(task))
 

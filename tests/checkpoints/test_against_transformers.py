@@ -23,7 +23,7 @@ from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tokenization import KINDS
 from bert_jax.training.run import pretrain
 from tests.support.models import saved_model
-from tests.support.runs import column, flat, in_process, micro_config, weights
+from tests.support.runs import flat, in_process, micro_config, rows, weights
 from tests.support.texts import WORDS, documents, wordpiece
 
 pytestmark = pytest.mark.full
@@ -288,6 +288,7 @@ def test_thirty_steps_give_the_losses_of_transformers_with_torchs_adamw(
             optimizer.step()
             schedule.step()
             losses.append(loss.item())
-    print("largest difference", abs(np.array(losses) - column(tmp_path / "run", "loss")).max())
-    np.testing.assert_allclose(column(tmp_path / "run", "loss"), losses, atol=1e-3)
+    ours = [row["loss"] for row in rows(tmp_path / "run") if row["step"]]
+    print("largest difference", abs(np.array(losses) - ours).max())
+    np.testing.assert_allclose(ours, losses, atol=1e-3)
     assert losses[-1] < losses[0] - 0.5

@@ -8,7 +8,7 @@ import zlib
 import pytest
 from huggingface_hub import constants
 
-from bert_jax.checkpoints.sources import open_tokenizer
+from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.errors import BertJaxError
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS
 
@@ -71,6 +71,13 @@ def test_a_model_that_was_opened_once_opens_in_an_outage(hub):
     absent = ["bert_jax_sentencepiece.model", "tokenizer.json", "added_tokens.json"]
     hub.failing = dict.fromkeys([*FILES, *absent], 503)
     assert not open_tokenizer("some/bert").lowercase
+
+
+def test_a_name_without_any_file_is_reported_as_such(hub):
+    hub.failing = dict.fromkeys(FILES, 404)
+    for open_it in (open_tokenizer, open_model):
+        with pytest.raises(BertJaxError, match="some/bert is no folder here"):
+            open_it("some/bert")
 
 
 def test_offline_the_cached_files_are_the_model(hub, monkeypatch):

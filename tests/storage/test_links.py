@@ -34,7 +34,7 @@ def leave_a_link(path, target):
     [
         *("export/vocab.txt", "export/model.safetensors", "export/config.json"),
         *("run/checkpoints", "run/checkpoints/20", "run/checkpoints/20/params/manifest.ocdbt"),
-        *("run/checkpoints/20/tokenizer", "corpus/train.tokens", "corpus/corpus_tokenizer.json"),
+        *("run/checkpoints/20/tokenizer", "corpus/shards", "corpus/corpus_tokenizer.json"),
     ],
 )
 def test_a_link_that_leads_out_is_refused(folders, name):

@@ -32,7 +32,7 @@ def test_five_steps_match_numpy(name):
         {"optimizer.muon.adam_factor": 2} if name == "muon" else {},
     )
     config = checked({"optimizer": {"name": name, "weight_decay": 0.3}}, changes)
-    optimizer = read(OptimizerSettings, config).build(0.01, {"encoder": WEIGHTS})
+    optimizer = read(OptimizerSettings, config).build(0.01, {"encoder": WEIGHTS}, num_layers=1)
     expected = {key: rng.normal(size=weight.shape) for key, weight in WEIGHTS.items()}
     params = {"encoder": {key: value.astype(np.float32) for key, value in expected.items()}}
     state, update_of = optimizer.init(params), jax.jit(optimizer.update)

@@ -14,6 +14,7 @@ from bert_jax.data.prepare.vocabulary import NewVocabulary
 from bert_jax.errors import Diverged, InputError
 from bert_jax.storage import files
 from bert_jax.storage.lock import FolderLock
+from bert_jax.tasks.heldout_scores import Heldout
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.training.compilation_cache import compilation_cache_for
 from bert_jax.training.run import pretrain
@@ -230,7 +231,7 @@ def test_full_sentences_need_only_one_segment(corpus, tmp_path):
 
 def test_the_unigram_loss_is_worked_out_once_for_each_phase(corpus, monkeypatch):
     config, calls = micro_config(corpus), []
-    monkeypatch.setattr(Pretraining, "_compute_unigram_loss", lambda _, phase: calls.append(phase))
+    monkeypatch.setattr(Heldout, "_compute_unigram_loss", lambda _, phase: calls.append(phase))
     task = Pretraining.open(config, None, batch_shards=1)
     for phase in phases_of(config) * 3:
         task.evaluate(phase, SimpleNamespace(means=lambda *_: {"mlm_loss": 1.0}))

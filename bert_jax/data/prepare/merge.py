@@ -164,4 +164,5 @@ def _receipts(made: Sequence[Finished]) -> Iterator[Receipt]:
     paths = (shard.receipt for shard in made)
     with concurrent.futures.ThreadPoolExecutor(_READ_AHEAD) as pool:
         while group := list(itertools.islice(paths, _READ_AHEAD)):
-            yield from pool.map(Receipt.read, group)
+            # Parsed here: in Python 3.11, `np.load` can fail when threads call it at once.
+            yield from map(Receipt.from_bytes, pool.map(lambda path: path.read_bytes(), group))

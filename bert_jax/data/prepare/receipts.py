@@ -39,8 +39,8 @@ class Receipt(NamedTuple):
         )
 
     @classmethod
-    def read(cls, path: files.Path) -> Self:
-        with np.load(io.BytesIO(path.read_bytes())) as arrays:
+    def from_bytes(cls, content: bytes) -> Self:
+        with np.load(io.BytesIO(content)) as arrays:
             return cls(**{name: x if x.ndim else x.item() for name, x in arrays.items()})
 
     def write(self, path: files.Path) -> None:
