@@ -93,6 +93,10 @@ FILES = {
 }
 
 
+# From about every other seed, the micro model never tells two of `classify_file`'s classes apart.
+FITTING_SEED = {"seed": 4}
+
+
 def task_file(task, folder, **options):
     write, name = FILES[task.partition(":")[0]]
     return write(folder / name, **options)

@@ -26,7 +26,7 @@ from bert_jax.training.run import finetune, pretrain
 from bert_jax.training.step import Steps
 from tests.support.models import objective_of, saved_model
 from tests.support.runs import column, flat, micro_config, rows, weights
-from tests.support.tasks import task_config, task_file
+from tests.support.tasks import FITTING_SEED, task_config, task_file
 from tests.support.texts import WORDS, wordpiece
 
 SHORT = {"curriculum.seq_lengths": (32,), "curriculum.fractions": (1,), "train.steps": 8}
@@ -128,13 +128,14 @@ def test_a_student_starts_from_every_other_layer(corpus, teacher, tmp_path):
 
 def test_a_classifier_learns_the_teachers_labels_by_name(unbroken, tmp_path):
     file = task_file("classify", tmp_path)
-    taught = bert_jax.train(task_config("classify", unbroken, file), tmp_path / "teacher")
+    config = task_config("classify", unbroken, file, FITTING_SEED)
+    taught = bert_jax.train(config, tmp_path / "teacher")
     backwards = jax.tree.map(lambda weight: weight[..., ::-1], taught.params["classifier"])
     model = open_model(tmp_path / "teacher")
     vars(model).update(labels=model.labels[::-1], params=model.params | {"classifier": backwards})
     save_model(model, files.as_path(tmp_path / "reversed"))
     changes = {"objective.teacher": tmp_path / "reversed", "objective.label_weight": 0.0}
-    student = finetune(task_config("classify", unbroken, file, changes), tmp_path / "student")
+    student = finetune(checked(config, changes), tmp_path / "student")
     assert student["accuracy"] > 90
 
 

@@ -16,7 +16,14 @@ from bert_jax.training.run import finetune
 from tests.support.models import saved_model
 from tests.support.processes import alone, on_pod
 from tests.support.runs import column, flat, in_process, rows, weights
-from tests.support.tasks import classify_file, flags_for, task_config, task_file, write_table
+from tests.support.tasks import (
+    FITTING_SEED,
+    classify_file,
+    flags_for,
+    task_config,
+    task_file,
+    write_table,
+)
 from tests.support.texts import wordpiece
 
 SHORT = {"train.steps": 9, "eval.every": None, "train.log_every": 1}
@@ -28,7 +35,8 @@ def fitted(unbroken, tmp_path_factory):
     def run(task):
         folder = tmp_path_factory.mktemp(task)
         file = task_file(task, folder)
-        return folder / "run", file, finetune(task_config(task, unbroken, file), folder / "run")
+        config = task_config(task, unbroken, file, FITTING_SEED if task == "classify" else {})
+        return folder / "run", file, finetune(config, folder / "run")
 
     return run
 
