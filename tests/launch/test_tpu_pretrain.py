@@ -28,6 +28,16 @@ def test_start_status_logs_and_stop(cloud, where, hosts):
     ] * hosts
 
 
+def test_prepare_reaches_every_host_with_its_own_flags(cloud):
+    cloud.create()
+    flags = ["--input=gs://bucket/text", "--dedupe", "--output=gs://bucket/corpus"]
+    assert cloud.launch(*ON_POD, "--verb=prepare", *flags[:2]).returncode == 2
+    assert cloud.launch(*ON_POD, "--verb=prepare", *flags).returncode == 0
+    wait_until(lambda: len(cloud.lines("jobs")) == 2)
+    for verb, *given in map(json.loads, cloud.lines("jobs")):
+        assert (verb, sorted(given)) == ("prepare", sorted(flags))
+
+
 @pytest.mark.parametrize(
     ("code", "result", "starts"), [(0, 0, 1), (2, 2, 1), (3, 3, 1), (1, 1, 3), (75, 1, 3)]
 )
