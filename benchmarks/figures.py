@@ -39,6 +39,7 @@ def paper_recipe(paper: np.ndarray) -> Figure:
 def _label(axes: Axes, title: str, x: str) -> None:
     axes.set_title(title, fontsize=11)
     axes.set_xlabel(x)
+    axes.locator_params("x", nbins=5)
     axes.spines[["top", "right"]].set_visible(False)
 
 
