@@ -40,8 +40,9 @@ class _Tasks(Mapping[str, Supervised[Any, Any]]):
         return Supervised.slot.parts[name]()
 
     def __setitem__(self, name: str, task: Supervised[Any, Any]) -> None:
-        fields = dataclasses.fields(task) if dataclasses.is_dataclass(task) else ()
-        own = {field.name: getattr(task, field.name) for field in fields}
+        own: dict[str, Any] = {}
+        if dataclasses.is_dataclass(task):
+            own = {field.name: getattr(task, field.name) for field in dataclasses.fields(task)}
         register(name, **own)(type(task))
 
     def __iter__(self) -> Iterator[str]:
