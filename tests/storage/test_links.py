@@ -12,7 +12,7 @@ from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.data.corpus import Corpus
 from bert_jax.errors import InputError
-from tests.support.runs import weights
+from tests.support.runs import CHECKOUT, weights
 
 
 @pytest.fixture
@@ -20,6 +20,7 @@ def folders(unbroken, corpus, tmp_path):
     export(open_model(unbroken), tmp_path / "export")
     shutil.copytree(unbroken, tmp_path / "run")
     shutil.copytree(corpus, tmp_path / "corpus")
+    shutil.copytree(CHECKOUT / "tests/formats/stored/version_1/corpus", tmp_path / "corpus_1")
     return tmp_path
 
 
@@ -35,6 +36,7 @@ def leave_a_link(path, target):
         *("export/vocab.txt", "export/model.safetensors", "export/config.json"),
         *("run/checkpoints", "run/checkpoints/20", "run/checkpoints/20/params/manifest.ocdbt"),
         *("run/checkpoints/20/tokenizer", "corpus/shards", "corpus/corpus_tokenizer.json"),
+        "corpus_1/train.tokens",
     ],
 )
 def test_a_link_that_leads_out_is_refused(folders, name):

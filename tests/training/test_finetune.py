@@ -139,7 +139,8 @@ def test_the_best_epoch_is_kept_and_is_the_model_also_after_resuming(
         finetune(config, tmp_path / "run")
     result = finetune(config, tmp_path / "run")
     assert result == finetune(config, tmp_path / "run")
-    assert (result["step"], result["examples"], result["accuracy"]) == (6, 48, 90)
+    [loss] = (row["dev_loss"] for row in rows(tmp_path / "run") if row["step"] == 6)
+    assert result == {"step": 6, "examples": 48, "accuracy": 90, "loss": loss}
     model = bert_jax.load(tmp_path / "run")
     assert (model.step, model.steps) == (6, [6, 12])
     assert [row["step"] for row in rows(tmp_path / "run") if "dev_accuracy" in row] == [3, 6, 9, 12]
