@@ -182,8 +182,9 @@ def test_the_cache_is_used_checked_and_may_be_full(bucket, sharded, tmp_path, mo
     name = Corpus.open(folder).stored.table["name"][3].decode()
     np.testing.assert_array_equal(Corpus.open(folder).train.tokens, expected)
     (tmp_path / "cache/shards" / name).write_bytes(b"rot")
+    reads.clear()  # In a cold cache, two threads may both fetch a file that shards share.
     np.testing.assert_array_equal(Corpus.open(folder).train.tokens, expected)
-    assert [known for known, count in reads.items() if count > 1] == [name]
+    assert reads == {name: 1}
 
     def full(_):
         raise OSError(28, "No space left on device")
