@@ -35,6 +35,17 @@ print("Step 1", flush=True)
 Finetuning(config, open_tokenizer(vocab), row_multiple=1)
 print("Step 2", flush=True)
 """
+# The reader alone, as `predict` uses it.
+STREAM = """
+import sys
+from bert_jax.config import checked
+from bert_jax.inference.task_files import RECORDS_AT_ONCE
+from bert_jax.tasks.supervised.base import find_task
+kind, config = find_task(sys.argv[1]), checked({"task": sys.argv[1]})
+print("Step 1", flush=True)
+sum(map(len, kind.stream(kind.layout.find(sys.argv[2], "test"), config, RECORDS_AT_ONCE)))
+print("Step 2", flush=True)
+"""
 
 
 class Case(NamedTuple):
@@ -42,6 +53,7 @@ class Case(NamedTuple):
     text: Callable[[int], str | bytes]  # of about so many sentences
     sentences: int
     suffix: str = ""
+    program: str = READ_AS_TASK
 
 
 def one_passage(sentences: int) -> str:
@@ -58,19 +70,34 @@ def one_cell(sentences: int) -> str:
     return rows(2) + '"' + f"{SENTENCE}\n" * sentences + '",a\n'
 
 
+def distinct_rows(sentences: int) -> pa.Table:
+    numbers = range(sentences + 1)
+    texts = [f"{n} {SENTENCE}" for n in numbers]
+    return pa.table({"text": texts, "label": [n % 2 for n in numbers]})
+
+
 def parquet(sentences: int) -> bytes:
-    columns = {
-        "text": [f"{n} {SENTENCE}" for n in range(sentences + 1)],
-        "label": [n % 2 for n in range(sentences + 1)],
-    }
-    pq.write_table(pa.table(columns), file := io.BytesIO(), row_group_size=10_000)
+    pq.write_table(distinct_rows(sentences), file := io.BytesIO(), row_group_size=10_000)
     return file.getvalue()
+
+
+def arrow(sentences: int) -> bytes:
+    table = distinct_rows(sentences)
+    with pa.ipc.new_stream(file := io.BytesIO(), table.schema) as stream:
+        stream.write_table(table, max_chunksize=1_000)  # as `datasets` does
+    return file.getvalue()
+
+
+def zstd_lines(sentences: int) -> bytes:
+    lines = "\n".join(map(json.dumps, distinct_rows(sentences).to_pylist()))
+    return pa.compress(lines.encode(), "zstd", asbytes=True)
 
 
 def sheet(sentences: int) -> bytes:
     cells = (book := openpyxl.Workbook(write_only=True)).create_sheet()
-    for line in rows(sentences).splitlines():
-        cells.append(line.split(","))
+    cells.append(["text", "label"])
+    for row in distinct_rows(sentences).to_pylist():
+        cells.append(list(row.values()))
     book.save(file := io.BytesIO())
     return file.getvalue()
 
@@ -78,6 +105,11 @@ def sheet(sentences: int) -> bytes:
 CASES = {
     "corpus_csv": Case(None, rows, 50_000, ".csv"),
     "corpus_parquet": Case(None, parquet, 50_000, ".parquet"),
+    "corpus_arrow": Case(None, arrow, 50_000, ".arrow"),
+    "corpus_zstd": Case(None, zstd_lines, 50_000, ".jsonl.zst"),
+    "stream_parquet": Case("classify", parquet, 50_000, ".parquet", STREAM),
+    "stream_arrow": Case("classify", arrow, 50_000, ".arrow", STREAM),
+    "stream_xlsx": Case("classify", sheet, 20_000, ".xlsx", STREAM),
     "rows_parquet": Case("classify", parquet, 10_000, ".parquet"),
     "rows_xlsx": Case("classify", sheet, 10_000, ".xlsx"),
     "documents": Case(None, lambda n: f"{SENTENCE}\n{SENTENCE}\n\n" * (n // 2 + 1), 100_000),
@@ -100,7 +132,7 @@ def measure(case: Case, sentences: int) -> tuple[float, int]:
         vocab.write_text("\n".join(VOCABULARY))
         if case.task:
             timing = time_program(
-                [sys.executable, "-c", READ_AS_TASK, case.task, str(file), str(vocab)]
+                [sys.executable, "-c", case.program, case.task, str(file), str(vocab)]
             )
             return timing.seconds_to[2] - timing.seconds_to[1], timing.peak_bytes
         flags = [f"--input={file}", f"--tokenizer={vocab}", f"--output={SCRATCH}"]

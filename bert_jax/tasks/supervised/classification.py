@@ -65,6 +65,8 @@ class Classification(Supervised[Text, Label | float]):
             records.sort(key=lambda record: int(record.id))  # TFDS shuffles.
         if empty := [record.where for record in records if not all(map(str.strip, record.texts))]:
             log.warning(f"{len(empty):,} of {len(records):,} rows lack a text, first {empty[0]}.")
+        if records:
+            label_checks.check_last_is_no_total([r.label for r in records], records[-1].where)
         return records
 
     def stream(self, source: Source, config: ConfigDict, size: int) -> Iterator[list[Text]]:

@@ -1,4 +1,4 @@
-"""Noticing labels that are not the classes which they would be taken for."""
+"""Noticing labels that are not what they would be taken for."""
 
 import collections
 import logging
@@ -44,3 +44,13 @@ def check_are_classes(labels: Sequence[str], places: Sequence[str], config: Conf
                 f"{where[label]} and {count - 1:,} more have the label {label}, which becomes a "
                 f"class. If it means that there is none, pass --config.data.ignore_labels={label}"
             )
+
+
+def check_last_is_no_total(labels: Sequence[object], last_place: str) -> None:
+    """A spreadsheet often ends with the sum of its numbers, perhaps rounded."""
+    *others, last = [label for label in labels if isinstance(label, float)] or [0.0]
+    if others and math.isclose(last, sum(others), rel_tol=1e-3) and last not in others:
+        log.warning(
+            f"{last_place}: {last:g} is the sum of the labels above it, and is read as an example. "
+            "If the row is a total, delete it."
+        )
