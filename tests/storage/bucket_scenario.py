@@ -60,6 +60,11 @@ def scenario(text_file, local_corpus, unbroken):
         bucket / "run/compiled"
     )
 
+    rewound = alone([*arguments, "--rewind_to=16"])
+    assert rewound.returncode == 0 and "Went back to step 16" in rewound.stderr, rewound.stderr
+    for copy in (run, f"{run}/rewound/1/checkpoints/20"):
+        np.testing.assert_array_equal(weights(copy), weights(unbroken))
+
     fsspec.filesystem("gcs").put(
         str(unbroken / "checkpoints/8"), "gs://bucket/alone", recursive=True
     )
