@@ -65,6 +65,22 @@ def test_several_labels_are_learnt_and_the_threshold_goes_with_the_model(multi, 
     assert bert_jax.load(workdir).predict("river forest old").labels == ("forest", "river")
 
 
+def test_a_run_from_before_the_switch_resumes_once_its_bars_are_explained(unbroken, tmp_path):
+    table = [(place, f"place|{place}") for place in PLACES] * 8
+    file, run = write_table(tmp_path / "a.csv", ("text", "label"), table), tmp_path / "run"
+    config = task_config("classify", unbroken, file, {"train.steps": 8, "eval.every": 4})
+    stated = checked(config, {"data.multi_label": False, "train.checkpoint_every": 4})
+    finetune(stated, run)
+    last, stored = weights(run, 8), json.loads((run / "config.json").read_text())
+    del stored["data"]["multi_label"]
+    (run / "config.json").write_text(json.dumps(stored))
+    shutil.rmtree(run / "checkpoints/8")
+    with pytest.raises(InputError, match=r"data\.multi_label=False"):
+        finetune(config, run)
+    finetune(stated, run, accept_changes=True)
+    np.testing.assert_array_equal(weights(run, 8), last)
+
+
 def test_the_scores_and_the_threshold_are_scikit_learns():
     gold = RNG.random((200, 4)) < 0.3
     probabilities = (0.3 * gold + 0.7 * RNG.random(gold.shape)).round(2)
