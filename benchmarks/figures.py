@@ -15,9 +15,9 @@ FOLDER = pathlib.Path(__file__).parents[1] / "docs/figures"
 
 def speedrun(paper: np.ndarray, fast: np.ndarray) -> Figure:
     axes = (figure := Figure(figsize=(4.8, 3.2), layout="constrained")).subplots()
-    axes.plot(paper["tokens"] / 1e6, paper["heldout_mlm_loss"], ".-", label="The paper's recipe")
-    axes.plot(fast["tokens"] / 1e6, fast["heldout_standard_mlm_loss"], ".-", label="The speedrun")
-    axes.axhline(paper["heldout_mlm_loss"][-1], color="grey", lw=0.6, ls=":")
+    for label, run in (("The paper's recipe", paper), ("The speedrun", fast)):
+        axes.plot(run["tokens"] / 1e6, run["heldout_standard_mlm_loss"], ".-", label=label)
+    axes.axhline(paper["heldout_standard_mlm_loss"][-1], color="grey", lw=0.6, ls=":")
     axes.legend(frameon=False)
     _label(axes, "Held-out MLM loss, at tiny's size", "millions of tokens")
     return figure
