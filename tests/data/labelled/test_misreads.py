@@ -101,7 +101,7 @@ def test_a_decimal_comma_is_a_number_unless_it_may_mark_thousands(read):
 def test_a_row_of_totals_gets_a_warning(read, caplog):
     content = "text,score\nthe owl,3.5\nmice,0.25\nmore,1\n"
     read("classify", "a.csv", content, regression=True)
-    assert "total" not in caplog.text
+    assert "sum of the labels" not in caplog.text
     read("classify", "a.csv", content + "Summe,4.75\n", regression=True)
     assert "a.csv:5: 4.75 is the sum of the labels above it" in caplog.text
 
