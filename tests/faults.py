@@ -33,6 +33,7 @@ class Job(NamedTuple):
     name: str
     arguments: Callable[[pathlib.Path], list[str]]  # for an output folder
     result: Callable[[pathlib.Path], object]
+    found_room: str = ""  # what it logs next, if it begins by checking the disk
 
 
 def all_files(folder):
@@ -58,6 +59,7 @@ def jobs(folder):
             "pretrain",
             lambda out: pretrain_arguments(folder / "prepare", out, *longer),
             weights_and_losses,
+            found_room="Mesh of",
         ),
         Job(
             "export",
@@ -79,14 +81,18 @@ def started(job, output):
         process.wait()
 
 
+def text_of(log):
+    """Without a seek, which would also move the place where the process writes."""
+    return os.pread(log.fileno(), 2**24, 0).decode(errors="replace")
+
+
 def finish(job, output):
     """The exit code, what was printed, and the seconds from its first write to its last."""
     with started(job, output) as (process, log):
         began = time.time()
         code = process.wait()
-        log.seek(0)
         last = max((path.stat().st_mtime for path in output.rglob("*")), default=began)
-        return code, log.read(), last - began
+        return code, text_of(log), last - began
 
 
 def check_recovery(job, output, expected, fault):
@@ -110,8 +116,14 @@ def kill_at_random(job, output, expected, seconds, count, rng):
 def fill_the_disk(job, disk, expected, size, shares):
     for share in shares:
         room = f"size={int(size * share)}"
-        subprocess.run(["mount", "-t", "tmpfs", "-o", room, "tmpfs", disk], check=True)
-        code, printed, _ = finish(job, disk / "out")
+        # A job that would refuse so small a disk loses the room after it has checked.
+        at_first = "size=1G" if job.found_room else room
+        subprocess.run(["mount", "-t", "tmpfs", "-o", at_first, "tmpfs", disk], check=True)
+        with started(job, disk / "out") as (process, log):
+            while process.poll() is None and job.found_room not in text_of(log):
+                time.sleep(0.001)
+            subprocess.run(["mount", "-o", f"remount,{room}", disk], check=True)
+            code, printed = process.wait(), text_of(log)
         if code != 1 or "No space left" not in printed:
             sys.exit(f"{job.name} exited with {code} on a disk of {room}:\n{printed}")
         subprocess.run(["mount", "-o", "remount,size=1G", disk], check=True)

@@ -12,6 +12,7 @@ from typing import IO, Any, TypeAlias
 
 import fsspec.config
 from etils import epath
+from humanize import naturalsize
 
 from bert_jax.errors import InputError
 from bert_jax.storage import limits
@@ -89,8 +90,8 @@ def bucket_exists(path: Path) -> bool:
 def check_room(folder: Path, size: int, contents: str, cure: str) -> None:
     if size > (free := shutil.disk_usage(os.fspath(folder)).free):
         raise InputError(
-            f"{folder} on {socket.gethostname()} has {free / 1e9:.2f} GB free, and needs "
-            f"{size / 1e9:.2f} GB for {contents}. {cure}"
+            f"{folder} on {socket.gethostname()} has {naturalsize(free)} free, and needs "
+            f"{naturalsize(size)} for {contents}. {cure}"
         )
 
 

@@ -9,19 +9,18 @@ import dataclasses
 import functools
 import logging
 import pathlib
-import shutil
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 import tqdm
+from humanize import naturalsize
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from bert_jax.checkpoints import store
 from bert_jax.checkpoints.saved_model import fingerprint_of
 from bert_jax.data.inputs import Input
-from bert_jax.errors import InputError
 from bert_jax.model import Bert
 from bert_jax.model.weights import Params
 from bert_jax.parallel import hosts, sharding
@@ -110,12 +109,9 @@ def _compute(
     with hosts.together():
         files.make_dir(files.Path(folder))
         files.remove_partial_files(files.Path(folder), _ABANDONED_SECONDS)
-        if size > shutil.disk_usage(folder).free:
-            raise InputError(
-                f"The frozen features take {size / 1e9:.1f} GB, and {folder} has less free. "
-                "Set BERT_JAX_CACHE to a folder on a larger disk, or read fewer readout.layers."
-            )
-    log.info(f"Computing {size / 1e9:.2f} GB of frozen features into {folder}.")
+        cure = "Set BERT_JAX_CACHE to a folder on a larger disk, or read fewer readout.layers."
+        files.check_room(files.Path(folder), size, "the frozen features", cure)
+    log.info(f"Computing {naturalsize(size)} of frozen features into {folder}.")
     with contextlib.ExitStack() as stack:
         outputs = {
             n: stack.enter_context(files.atomic_writer(files.Path(p))) for n, p in paths.items()

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from humanize import naturalsize
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bert_jax.checkpoints import store
@@ -79,8 +80,8 @@ def check_room(checkpoints: files.Path, state: Any, retention: Retention, last_s
     in_all = (soon + last_step // every - done // every) * size
     if in_all > (free := shutil.disk_usage(os.fspath(checkpoints.parent)).free):
         log.warning(
-            f"The run's checkpoints will take {in_all / 1e9:.1f} GB, and {hosts.name()} has "
-            f"{free / 1e9:.1f} GB free. Free some room, or raise train.keep_every."
+            f"The run's checkpoints will take {naturalsize(in_all)}, and {hosts.name()} has "
+            f"{naturalsize(free)} free. Free some room, or raise train.keep_every."
         )
 
 

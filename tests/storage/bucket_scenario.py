@@ -100,7 +100,8 @@ def format_1_corpus():
     corpus, stored = "gs://bucket/old", CHECKOUT / "tests/formats/stored/version_1/corpus"
     fsspec.filesystem("gcs").put(str(stored), corpus, recursive=True)
     full = mock.patch("shutil.disk_usage", return_value=mock.Mock(free=100))
-    with full, pytest.raises(InputError, match=f"{socket.gethostname()} has .* BERT_JAX_CACHE"):
+    message = f"{socket.gethostname()} has 100 Bytes free.* BERT_JAX_CACHE"
+    with full, pytest.raises(InputError, match=message):
         Corpus.open(corpus)
     tokens = (stored / "train.tokens").read_bytes()
     files.write_bytes(files.Path(corpus) / "train.tokens", tokens[::-1])
