@@ -64,8 +64,8 @@ def _compile_seconds(timing: Timing) -> float | None:
 
 
 def _cold_and_cached(seconds: list[float | None]) -> str:
-    """The first run fills the cache of compiled code, and the last reads it."""
-    return "" if None in seconds else f"{seconds[0]:.0f} / {seconds[-1]:.0f}"
+    """The first run fills the cache of compiled code, and a second reads it."""
+    return "" if None in seconds else " / ".join(f"{run:.0f}" for run in seconds[:2])
 
 
 def main() -> None:

@@ -43,6 +43,8 @@ def arrange(name, moment, step, host="0"):
             if moment == "step" and name == "SIGKILL":
                 writers[-1].wait()  # for the save before it
             os.kill(os.getpid(), signal.Signals[name])
+            if "BERT_JAX_NUM_HOSTS" in os.environ:
+                time.sleep(2)  # JAX looks for a SIGTERM once a second.
         if now >= int(step) and "BERT_JAX_NUM_HOSTS" in os.environ:
             time.sleep(0.3)  # Hosts need a moment to agree, and these steps take none.
         return result
