@@ -13,7 +13,7 @@ cd "$CHECKOUT"
 export JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1
 
 if [[ ${1:-} == --full ]]; then
-  extras=test,peers,notebook,tf,demo
+  extras=test,peers,notebook,tf,demo,wandb,mlflow
   # Not every package index serves libtpu. Any version will do here, so a wrong pin stays an error.
   if [[ -n ${BERT_JAX_PYTHON:-} ]] || install_into "$CHECKOUT/.venv-full" --dry-run --no-deps libtpu; then
     extras+=,tpu
