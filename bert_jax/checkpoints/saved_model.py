@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -31,8 +32,12 @@ class SavedModel:
     step: int | None = None
     steps: tuple[int, ...] = ()  # all that its run has
     dtype: str = "float32"  # of the matmuls, when it is used
+    trained_length: int = 0  # The longest input that it was trained on. 0 becomes max_positions.
+    fingerprints: Mapping[str, str | None] = dataclasses.field(default_factory=dict)  # of its run
+    has_blown_up: bool = False  # Its run's loss was worse than an untrained model's.
 
     def __post_init__(self) -> None:
+        vars(self)["trained_length"] = self.trained_length or self.module.arch.max_positions
         if self.dtype not in ("float32", "bfloat16"):
             raise InputError(f"dtype must be float32 or bfloat16, not {self.dtype!r}.")
         if self.tokenizer.vocab_size > self.config.model.vocab_size:

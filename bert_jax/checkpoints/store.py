@@ -16,6 +16,9 @@ from bert_jax.checkpoints.best import Best
 from bert_jax.checkpoints.health import Health
 from bert_jax.checkpoints.saved_model import SavedModel, fingerprint_of
 from bert_jax.config import checked
+from bert_jax.config.curriculum import Curriculum
+from bert_jax.config.registry import read
+from bert_jax.config.schema import value_at
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.model.weights import Params
 from bert_jax.storage import files, links
@@ -82,7 +85,24 @@ def read_model(checkpoint: files.Path, steps: tuple[int, ...] = ()) -> SavedMode
         null_threshold=description["scores"].get("null_threshold", 0.0),
         step=description["step"],
         steps=steps or (description["step"],),
+        trained_length=trained_length(description),
+        fingerprints=description.get("fingerprints", {}),
+        has_blown_up=description.get("health", {}).get("is_worse_than_untrained", False),
     )
+
+
+def trained_length(description: dict[str, Any]) -> int:
+    """The longest input that a checkpoint's weights were trained on."""
+    if length := description.get("trained_length"):
+        return length
+    # An older checkpoint does not say, but its config does unless it started from another model.
+    config, step = checked(description["config"]), description["step"]
+    if not step or config.init_from or value_at(config, "objective.start_from_teacher"):
+        return config.model.max_positions
+    curriculum = read(Curriculum, config)
+    bounds = itertools.pairwise(curriculum.bounds(config.train.steps))
+    phases = zip(curriculum.seq_lengths, bounds, strict=True)
+    return max(length for length, (start, stop) in phases if start < min(stop, step))
 
 
 def read_shapes(checkpoint: files.Path, items: Iterable[str]) -> dict[str, Params]:

@@ -136,7 +136,13 @@ def save_model(model: SavedModel, folder: files.Path) -> None:
         raise InputError(f"{folder} exists. Choose a new folder.")
     scores = {"null_threshold": model.null_threshold} if model.null_threshold else {}
     arrays = {"params": jax.tree.map(np.asarray, model.params)}
-    progress = {"scores": scores, "best_by": None}
+    progress = {
+        "scores": scores,
+        "best_by": None,
+        "trained_length": model.trained_length,
+        "fingerprints": dict(model.fingerprints),
+        "health": {"is_worse_than_untrained": model.has_blown_up},
+    }
     items = _items(model.step or 0, model.config, model.tokenizer, model.labels, progress, arrays)
     files.make_dir(folder.parent)
     handler = ocp.CompositeCheckpointHandler(

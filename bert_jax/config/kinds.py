@@ -60,6 +60,7 @@ def each_phase(item: Kind, required: bool = False) -> Kind:
 
 SWITCH = Kind("True or False", bool)
 PATH = Kind("a path", str, bool)
+MODEL = Kind("a model's path or name", str, bool)  # A run records the weights that it finds there.
 NAME = Kind("a name", str, bool)
 INTEGER = Kind("a whole number", int)
 COUNT = Kind("a whole number above 0", int, lambda value: value > 0)

@@ -7,7 +7,7 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
-from bert_jax.config.kinds import COUNT, INTEGER, PATH, SWITCH, tuple_of
+from bert_jax.config.kinds import COUNT, INTEGER, MODEL, SWITCH, tuple_of
 from bert_jax.config.registry import read
 from bert_jax.config.schema import FINETUNING, Scope, key, settings
 from bert_jax.model.architecture import Architecture
@@ -32,7 +32,7 @@ class ReadoutSettings:
     frozen: bool = key(False, SWITCH, "Leave the encoder as it is, and run it only once.")
     twin: str | None = key(
         None,
-        PATH,
+        MODEL,
         "A model of the opposite direction, whose layers are read too.",
         scope=Scope.RESUMABLE,
     )

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from bert_jax.config.curriculum import Phase
-from bert_jax.config.kinds import PART, PATH, SEED
+from bert_jax.config.kinds import MODEL, PART, PATH, SEED
 from bert_jax.config.registry import Part
 from bert_jax.config.schema import Scope, key, settings
 from bert_jax.data.batches import GlobalBatch
@@ -27,7 +27,7 @@ class RunSettings:
         None, PART, "What to fine-tune on. None: pre-training.", scope=Scope.STATE
     )
     init_from: str | None = key(
-        None, PATH, "A model whose weights start the run.", scope=Scope.RESUMABLE
+        None, MODEL, "A model whose weights start the run.", scope=Scope.RESUMABLE
     )
     path: str | None = key(
         None,

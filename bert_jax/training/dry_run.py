@@ -8,7 +8,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from bert_jax.config.checks import checked
-from bert_jax.config.kinds import PATH
+from bert_jax.config.kinds import MODEL, PATH
 from bert_jax.config.schema import Config, all_keys, flatten
 from bert_jax.errors import InputError
 from bert_jax.storage import files
@@ -26,7 +26,7 @@ def check_run(
     config, folder = checked(config), Workdir(workdir)
     kind = kind_for(config, verb)
     kind.check_config(config)
-    inputs = {n: v for n, v in flatten(config).items() if v and all_keys()[n].kind is PATH}
+    inputs = {n: v for n, v in flatten(config).items() if v and all_keys()[n].kind in (MODEL, PATH)}
     inputs.pop("train.compilation_cache", None)
     if config.task is None and "data.path" in inputs:  # A mixture has several.
         first, *others = files.comma_separated(inputs["data.path"])

@@ -22,6 +22,8 @@ from bert_jax.model.bert import ENCODER_PARTS
 from bert_jax.model.weights import Params, Weight, Weights, matches
 from bert_jax.training.optimizers import AdamW, Rate
 
+_TOKENS = "embeddings/tokens"
+
 
 @register("lora")
 class Lora(AdamW):
@@ -34,48 +36,57 @@ class Lora(AdamW):
     )
 
     def trains(self, name: str, weight: Weight) -> bool:
-        """The heads are trained whole."""
-        return not matches(name, ENCODER_PARTS) or (
-            bool(weight.input_axes) and matches(name, self.kernels)
-        )
+        """The heads are trained whole, and so are the token table's rows for added words."""
+        if name == _TOKENS:
+            return self.first_added_token is not None
+        is_adapted = bool(weight.input_axes) and matches(name, self.kernels)
+        return is_adapted or not matches(name, ENCODER_PARTS)
 
     def transformation(self, learning_rate: Rate, weights: Weights) -> optax.GradientTransformation:
+        return self.with_rate_factors(learning_rate, weights, jax.tree.map(lambda _: 1, weights))[0]
+
+    def with_rate_factors(
+        self, learning_rate: Rate, weights: Weights, factors: Any
+    ) -> list[optax.GradientTransformation]:
+        """A kernel's factor applies to the rates of A and B, and not to their product."""
+        rates, scale = flatten_dict(factors, sep="/"), self.alpha / self.rank
+        adapted = self._adapted_kernels(weights)
+        declared = {name: {"a": weight, "b": weight} for name, weight in adapted.items()}
+        adamw = super().transformation(learning_rate, _replaced(weights, declared))
+
+        def init(params: Any) -> Any:
+            pairs = {name: self._first_factors(name, weight) for name, weight in adapted.items()}
+            return unflatten_dict(pairs, sep="/"), adamw.init(_replaced(params, pairs))
+
+        def update(grads: Any, state: Any, params: Any = None) -> Any:
+            old, kernel_grads = _by_kernel(state[0]), flatten_dict(grads, sep="/")
+            pair_grads = {}
+            for name, (a, b) in old.items():
+                grad = scale * kernel_grads[name].reshape(len(a), -1)
+                pair_grads[name] = {"a": _matmul(grad, b.T), "b": _matmul(a.T, grad)}
+            current = _replaced(params, {name: {"a": a, "b": b} for name, (a, b) in old.items()})
+            changes, moments = adamw.update(_replaced(grads, pair_grads), state[1], current)
+            changes, new = flatten_dict(changes, sep="/"), {}
+            updates = {name: rates[name] * x for name, x in changes.items() if name in rates}
+            for name, (a, b) in old.items():
+                da, db = rates[name] * changes[f"{name}/a"], rates[name] * changes[f"{name}/b"]
+                new[name] = {"a": a + da, "b": b + db}
+                change = _matmul(da, b + db) + _matmul(a, db)
+                updates[name] = scale * change.reshape(adapted[name].shape)
+            if _TOKENS in updates:
+                updates[_TOKENS] = updates[_TOKENS].at[: self.first_added_token].set(0)
+            return unflatten_dict(updates, sep="/"), (unflatten_dict(new, sep="/"), moments)
+
+        return [optax.GradientTransformation(init, update)]
+
+    def _adapted_kernels(self, weights: Weights) -> dict[str, Weight]:
         flat: Any = flatten_dict(weights, sep="/")
-        adapted = {name: w for name, w in flat.items() if matches(name, ENCODER_PARTS)}
+        adapted = {n: w for n, w in flat.items() if matches(n, ENCODER_PARTS) and n != _TOKENS}
         if unused := [p for p in self.kernels if not any(matches(name, [p]) for name in adapted)]:
             raise InputError(
                 f"optimizer.lora.kernels: {unused[0]} matches no kernel that is trained."
             )
-        scale = self.alpha / self.rank
-
-        def with_factors(tree: Any, factors: Any) -> Params:
-            """What Adam sees: the heads as they are, and A and B in place of each kernel."""
-            return unflatten_dict(flatten_dict(tree, sep="/") | factors, sep="/")
-
-        declared = {name: {"a": weight, "b": weight} for name, weight in adapted.items()}
-        adamw = super().transformation(learning_rate, with_factors(weights, declared))
-
-        def init(params: Any) -> Any:
-            factors = {name: self._first_factors(name, weight) for name, weight in adapted.items()}
-            return unflatten_dict(factors, sep="/"), adamw.init(with_factors(params, factors))
-
-        def update(grads: Any, state: Any, params: Any = None) -> Any:
-            old, kernel_grads = _by_kernel(state[0]), flatten_dict(grads, sep="/")
-            own = {}
-            for name, (a, b) in old.items():
-                grad = scale * kernel_grads[name].reshape(len(a), -1)
-                own[name] = {"a": _matmul(grad, b.T), "b": _matmul(a.T, grad)}
-            current = with_factors(params, {n: {"a": a, "b": b} for n, (a, b) in old.items()})
-            changes, moments = adamw.update(with_factors(grads, own), state[1], current)
-            updates, new = flatten_dict(changes, sep="/"), {}
-            for name, (a, b) in old.items():
-                da, db = updates.pop(f"{name}/a"), updates.pop(f"{name}/b")
-                new[name] = {"a": a + da, "b": b + db}
-                change = _matmul(da, b + db) + _matmul(a, db)
-                updates[name] = scale * change.reshape(adapted[name].shape)
-            return unflatten_dict(updates, sep="/"), (unflatten_dict(new, sep="/"), moments)
-
-        return optax.GradientTransformation(init, update)
+        return adapted
 
     def _first_factors(self, name: str, weight: Weight) -> Params:
         """B is 0, so the model starts unchanged. A is the same for every seed."""
@@ -83,6 +94,11 @@ class Lora(AdamW):
         key = jax.random.key(zlib.crc32(name.encode()) % 2**31)
         a = jax.random.uniform(key, (inputs, self.rank), minval=-1) / math.sqrt(inputs)
         return {"a": a, "b": jnp.zeros((self.rank, weight.size // inputs))}
+
+
+def _replaced(tree: Any, pairs: Any) -> Params:
+    """The tree that Adam sees: it has A and B in place of each adapted kernel."""
+    return unflatten_dict(flatten_dict(tree, sep="/") | pairs, sep="/")
 
 
 def _by_kernel(factors: Params) -> dict[str, tuple[jax.Array, jax.Array]]:

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from bert_jax.config.kinds import BELOW_ONE, FRACTION, NON_NEGATIVE, PART, POSITIVE
+from bert_jax.config.behavior import OLDEST, Behavior
+from bert_jax.config.kinds import BELOW_ONE, COUNT, FRACTION, NON_NEGATIVE, PART, POSITIVE
 from bert_jax.config.registry import Part, Slot, register
 from bert_jax.config.schema import Scope, key, settings
 from bert_jax.model.weights import Weight, Weights
@@ -24,10 +25,24 @@ class Optimizer:
 
     slot: ClassVar = Slot("optimizer.name", "optimizer")
     weight_decay: float = key(0.01, NON_NEGATIVE, "On all but biases and norms.")
+    first_added_token: int | None = key(
+        None,
+        COUNT,
+        "The first id whose row the run added to the token table. The run fills it in.",
+        scope=Scope.STATE,
+        section="train",
+    )
 
     def transformation(self, learning_rate: Rate, weights: Weights) -> optax.GradientTransformation:
         """It gets clipped gradients. `learning_rate` is the schedule's value at this step."""
         raise NotImplementedError
+
+    def with_rate_factors(
+        self, learning_rate: Rate, weights: Weights, factors: Any
+    ) -> list[optax.GradientTransformation]:
+        """`transformation` as a chain in which each weight's rate is multiplied by its factor."""
+        scale = optax.stateless(lambda updates, _: jax.tree.map(jnp.multiply, factors, updates))
+        return [self.transformation(learning_rate, weights), scale]
 
     def trains(self, name: str, weight: Weight) -> bool:
         """Whether it changes that weight. The others get no gradient and are not in `weights`."""
@@ -39,7 +54,7 @@ class Optimizer:
 
 
 @settings("optimizer")
-class OptimizerSettings:
+class OptimizerSettings(Behavior):
     name: Part = key("adamw", PART, "`google_adam` has no bias correction.", scope=Scope.STATE)
     clip_norm: float = key(1.0, NON_NEGATIVE, "Largest global gradient norm. 0: no limit.")
     layer_decay: float = key(
@@ -50,16 +65,19 @@ class OptimizerSettings:
         self, learning_rate: Rate, weights: Weights, num_layers: int
     ) -> optax.GradientTransformationExtraArgs:
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
-        steps = [clip, self.name().transformation(learning_rate, weights)]
+        optimizer = self.name()
+        if self.layer_decay == 1:
+            return optax.chain(clip, optimizer.transformation(learning_rate, weights))
 
-        def by_depth(path: tuple[Any, ...], update: Array) -> Array:
-            return self.layer_decay ** _depth([step.key for step in path], num_layers) * update
+        def factor(path: tuple[Any, ...], weight: Weight) -> float:
+            return self.layer_decay ** _depth([step.key for step in path], num_layers)
 
-        if self.layer_decay != 1:
-            steps.append(
-                optax.stateless(lambda updates, _: jax.tree.map_with_path(by_depth, updates))
-            )
-        return optax.chain(*steps)
+        # Under the oldest rules every optimizer's final update is scaled, whatever it overrides.
+        kind = Optimizer if self.order_version == OLDEST else type(optimizer)
+        factors = jax.tree.map_with_path(factor, weights)
+        return optax.chain(
+            clip, *kind.with_rate_factors(optimizer, learning_rate, weights, factors)
+        )
 
 
 def _depth(names: list[str], num_layers: int) -> int:

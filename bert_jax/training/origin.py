@@ -16,14 +16,13 @@ from bert_jax.config.checks import checked
 from bert_jax.config.registry import read, values_of
 from bert_jax.config.schema import value_at
 from bert_jax.errors import InputError
-from bert_jax.model import Architecture, Bert
+from bert_jax.model import Architecture
 from bert_jax.model.architecture import OPPOSITE
-from bert_jax.model.bert import ENCODER_PARTS
-from bert_jax.model.heads import HEADS, WITH_LABELS, OutputLayer
 from bert_jax.model.weights import Params
 from bert_jax.tasks.objectives.objective import Objective
 from bert_jax.tasks.objectives.teacher import TEACHER, Teacher, Teaching
 from bert_jax.tokenization import Tokenizer
+from bert_jax.training.inheritance import inherited_params
 from bert_jax.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -90,30 +89,6 @@ class Origin:
         config = checked(config, fixed)
         return checked(config, values_of(Architecture.from_config(config.model, vocab_size)))
 
-    def params_for(self, module: Bert, labels: tuple[str, ...] = ()) -> Params:
-        """The parts of the source that mean in `module` what they meant there."""
-        if (source := self.source) is None:
-            return {}
-        wanted, theirs = module.weights(), source.module
-        params = {part: weights for part, weights in source.params.items() if part in wanted}
-        if theirs.readout != module.readout:
-            params = {part: params[part] for part in (*ENCODER_PARTS, "mlm") if part in params}
-        for head in set(WITH_LABELS) & set(params):
-            if sorted(source.labels) != sorted(labels):
-                del params[head]
-            elif source.labels != labels:
-                params |= _in_order(head, params.pop(head), source, labels)
-        params = {part: w for part, w in params.items() if theirs.weights()[part] == wanted[part]}
-        reads_the_same = "pooler" in wanted and theirs.readout == module.readout
-        if reads_the_same and module.arch.pooler == "normed" and "mlm" in source.params:
-            # ModernBERT's tasks go on with the layer that its MLM head has trained.
-            params.setdefault("pooler", {k: source.params["mlm"][k] for k in ("dense", "norm")})
-        if new := [head for head in HEADS if head in wanted and head not in params]:
-            log.warning("init_from has none that fit, so these heads are new: %s.", ", ".join(new))
-        if dropped := [part for part in source.params if part not in params]:
-            log.info("These heads of init_from are dropped: %s.", ", ".join(dropped))
-        return params
-
 
 class Origins(NamedTuple):
     start: Origin
@@ -157,8 +132,10 @@ class Origins(NamedTuple):
             self._check_twin(Architecture.from_config(config.model), self.twin.source)
         return config
 
-    def params_for(self, objective: Objective, labels: tuple[str, ...]) -> Params:
-        params = self.start.params_for(objective.model(), labels)
+    def params_for(self, objective: Objective, labels: tuple[str, ...], keep_head: bool) -> Params:
+        params = {}
+        if self.start.source:
+            params = inherited_params(self.start.source, objective.model(), labels, keep_head)
         if (teacher := self.teacher.source) is not None:
             params[TEACHER] = {p: teacher.params[p] for p in objective.teacher.module.weights()}
         if (twin := self.twin.source) is not None:
@@ -178,11 +155,3 @@ class Origins(NamedTuple):
                 "readout.twin has another vocabulary or casing than init_from: "
                 f"{twin.tokenizer.difference_from(own)}."
             )
-
-
-def _in_order(head: str, params: Params, source: SavedModel, labels: tuple[str, ...]) -> Params:
-    """A linear head with its outputs in the order of `labels`. Any other head is left out."""
-    if source.module.output_layer is not OutputLayer:
-        return {}
-    order = [source.labels.index(label) for label in labels]
-    return {head: {name: weight[..., order] for name, weight in params.items()}}

@@ -12,9 +12,10 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.writer import Retention
+from bert_jax.config.behavior import NEWEST, OLDEST
 from bert_jax.config.checks import changed_values, checked, warn_of_shadowed_keys
 from bert_jax.config.curriculum import Phase, phases_of
-from bert_jax.config.kinds import PATH
+from bert_jax.config.kinds import MODEL, PATH
 from bert_jax.config.registry import read
 from bert_jax.config.schema import Config, all_keys, flatten
 from bert_jax.errors import InputError
@@ -26,6 +27,7 @@ from bert_jax.tasks.catalog import task_kind
 from bert_jax.tasks.task import Task
 from bert_jax.training import loop, preflight
 from bert_jax.training.frozen_features import attach_frozen_features
+from bert_jax.training.inheritance import keeps_head
 from bert_jax.training.origin import Origins
 from bert_jax.training.rewind import rewind
 from bert_jax.training.step import Steps
@@ -51,6 +53,10 @@ def run(
         kind = kind_for(config, verb)
         phases = kind.check_config(config)
         warn_of_shadowed_keys(config)
+        if config.data.order_version is None:
+            stored = folder.stored_config()
+            version = NEWEST if stored is None else stored.data.order_version or OLDEST
+            config = checked(config, {"data.order_version": version})
         origins = Origins.find(config, folder)
         tokenizer = kind.choose_tokenizer(config, origins.start.tokenizer)
         origins = origins.grown_for(tokenizer)
@@ -80,7 +86,10 @@ def run(
                 retention, last_step = read(Retention, config), task.config.train.steps
                 preflight.check_room(folder.checkpoints, steps.state_shapes, retention, last_step)
             log.info("Mesh of %s devices: %s.", mesh.devices.flat[0].device_kind, dict(mesh.shape))
-            inherited = origins.params_for(task.objective, task.labels)
+            keep_head = bool(origins.start.source) and keeps_head(
+                origins.start.source, config, task.fingerprints
+            )
+            inherited = origins.params_for(task.objective, task.labels, keep_head)
             del origins  # So that the loop can free the weights in host memory.
             attach_frozen_features(task, mesh, inherited, folder.latest_checkpoint())
             loop.train(task, steps, folder, inherited)
@@ -119,7 +128,7 @@ def _warn_of_long_warmups(phases: Sequence[Phase]) -> None:
 
 def _check_hosts_agree(config: ConfigDict, fingerprints: dict[str, str | None]) -> None:
     """Paths may differ between hosts. What lies there may not."""
-    paths = {name for name, key in all_keys().items() if key.kind is PATH}
+    paths = {name for name, key in all_keys().items() if key.kind in (MODEL, PATH)}
     values = {name: value for name, value in flatten(config).items() if name not in paths}
     digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
     views = hosts.exchange({"the config": digest, **fingerprints})

@@ -169,6 +169,7 @@ class Workdir:
         # A run from before a model's key existed has None there, which stands for its default.
         stored = checked(stored, values_of(Architecture.from_config(stored.model)))
         old, new = values_in_scope(stored, *scopes), values_in_scope(config, *scopes)
+        old.pop("data.order_version", None), new.pop("data.order_version", None)
         # Their paths may change, but they are part of what is trained.
         for name in ("readout.twin", "objective.teacher") if Scope.STATE in scopes else ():
             old[f"{name} is set"] = value_at(stored, name) is not None

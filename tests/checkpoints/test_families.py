@@ -15,7 +15,7 @@ from bert_jax.data.prepare import prepare
 from bert_jax.errors import InputError
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tokenization import KINDS
-from bert_jax.training.origin import Origin
+from bert_jax.training.inheritance import inherited_params
 from tests.support.families import AWKWARD, PAIRS, SMALL, save_small
 from tests.support.models import saved_model
 from tests.support.runs import column, flat
@@ -269,6 +269,6 @@ def test_modernberts_tasks_start_from_its_mlm_layer_as_in_transformers(tmp_path)
     source = save_small(tmp_path, "modernbert", "ForMaskedLM")
     model = open_model(source)
     module = model.module.clone(heads=("pooler", "classifier"), num_labels=2)
-    ours = Origin(source=model).params_for(module, ("a", "b"))["pooler"]["dense"]["kernel"]
+    ours = inherited_params(model, module, ("a", "b"), True)["pooler"]["dense"]["kernel"]
     peer = transformers.AutoModelForSequenceClassification.from_pretrained(source)
     np.testing.assert_array_equal(ours.T, peer.head.dense.weight.detach())

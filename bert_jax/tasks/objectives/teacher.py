@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Self
 
-from bert_jax.config.kinds import NON_NEGATIVE, PATH, POSITIVE, SWITCH
+from bert_jax.config.kinds import MODEL, NON_NEGATIVE, POSITIVE, SWITCH
 from bert_jax.config.registry import read
 from bert_jax.config.schema import Config, Scope, key, settings
 from bert_jax.errors import InputError
@@ -16,7 +16,7 @@ TEACHER = "teacher"
 @settings("objective")
 class Teaching:
     teacher: str | None = key(
-        None, PATH, "A frozen model to [learn from](objectives.md).", scope=Scope.RESUMABLE
+        None, MODEL, "A frozen model to [learn from](objectives.md).", scope=Scope.RESUMABLE
     )
     start_from_teacher: bool = key(
         False, SWITCH, "The model starts as evenly spaced layers of the teacher: half, by default."

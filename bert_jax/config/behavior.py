@@ -1,0 +1,16 @@
+"""The version of the rules that a run follows, so that a stored run resumes as it began."""
+
+from bert_jax.config.kinds import Kind
+from bert_jax.config.schema import Scope, key, settings
+
+OLDEST, NEWEST = 1, 2
+_VERSION = Kind(f"{OLDEST} or {NEWEST}", int, lambda value: OLDEST <= value <= NEWEST)
+
+
+@settings("data", Scope.STATE)
+class Behavior:
+    order_version: int | None = key(
+        None,
+        _VERSION,
+        "Which [rules](checkpoints.md#older-runs) the run follows. None: its own, or the newest.",
+    )
