@@ -14,9 +14,10 @@ from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.config import checked
 from bert_jax.config.curriculum import phases_of
 from bert_jax.configs import pretrain as recipes
-from bert_jax.model import Architecture
+from bert_jax.model import Architecture, Bert
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tokenization import placeholder_tokenizer
+from bert_jax.training.flops import count_flops, flops_per_step
 
 BASE = "google-bert/bert-base-uncased"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -75,7 +76,7 @@ def pretrain(setting: Setting, size: str, batch: int, steps: int, onednn: bool) 
     }
     runners = [Runner(*item, 1, 1 + steps) for item in commands.items()]
     objective = build_objective(config, arch, placeholder_tokenizer())
-    flops = objective.flops_per_step(phases_of(config)[0])
+    flops = flops_per_step(objective, config, phases_of(config)[0])
     return Race("rows", batch * steps, runners, flops * steps)
 
 
@@ -93,7 +94,10 @@ def modern(setting: Setting, batch: int = 8, steps: int = 3) -> Race:
     runners = [Runner(*item, 1, 1 + steps) for item in commands.items()]
     objective = build_objective(config, arch, placeholder_tokenizer())
     return Race(
-        "rows", batch * steps, runners, steps * objective.flops_per_step(phases_of(config)[0])
+        "rows",
+        batch * steps,
+        runners,
+        steps * flops_per_step(objective, config, phases_of(config)[0]),
     )
 
 
@@ -107,7 +111,9 @@ def finetune(setting: Setting, steps: int = 10, batch: int = 32) -> Race:
     runners = [Runner(*item, 3, 3 + steps) for item in commands.items()]
     arch = Architecture.from_config(recipes.get_config("base").model)
     pairs = tokenizer.encode_ids([" ".join(pair) for pair in _mrpc_pairs(setting)])
-    flops_each = 3 * statistics.mean(arch.encoder_flops(len(ids) + 3) for ids in pairs)
+    encoder = Bert(arch, heads=())
+    row = np.zeros((1, round(statistics.mean(len(ids) + 3 for ids in pairs))), np.int32)
+    flops_each = 3 * count_flops(encoder.apply, {"params": encoder.param_shapes()}, row)
     return Race("examples", batch * steps, runners, batch * steps * flops_each)
 
 

@@ -27,6 +27,7 @@ from bert_jax.model import Architecture
 from bert_jax.parallel.chips import flops_of
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tokenization import placeholder_tokenizer
+from bert_jax.training.flops import flops_per_step
 
 NAMES = ("base_128", "base_512", "modern_1024", "finetune", "encode")
 
@@ -59,7 +60,7 @@ def pretrain(setting: Setting, scale: Scale, recipe: str, length: int) -> Race:
     flags = [f"--{name}={n}" for name, n in (shape | {"batch": batch, "length": length}).items()]
     peer = setting.peer("torch_pretrain", *flags, "--tuned", *["--modern"] * is_modern)
     objective = build_objective(config, arch, placeholder_tokenizer())
-    steps, flops = 4 * scale.every, objective.flops_per_step(phases_of(config)[0])
+    steps, flops = 4 * scale.every, flops_per_step(objective, config, phases_of(config)[0])
     runners = scale.runners(training_command("pretrain", recipe, keys), peer)
     return Race("rows", batch * steps, runners, flops * steps)
 

@@ -92,10 +92,10 @@ def test_what_the_weights_fix_follows_from_the_scope():
 )
 def test_a_weight_with_missing_or_wrong_axes_is_refused_on_one_device_too(make, message):
     with pytest.raises(InputError, match=message):
-        weight_shardings(mlp_with("faulty", make).weights(), local_mesh())
+        weight_shardings(mlp_with("faulty", make).param_specs(), local_mesh())
 
 
-def test_flaxs_own_annotation_shards_decays_and_counts(eight_devices):
+def test_flaxs_own_annotation_shards_and_decays(eight_devices):
     init = nn.with_logical_partitioning(nn.initializers.ones, ("hidden", "mlp"))
     module = mlp_with("annotated", lambda self, x: nn.Dense(16, kernel_init=init, name="d")(x))
     with eight_devices():
@@ -103,26 +103,25 @@ def test_flaxs_own_annotation_shards_decays_and_counts(eight_devices):
     own, layouts, params = (
         tree["encoder"]["layer_0"]["feed_forward"]["d"]
         for tree in (
-            module.weights(),
-            weight_shardings(module.weights(), mesh),
+            module.param_specs(),
+            weight_shardings(module.param_specs(), mesh),
             jax.eval_shape(module.initial_params, jax.random.key(0)),
         )
     )
     assert layouts["kernel"].shard_shape(params["kernel"].shape) == (8, 4)
     assert own["kernel"].decay and not own["bias"].decay
-    assert module.arch.encoder_flops(10) == 10 * (2 * 5 * 16 * 16 + 4 * 10 * 16)
 
 
 def test_only_biases_and_norms_escape_weight_decay():
     readout = bert_jax.model.Readout((-1, -2), weighted_sum=True, bilstm_size=4)
     module = Bert(architecture(), heads=("pooler", "mlm", "nsp", "span"), readout=readout)
-    for path, weight in jax.tree.leaves_with_path(module.weights()):
+    for path, weight in jax.tree.leaves_with_path(module.param_specs()):
         assert weight.decay == (path[-1].key not in ("bias", "scale")), path
 
 
 def test_a_head_that_nothing_computes_is_refused():
     with pytest.raises(InputError, match="no head 'nps'"):
-        Bert(architecture(), heads=("nps",)).weights()
+        Bert(architecture(), heads=("nps",)).param_specs()
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ class SavedModel:
                 f"{self.source}: the tokenizer has {self.tokenizer.vocab_size} tokens, "
                 f"but the token table has {self.config.model.vocab_size} rows."
             )
-        found, expected = _shapes(self.params), _shapes(self.module.weights())
+        found, expected = _shapes(self.params), _shapes(self.module.param_specs())
         if wrong := sorted(n for n in found | expected if found.get(n) != expected.get(n)):
             name = wrong[0]
             raise InputError(

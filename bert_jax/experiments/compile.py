@@ -21,6 +21,7 @@ from bert_jax.tasks.catalog import task_kind
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tasks.pretraining import Pretraining, check_batches_split
 from bert_jax.tokenization import placeholder_tokenizer
+from bert_jax.training.flops import flops_per_step
 from bert_jax.training.origin import Origins
 from bert_jax.training.run import build_mesh
 from bert_jax.training.step import Steps
@@ -74,7 +75,7 @@ def compile_for_slice(config: ConfigDict, name: str) -> dict[str, Any]:
 
 def _compile_phase(config: ConfigDict, steps: Steps, phase: Phase, chip: Chip) -> dict[str, Any]:
     log.info("Compiling the step of length %d. This takes minutes.", phase.seq_length)
-    flops = steps.objective.flops_per_step(phase)
+    flops = flops_per_step(steps.objective, config, phase)
     report: dict[str, Any] = {
         "seq_length": phase.seq_length,
         "batch_size": phase.batch_size,

@@ -23,6 +23,7 @@ from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tokenization import placeholder_tokenizer
+from bert_jax.training.flops import flops_per_step
 
 RUNS = "runs"
 DATA_PATHS = ("data.path", "data.train", "data.dev")
@@ -150,7 +151,7 @@ def _flops(config: ConfigDict) -> float:
         raise InputError("equal_flops needs model.vocab_size, and no init_from or teacher.")
     arch = Architecture.from_config(config.model)
     objective = build_objective(config, arch, placeholder_tokenizer())
-    return sum((p.stop - p.start) * objective.flops_per_step(p) for p in phases_of(config))
+    return sum((p.stop - p.start) * flops_per_step(objective, config, p) for p in phases_of(config))
 
 
 def stated_values(config: ConfigDict) -> dict[str, Any]:

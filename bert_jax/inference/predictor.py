@@ -73,10 +73,10 @@ class Predictor:
         return self.kind.predict(records, examples, self.setup, self._logits)
 
     def _placed(self, model: SavedModel, module: Bert) -> Params:
-        params = {part: model.params[part] for part in module.weights()}
+        params = {part: model.params[part] for part in module.param_specs()}
         if self._mesh is None:
             return params
-        return sharding.place(params, sharding.weight_shardings(module.weights(), self._mesh))
+        return sharding.place(params, sharding.weight_shardings(module.param_specs(), self._mesh))
 
     def _logits(self, inputs: Sequence[Input], head: str) -> list[Logits]:
         totals: list[Any] = [0] * len(inputs)

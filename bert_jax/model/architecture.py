@@ -156,14 +156,3 @@ class Architecture:
                 f"{key_name}: there is no layer {wrong[0]!r}. They run from 0 (the embeddings) to "
                 f"{self.num_layers}, or back from -1."
             )
-
-    def encoder_flops(self, length: int) -> int:
-        """Of the matmuls in a forward pass over one sequence, the embeddings' projection too."""
-        from bert_jax.model.encoder import encoder_flops  # It imports this module.
-
-        projection = 2 * length * (self.embedding_size or 0) * self.hidden_size
-        return encoder_flops(self, length) + projection
-
-    def mlm_flops(self) -> int:
-        """Of the MLM head's forward pass, for one target."""
-        return 2 * self.table_width * (self.hidden_size + self.vocab_size)

@@ -29,7 +29,7 @@ from bert_jax.model.heads import (
 from bert_jax.model.module import BertModule, Hidden
 from bert_jax.model.pooling import pool, unit_length
 from bert_jax.model.readout import Features, Reader, Readout
-from bert_jax.model.weights import Params, Weights, describe
+from bert_jax.model.weights import Params, ParamSpecs, describe
 
 # The weights are some of these, a "readout" if that has any, and some of the HEADS.
 ENCODER_PARTS = ("embeddings", "encoder", "twin")
@@ -194,13 +194,15 @@ class Bert(BertModule):
         return nn.meta.unbox(_init(self, key))
 
     @nn.nowrap
-    def weights(self) -> Weights:
+    def param_specs(self) -> ParamSpecs:
         """Nested like the params: what each of them declares about itself."""
         return jax.tree.map(lambda weight: weight, _describe(self.clone()))  # a copy
 
     @nn.nowrap
     def param_shapes(self) -> Params:
-        return jax.tree.map(lambda w: jax.ShapeDtypeStruct(w.shape, jnp.float32), self.weights())
+        return jax.tree.map(
+            lambda w: jax.ShapeDtypeStruct(w.shape, jnp.float32), self.param_specs()
+        )
 
 
 def matmul_precision(dtype: Any) -> Any:
@@ -213,5 +215,5 @@ def _init(module: Bert, key: PRNGKeyArray) -> Params:
 
 
 @functools.lru_cache(maxsize=32)
-def _describe(module: Bert) -> Weights:
+def _describe(module: Bert) -> ParamSpecs:
     return describe(lambda: _init(module, jax.random.key(0)))

@@ -1,21 +1,17 @@
 """The Transformer layer, and the stack of them."""
 
-import functools
 from typing import ClassVar
 
-import jax
-import jax.numpy as jnp
 from flax import linen as nn
 
 from bert_jax.config.registry import Part
-from bert_jax.model.architecture import LAYER, Architecture
+from bert_jax.model.architecture import LAYER
 from bert_jax.model.attention import Attention, Probabilities
 from bert_jax.model.context import Context
 from bert_jax.model.dropout import Dropout
 from bert_jax.model.heads import pick
 from bert_jax.model.mlp import Mlp
 from bert_jax.model.module import BertModule, Hidden, constrain_hidden
-from bert_jax.model.weights import describe, matmul_flops
 
 
 class EncoderLayer(BertModule):
@@ -79,20 +75,3 @@ class Encoder(BertModule):
         if self.arch.pre_norm:
             layers[-1] = constrain_hidden(self.norm("final_norm")(x))
         return tuple(layers), tuple(attentions)
-
-
-def encoder_flops(arch: Architecture, length: int) -> int:
-    """Of one sequence's forward pass: every kernel, and attention's scores and values."""
-    windows = map(arch.window_at, range(arch.num_layers))
-    keys = sum(length if window is None else min(length, 2 * window + 1) for window in windows)
-    return length * (_kernel_flops(arch) + 4 * keys * arch.hidden_size)
-
-
-@functools.lru_cache(maxsize=32)
-def _kernel_flops(arch: Architecture) -> int:
-    def init() -> dict:
-        x = jnp.zeros((1, 1, arch.hidden_size))
-        context = Context.of(jnp.ones(x.shape[:2], jnp.int32))
-        return Encoder(arch, parent=None).init(jax.random.key(0), x, context)["params"]
-
-    return matmul_flops(describe(init))

@@ -8,7 +8,9 @@ from flax import linen as nn
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from bert_jax.model import layer_losses
 from bert_jax.model.architecture import Architecture
+from bert_jax.model.context import Context
 from bert_jax.model.dense import Dense
 from bert_jax.model.weights import Axes
 
@@ -47,6 +49,18 @@ class BertModule(nn.Module):
             return nn.gelu(wide, approximate=True).astype(x.dtype)
         # nn.gelu's exact form goes through erfc, which costs several times as much.
         return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(x.dtype)
+
+    @nn.nowrap
+    def add_loss(
+        self, name: str, values: Float[Array, "b s"], context: Context, weight: float = 1.0
+    ) -> None:
+        """Adds `weight` times the mean of `values`, over real tokens and layers, to the loss."""
+        layer_losses.record(self, f"{name}_loss", values, context, weight)
+
+    @nn.nowrap
+    def add_metric(self, name: str, values: Float[Array, "b s"], context: Context) -> None:
+        """Logs the mean of `values`, over real tokens and layers, as `layer_NAME`."""
+        layer_losses.record(self, name, values, context, weight=0)
 
 
 def constrain_hidden(x: Hidden) -> Hidden:

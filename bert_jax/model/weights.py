@@ -1,4 +1,4 @@
-"""What a weight declares about itself. Sharding, weight decay and FLOPs follow from that."""
+"""What a weight declares about itself. Sharding and weight decay follow from that."""
 
 import contextvars
 import dataclasses
@@ -16,7 +16,7 @@ from bert_jax.errors import InputError
 
 Params = dict[str, Any]
 Axes = tuple[str | None, ...]
-Weights = dict[str, Any]  # nested like the params, with a Weight for each array
+ParamSpecs = dict[str, Any]  # nested like the params, with a Weight for each array
 
 _describing = contextvars.ContextVar("describing", default=False)
 
@@ -55,7 +55,7 @@ def declared(
     return initializer
 
 
-def describe(init: Callable[[], Params]) -> Weights:
+def describe(init: Callable[[], Params]) -> ParamSpecs:
     """The `Weight` of each array that `init` would make. It computes nothing."""
     token = _describing.set(True)
     try:
@@ -68,11 +68,6 @@ def describe(init: Callable[[], Params]) -> Weights:
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether a name like encoder/layer_0/attention/key/bias is or is under a pattern."""
     return any(fnmatch.fnmatchcase(f"{name}/", f"{pattern}/*") for pattern in patterns)
-
-
-def matmul_flops(weights: Weights) -> int:
-    """Of passing one token through every kernel."""
-    return sum(2 * weight.size for weight in jax.tree.leaves(weights) if weight.input_axes)
 
 
 def _weight(path: tuple[Any, ...], leaf: Any) -> Weight:

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
-from bert_jax.model.weights import Params, Weight, Weights
+from bert_jax.model.weights import Params, ParamSpecs, Weight
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ RULES: dict[str, tuple[str, ...]] = {
     "heads": ("tensor",),
     "mlp": ("tensor",),
     "vocab": ("tensor",),
+    "experts": ("tensor",),
     "hidden": ("fsdp",),
 }
 
@@ -50,7 +51,7 @@ def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
-def weight_shardings(weights: Weights, mesh: Mesh) -> Params:
+def weight_shardings(weights: ParamSpecs, mesh: Mesh) -> Params:
     def sharding(path: tuple[Any, ...], weight: Weight) -> NamedSharding:
         _check_axes(name := "/".join(path), weight)
         spec: list[tuple[str, ...] | None] = []

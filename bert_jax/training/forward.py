@@ -63,7 +63,7 @@ def run_model(
     if mesh is None:
         mesh = local_mesh(None if len(table) > 1 else 1)
         params = jax.device_put(
-            {part: params[part] for part in module.weights()}, sharding.replicated(mesh)
+            {part: params[part] for part in module.param_specs()}, sharding.replicated(mesh)
         )
     for rows, computed in _one_ahead(
         _computed(module, params, inputs, wanted, mesh, table, length)

@@ -120,7 +120,7 @@ def _compute(
         for file in outputs.values():
             np.lib.format.write_array_header_1_0(file, header)
             first_byte = file.tell()
-        placed = sharding.place(params, sharding.weight_shardings(encoder.weights(), mesh))
+        placed = sharding.place(params, sharding.weight_shardings(encoder.param_specs(), mesh))
         results = run_model(encoder, placed, inputs, Wanted(layers=tuple(paths)), mesh)
         for index, result in tqdm.tqdm(results, total=len(inputs), leave=False, disable=None):
             for number, file in outputs.items():

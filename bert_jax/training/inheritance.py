@@ -44,7 +44,7 @@ def inherited_params(
     source: SavedModel, module: Bert, labels: tuple[str, ...], keep_head: bool
 ) -> Params:
     """The parts of the source that mean in `module` what they meant there."""
-    wanted, theirs = module.weights(), source.module
+    wanted, theirs = module.param_specs(), source.module
     params = {part: weights for part, weights in source.params.items() if part in wanted}
     if theirs.readout != module.readout:
         params = {part: params[part] for part in (*ENCODER_PARTS, "mlm") if part in params}
@@ -53,7 +53,7 @@ def inherited_params(
             del params[head]
         elif source.labels != labels:
             params |= _in_order(head, params.pop(head), source, labels)
-    params = {part: w for part, w in params.items() if theirs.weights()[part] == wanted[part]}
+    params = {part: w for part, w in params.items() if theirs.param_specs()[part] == wanted[part]}
     reads_the_same = "pooler" in wanted and theirs.readout == module.readout
     if reads_the_same and module.arch.pooler == "normed" and "mlm" in source.params:
         # ModernBERT's tasks go on with the layer that its MLM head has trained.

@@ -19,7 +19,7 @@ from bert_jax.config.registry import register
 from bert_jax.config.schema import Scope, key
 from bert_jax.errors import InputError
 from bert_jax.model.bert import ENCODER_PARTS
-from bert_jax.model.weights import Params, Weight, Weights, matches
+from bert_jax.model.weights import Params, ParamSpecs, Weight, matches
 from bert_jax.training.optimizers import AdamW, Rate
 
 _TOKENS = "embeddings/tokens"
@@ -42,11 +42,13 @@ class Lora(AdamW):
         is_adapted = bool(weight.input_axes) and matches(name, self.kernels)
         return is_adapted or not matches(name, ENCODER_PARTS)
 
-    def transformation(self, learning_rate: Rate, weights: Weights) -> optax.GradientTransformation:
+    def transformation(
+        self, learning_rate: Rate, weights: ParamSpecs
+    ) -> optax.GradientTransformation:
         return self.with_rate_factors(learning_rate, weights, jax.tree.map(lambda _: 1, weights))[0]
 
     def with_rate_factors(
-        self, learning_rate: Rate, weights: Weights, factors: Any
+        self, learning_rate: Rate, weights: ParamSpecs, factors: Any
     ) -> list[optax.GradientTransformation]:
         """A kernel's factor applies to the rates of A and B, and not to their product."""
         rates, scale = flatten_dict(factors, sep="/"), self.alpha / self.rank
@@ -79,7 +81,7 @@ class Lora(AdamW):
 
         return [optax.GradientTransformation(init, update)]
 
-    def _adapted_kernels(self, weights: Weights) -> dict[str, Weight]:
+    def _adapted_kernels(self, weights: ParamSpecs) -> dict[str, Weight]:
         flat: Any = flatten_dict(weights, sep="/")
         adapted = {n: w for n, w in flat.items() if matches(n, ENCODER_PARTS) and n != _TOKENS}
         if unused := [p for p in self.kernels if not any(matches(name, [p]) for name in adapted)]:

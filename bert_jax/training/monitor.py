@@ -19,6 +19,7 @@ from bert_jax.errors import Diverged
 from bert_jax.parallel import hosts
 from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.task import Task
+from bert_jax.training.flops import flops_per_step
 from bert_jax.training.metrics import MetricsWriter
 from bert_jax.training.step import Metrics
 
@@ -40,7 +41,9 @@ class Monitor:
         peak_flops: float | None,  # of all the devices, if they are known
         checkpoints: CheckpointWriter,
     ) -> None:
-        self._flops = {phase: task.objective.flops_per_step(phase) for phase in phases}
+        self._flops = {
+            phase: flops_per_step(task.objective, task.config, phase) for phase in phases
+        }
         self._positions = {phase: task.objective.tokens_per_step(phase) for phase in phases}
         self._scored_on, self._progress = task.scored_on, task.progress
         self._writer, self._profile_at, self._peak = writer, profile_at, peak_flops

@@ -14,7 +14,7 @@ from bert_jax.config.behavior import OLDEST, Behavior
 from bert_jax.config.kinds import BELOW_ONE, COUNT, FRACTION, NON_NEGATIVE, PART, POSITIVE
 from bert_jax.config.registry import Part, Slot, register
 from bert_jax.config.schema import Scope, key, settings
-from bert_jax.model.weights import Weight, Weights
+from bert_jax.model.weights import ParamSpecs, Weight
 
 Rate = Float[Array, ""]
 
@@ -33,7 +33,9 @@ class Optimizer:
         section="train",
     )
 
-    def transformation(self, learning_rate: Rate, weights: Weights) -> optax.GradientTransformation:
+    def transformation(
+        self, learning_rate: Rate, weights: ParamSpecs
+    ) -> optax.GradientTransformation:
         """It gets clipped gradients. `learning_rate` is the schedule's value at this step."""
         raise NotImplementedError
 
@@ -48,7 +50,7 @@ class Optimizer:
         """Whether it changes that weight. The others get no gradient and are not in `weights`."""
         return True
 
-    def decay_mask(self, weights: Weights) -> Any:
+    def decay_mask(self, weights: ParamSpecs) -> Any:
         """For optax's `mask`: which weights decay."""
         return jax.tree.map(lambda weight: weight.decay, weights)
 
@@ -62,7 +64,7 @@ class OptimizerSettings(Behavior):
     )
 
     def build(
-        self, learning_rate: Rate, weights: Weights, num_layers: int
+        self, learning_rate: Rate, weights: ParamSpecs, num_layers: int
     ) -> optax.GradientTransformationExtraArgs:
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
         optimizer = self.name()
@@ -95,20 +97,22 @@ class AdamW(Optimizer):
     beta2: float = key(0.999, BELOW_ONE, "Decay of its running square.")
     epsilon: float = key(1e-6, POSITIVE, "Added to the root of the running square.")
 
-    def transformation(self, learning_rate: Rate, weights: Weights) -> optax.GradientTransformation:
+    def transformation(
+        self, learning_rate: Rate, weights: ParamSpecs
+    ) -> optax.GradientTransformation:
         return optax.chain(self.direction(weights), optax.scale_by_learning_rate(learning_rate))
 
-    def direction(self, weights: Weights) -> optax.GradientTransformation:
+    def direction(self, weights: ParamSpecs) -> optax.GradientTransformation:
         decay = optax.add_decayed_weights(self.weight_decay, self.decay_mask(weights))
         return optax.chain(self.scale_by_moments(weights), decay)
 
-    def scale_by_moments(self, weights: Weights) -> optax.GradientTransformation:
+    def scale_by_moments(self, weights: ParamSpecs) -> optax.GradientTransformation:
         return optax.scale_by_adam(self.beta1, self.beta2, self.epsilon)
 
 
 @register("google_adam")
 class GoogleAdam(AdamW):
-    def scale_by_moments(self, weights: Weights) -> optax.GradientTransformation:
+    def scale_by_moments(self, weights: ParamSpecs) -> optax.GradientTransformation:
         adam = super().scale_by_moments(weights)
 
         def update(grads: Any, state: Any, params: Any = None) -> Any:
@@ -120,7 +124,7 @@ class GoogleAdam(AdamW):
 
 @register("lamb")
 class Lamb(AdamW):
-    def direction(self, weights: Weights) -> optax.GradientTransformation:
+    def direction(self, weights: ParamSpecs) -> optax.GradientTransformation:
         trust = optax.masked(optax.scale_by_trust_ratio(), self.decay_mask(weights))
         return optax.chain(super().direction(weights), trust)
 
@@ -129,7 +133,7 @@ class Lamb(AdamW):
 class StableAdamW(AdamW):
     """Wortsman et al., 2023: a weight's rate falls when its gradient outgrows Adam's `nu`."""
 
-    def direction(self, weights: Weights) -> optax.GradientTransformation:
+    def direction(self, weights: ParamSpecs) -> optax.GradientTransformation:
         adamw = super().direction(weights)
 
         def update(grads: Any, state: Any, params: Any = None) -> Any:
@@ -156,7 +160,7 @@ class Muon(AdamW):
         1.0, POSITIVE, "On the updates of the weights that Muon leaves to Adam."
     )
 
-    def scale_by_moments(self, weights: Weights) -> optax.GradientTransformation:
+    def scale_by_moments(self, weights: ParamSpecs) -> optax.GradientTransformation:
         def label(path: tuple[Any, ...], weight: Weight) -> str:
             in_encoder = any(step.key == "encoder" for step in path)
             return "muon" if in_encoder and weight.input_axes else "adam"

@@ -137,7 +137,7 @@ class Origins(NamedTuple):
         if self.start.source:
             params = inherited_params(self.start.source, objective.model(), labels, keep_head)
         if (teacher := self.teacher.source) is not None:
-            params[TEACHER] = {p: teacher.params[p] for p in objective.teacher.module.weights()}
+            params[TEACHER] = {p: teacher.params[p] for p in objective.teacher.module.param_specs()}
         if (twin := self.twin.source) is not None:
             params["twin"] = {part: twin.params[part] for part in ("embeddings", "encoder")}
         return params

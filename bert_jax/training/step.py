@@ -1,6 +1,7 @@
 """The training and evaluation steps, as pure functions compiled for a mesh."""
 
 import functools
+import logging
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
 from bert_jax.config.curriculum import Phase, phases_of
-from bert_jax.config.kinds import PATTERNS, SWITCH, one_of
+from bert_jax.config.kinds import SWITCH, one_of
 from bert_jax.config.registry import read
 from bert_jax.config.schema import Scope, key, settings
 from bert_jax.data.batches import DeviceBatch
@@ -23,7 +24,9 @@ from bert_jax.parallel import sharding
 from bert_jax.tasks.objectives.objective import Objective, Scalar, Sums
 from bert_jax.training import lora  # noqa: F401  (It registers itself.)
 from bert_jax.training.optimizers import OptimizerSettings
-from bert_jax.training.trained import Trained, merged
+from bert_jax.training.trained import TrainedWeights, merged
+
+log = logging.getLogger(__name__)
 
 Metrics = dict[str, Scalar]
 
@@ -37,12 +40,6 @@ class StepSettings:
     )
     pallas_attention: bool = key(
         False, SWITCH, "Train with a fused attention kernel for TPUs.", scope=Scope.RESUMABLE
-    )
-    freeze: tuple[str, ...] | None = key(
-        None,
-        PATTERNS,
-        "Weights that stay as they are, as `encoder/layer_[0-5]`.",
-        scope=Scope.STATE,
     )
 
     def dtype_on(self, mesh: Mesh) -> np.dtype:
@@ -72,10 +69,12 @@ class Steps:
         self.settings = read(StepSettings, config)
         self.mesh, self.dtype = mesh, self.settings.dtype_on(mesh)
         self.objective, self._first_phase = objective.clone(dtype=self.dtype), phases_of(config)[0]
-        weights = objective.weights(self._first_phase)
-        self.optimizer, freeze = read(OptimizerSettings, config), self.settings.freeze or ()
-        self._trained = Trained(weights, objective.frozen(), freeze, self.optimizer.name()).of
-        self._weights = self._trained(weights)
+        weights = objective.param_specs(self._first_phase)
+        self.optimizer = read(OptimizerSettings, config)
+        trained = TrainedWeights.of(objective, config, self._first_phase)
+        if trained.size < trained.total_size:
+            log.info(f"{trained.size:,} of the {trained.total_size:,} weights can change.")
+        self._trained, self._weights = trained.select, trained.select(weights)
         layouts = sharding.weight_shardings(weights, mesh)
         params = jax.tree.map(lambda w, s: _placed(w.shape, jnp.float32, s), weights, layouts)
         state = jax.eval_shape(self._initial_optimizer_state, params)
@@ -130,7 +129,7 @@ class Steps:
         def eval_step(params: Params, batch: DeviceBatch) -> tuple[Sums, dict[str, Scalar]]:
             sums = functools.partial(objective.sums, params, dropout_keys=None)
             totals = _sum_over_micro_batches(sums, phase.accumulation, batch)
-            return totals, objective.counts(batch)
+            return totals, {t: n for t, n in objective.all_counts(batch).items() if t in totals}
 
         step = jax.jit(eval_step, out_shardings=sharding.replicated(self.mesh))
         with sharding.activation_rules(self.mesh):
@@ -141,17 +140,17 @@ class Steps:
     def gradients(
         self, phase: Phase, params: Params, batch: DeviceBatch, keys: RowKeys | None
     ) -> tuple[Params, Metrics]:
-        """The gradient of the whole batch's loss, and each term of that loss before its factor."""
+        """The gradient of the whole batch's loss, and that loss with each of its terms."""
         objective = self.objective.in_phase(phase)
-        counts = objective.counts(batch)
+        counts = objective.all_counts(batch)
         options = {"remat": phase.remat, "pallas": self.settings.pallas_attention}
 
         def loss(
             trained: Params, batch: DeviceBatch, keys: RowKeys | None
         ) -> tuple[Scalar, Metrics]:
             sums = objective.sums(merged(params, trained), batch, keys, **options)
-            terms = {f"{t}_loss": sums[t]["loss"] / _or_one(counts[t]) for t in counts}
-            return self._total(terms), terms
+            total, means = objective.loss(sums, counts)
+            return total, {"loss": total, **means}
 
         def micro_batch(batch: DeviceBatch, keys: RowKeys | None) -> tuple[Params, Metrics]:
             return jax.grad(loss, has_aux=True)(self._trained(params), batch, keys)
@@ -163,24 +162,17 @@ class Steps:
     ) -> tuple[TrainState, Metrics]:
         key = jax.random.fold_in(_key(inputs.seed, "dropout"), inputs.step)
         keys = row_keys(key, jnp.arange(len(inputs.batch["mask"])))
-        grads, terms = self.gradients(phase, state.params, inputs.batch, keys)
+        grads, metrics = self.gradients(phase, state.params, inputs.batch, keys)
         grads = jax.lax.with_sharding_constraint(grads, self._trained(self.shardings.params))
-        loss, trained = self._total(terms), self._trained(state.params)
+        loss, trained = metrics["loss"], self._trained(state.params)
         optimizer = self._transformation(inputs.learning_rate)
         updates, optimizer_state = optimizer.update(grads, state.optimizer, trained, value=loss)
         params = merged(state.params, optax.apply_updates(trained, updates))
         return TrainState(params, optimizer_state), {
-            "loss": loss,
-            **terms,
+            **metrics,
             "grad_norm": optax.tree.norm(grads),
             "tokens": (inputs.batch["mask"] > 0).sum(),
         }
-
-    def _total(self, terms: Metrics) -> Scalar:
-        total = jnp.float32(0)
-        for term, factor in self.objective.loss_weights().items():
-            total += terms[f"{term}_loss"] if factor == 1 else factor * terms[f"{term}_loss"]
-        return total
 
     def _initial_optimizer_state(self, params: Params) -> optax.OptState:
         return self._transformation(jnp.float32(0)).init(self._trained(params))
@@ -190,10 +182,8 @@ class Steps:
 
     def _batch_shapes(self, objective: Objective, phase: Phase, rows: int) -> dict[str, Any]:
         layout = sharding.batch_sharding(self.mesh)
-        return {
-            name: _placed((rows, *row.shape[1:]), jax.dtypes.canonicalize_dtype(row.dtype), layout)
-            for name, row in objective.in_phase(phase).example_row(phase).items()
-        }
+        shapes = objective.in_phase(phase).batch_shapes(phase, rows)
+        return {name: _placed(x.shape, x.dtype, layout) for name, x in shapes.items()}
 
 
 def _sum_over_micro_batches(function: Any, count: int, *batches: Any) -> Any:
@@ -208,10 +198,6 @@ def _sum_over_micro_batches(function: Any, count: int, *batches: Any) -> Any:
         lambda done, x: (optax.tree.add(done, function(*x)), None), zeros, split
     )
     return total
-
-
-def _or_one(count: Scalar) -> Scalar:
-    return jnp.where(count > 0, count, 1)
 
 
 def _key(seed: Int[Array, ""], purpose: str) -> Array:

@@ -152,7 +152,7 @@ def test_the_modern_switches_lead_to_the_speedrun_which_is_of_tinys_size():
     assert stated_values(checked(experiment.pretrain, last.pretrain)) == stated_values(speedrun)
     assert len(Plan(load_experiment("modern:mini")).runs) == len(experiment.variants)
     ours, papers = (
-        sum(w.size for w in jax.tree.leaves(objective_of(config, 8_192).model().weights()))
+        sum(w.size for w in jax.tree.leaves(objective_of(config, 8_192).model().param_specs()))
         for config in (speedrun, load_config("pretrain:demo"))
     )
     assert ours < 1.1 * papers

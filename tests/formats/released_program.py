@@ -68,7 +68,7 @@ def configs():
 def modules():
     arch = Architecture(1, 8, 2, 16, 20, 12, 2, "gelu", 1e-12, "both", 0.1, 0.1, 0.02, 0.02)
     assert Architecture.from_config(checked({"model": dataclasses.asdict(arch)}).model) == arch
-    assert (arch.head_size, arch.encoder_flops(10)) == (4, 10 * (512 + 512 + 320))
+    assert arch.head_size == 4
     ids = jnp.ones((1, 5), int)
     module = Bert(
         arch, jnp.float32, ("pooler", "tagger"), 3, Readout((-1, -2), True, 0, False), True

@@ -178,7 +178,7 @@ def test_all_switches_in_bfloat16_stay_near_float32():
 def test_modern_has_modernberts_size_and_tokens():
     config = load_config("pretrain:modern")
     module = Bert(Architecture.from_config(config.model, 50_368), heads=("mlm",))
-    assert sum(weight.size for weight in jax.tree.leaves(module.weights())) == 149_655_232
+    assert sum(weight.size for weight in jax.tree.leaves(module.param_specs())) == 149_655_232
     phases = phases_of(config)
     tokens = [(p.stop - p.start) * p.batch_size * p.seq_length / 1e12 for p in phases]
     assert tokens == pytest.approx([1.719, 0.3], abs=1e-3)

@@ -22,6 +22,7 @@ from bert_jax.experiments.plan import Plan
 from bert_jax.parallel.mesh import local_mesh
 from bert_jax.storage import files
 from bert_jax.tasks.objectives.replaced_tokens import sample
+from bert_jax.training.flops import flops_per_step
 from bert_jax.training.run import finetune, pretrain
 from bert_jax.training.step import Steps
 from tests.support.models import objective_of, saved_model
@@ -172,17 +173,18 @@ def test_what_cannot_work_is_refused(corpus, teacher, tmp_path, changes, message
 
 def total_flops(config):
     objective = objective_of(config, config.model.vocab_size or 30_522)
-    return sum((p.stop - p.start) * objective.flops_per_step(p) for p in phases_of(config))
+    return sum((p.stop - p.start) * flops_per_step(objective, config, p) for p in phases_of(config))
 
 
 def test_electra_small_has_its_papers_size_and_the_flops_that_xla_counts():
     config = load_config("pretrain:electra:small")
-    sizes = jax.tree.map(lambda weight: weight.size, objective_of(config).model().weights())
+    sizes = jax.tree.map(lambda weight: weight.size, objective_of(config).model().param_specs())
     assert sum(jax.tree.leaves(sizes)) == pytest.approx(13.5e6, rel=0.01)
     config = checked(config, {"model.num_layers": 2})
     objective, [phase] = objective_of(config), phases_of(config)
     counted = Steps(objective, config, local_mesh()).lower_train(phase).cost_analysis()["flops"]
-    assert 0.9 < objective.flops_per_step(phase) / counted < 1  # XLA also counts elementwise work.
+    # XLA also counts elementwise work.
+    assert 0.9 < flops_per_step(objective, config, phase) / counted < 1
 
 
 def test_the_ablation_gives_every_objective_the_same_flops():

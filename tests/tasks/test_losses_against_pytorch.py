@@ -88,7 +88,7 @@ class Case:
         return getattr(transformers, export(model, path)["architecture"]).from_pretrained(path)
 
     def delivered(self, tree):
-        return {part: tree[part] for part in self.objective.model().weights()}
+        return {part: tree[part] for part in self.objective.model().param_specs()}
 
     def model(self):
         return self.peer(self.objective.arch, self.delivered(self.params), self.task.labels)

@@ -236,7 +236,7 @@ def test_lora_is_adamw_on_the_factors():
         "optimizer.lora.kernels": ("*/value",),
         "optimizer.clip_norm": 0,
     }
-    ours = read(OptimizerSettings, checked(keys)).build(0.01, nested(at(module.weights())), 1)
+    ours = read(OptimizerSettings, checked(keys)).build(0.01, nested(at(module.param_specs())), 1)
     params = nested(first := at(random_params(module)))
     state = ours.init(params)
     plain, factors = optax.adamw(0.01, eps=1e-6, weight_decay=0.01), at(state[1][0])
@@ -261,7 +261,7 @@ def test_layer_decay_scales_each_layers_update():
     params, found = random_params(module), []
     for decay in (1.0, 0.5):
         optimizer = read(OptimizerSettings, checked({"optimizer.layer_decay": decay}))
-        built = optimizer.build(0.1, module.weights(), 2)
+        built = optimizer.build(0.1, module.param_specs(), 2)
         found.append(jax.jit(lambda p, built=built: built.update(p, built.init(p), p)[0])(params))
     ratios = jax.tree.map(lambda a, b: round(float(b.sum() / a.sum()), 4), *found)
     parts = [

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from bert_jax.config.curriculum import phases_of
-from bert_jax.config.files import load_config
 from bert_jax.data.pretraining.examples import Examples
 from bert_jax.data.pretraining.row_format import RowFormat, RowShape
 from bert_jax.data.randomness import Keys
@@ -87,9 +86,3 @@ def test_dropout_follows_seed_and_step_and_the_state_is_donated():
         losses.append(float(metrics["loss"]))
         assert all(leaf.is_deleted() for leaf in jax.tree.leaves(old))
     assert losses[0] == losses[1] and len(set(losses)) == 3
-
-
-def test_base_takes_70_gigaflops_for_a_row_of_128():
-    config = load_config("pretrain:base")
-    objective = objective_of(config)
-    assert objective.flops_per_step(phases_of(config)[0]) / 256 == pytest.approx(69.9e9, rel=2e-3)

@@ -3,7 +3,6 @@
 import jax.numpy as jnp
 from flax import linen as nn
 
-from bert_jax.config.curriculum import Phase
 from bert_jax.config.kinds import NON_NEGATIVE
 from bert_jax.config.registry import register
 from bert_jax.config.schema import key
@@ -59,10 +58,3 @@ class Distillation(MaskedLM):
         stated = self.teacher.settings
         labelled = dict.fromkeys(super().loss_weights(), stated.label_weight)
         return labelled | {"teacher": stated.teacher_weight, "cosine": self.cosine_weight}
-
-    @nn.nowrap
-    def flops_per_step(self, phase: Phase) -> float:
-        """The teacher has only a forward pass."""
-        arch, targets = self.teacher.module.arch, self.row_shape(phase).targets
-        forward = arch.encoder_flops(phase.seq_length) + targets * arch.mlm_flops()
-        return super().flops_per_step(phase) + phase.batch_size * forward

@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
+from flax.core import DenyList
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from bert_jax.config.curriculum import Phase
@@ -14,7 +15,8 @@ from bert_jax.errors import InputError
 from bert_jax.model import Bert, BertModule, BertOutput
 from bert_jax.model.bert import matmul_precision
 from bert_jax.model.dropout import RowKeys
-from bert_jax.model.weights import Params, Weights, describe
+from bert_jax.model.layer_losses import layer_sums
+from bert_jax.model.weights import Params, ParamSpecs, describe
 from bert_jax.tasks.objectives.teacher import TEACHER, Teacher
 
 Scalar = Float[Array, ""]
@@ -22,6 +24,7 @@ Sums = dict[str, dict[str, Scalar]]  # by term of the loss, then by metric
 
 # Where an objective's own weights are among those of the model that it delivers.
 OWN = "objective"
+LAYER_TERM = "layer"  # of the loss, for what layers add with `add_loss` and `add_metric`
 _MODEL_INPUTS = ("token_ids", "segment_ids", "mask", "position_ids", "cls_positions", "features")
 
 
@@ -82,9 +85,12 @@ class Objective(BertModule):
         raise NotImplementedError
 
     @nn.nowrap
-    def flops_per_step(self, phase: Phase) -> float:
-        """Of the matmuls, forward and backward. Recomputation is not counted."""
-        raise NotImplementedError
+    def batch_shapes(self, phase: Phase, rows: int) -> dict[str, jax.ShapeDtypeStruct]:
+        """The shapes and types of a batch of `rows`, as the devices get it."""
+        return {
+            name: jax.ShapeDtypeStruct((rows, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype))
+            for name, x in self.example_row(phase).items()
+        }
 
     @nn.nowrap
     def tokens_per_step(self, phase: Phase) -> float:
@@ -110,31 +116,56 @@ class Objective(BertModule):
     def sums(
         self, params: Params, batch: DeviceBatch, dropout_keys: RowKeys | None, **options: Any
     ) -> Sums:
-        """`__call__`, as a pure function of all the weights. `options` are fields of `Bert`."""
-        bert = self.model().clone(dtype=self.dtype, **options).bind({"params": params})
+        """`__call__` as a pure function of all the weights, with the layers' term if there is one.
+
+        `options` are fields of `Bert`.
+        """
         variables = {"params": params.get(OWN, {}), TEACHER: params.get(TEACHER, {})}
+        others = DenyList(tuple(variables))  # All that a module sows is then seen.
+        model = self.model().clone(dtype=self.dtype, **options)
+        bert = model.bind({"params": params}, mutable=others)
         with matmul_precision(self.dtype):
-            sums: Any = self.apply(variables, bert, batch, dropout_keys)
+            sums, sown = self.apply(variables, bert, batch, dropout_keys, mutable=others)
         computed = sorted(term for term in sums if "loss" in sums[term])
         if computed != (terms := sorted(self.loss_weights())) or len(sums) > len(terms):
             raise InputError(
                 f"{type(self).__name__} has loss_weights for {terms}, and must return a loss for "
                 f"exactly those terms. It returns {sorted(sums)}, with a loss for {computed}."
             )
-        return sums
+        if LAYER_TERM in sums:
+            raise InputError(f"The term {LAYER_TERM!r} is for the layers' losses. Rename yours.")
+        added = layer_sums(sown, {k: x for k, x in bert.variables.items() if k != "params"})
+        return sums | {LAYER_TERM: added} if added else sums
+
+    @nn.nowrap
+    def all_counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
+        """`counts`, and for the layers' term the number of real tokens."""
+        return self.counts(batch) | {LAYER_TERM: (batch["mask"] > 0).sum(dtype=jnp.float32)}
+
+    @nn.nowrap
+    def loss(self, sums: Sums, counts: dict[str, Scalar]) -> tuple[Scalar, dict[str, Scalar]]:
+        """The weighted total of the terms, and the means that a training row shows."""
+        total, means = jnp.float32(0), {}
+        for term, factor in (self.loss_weights() | {LAYER_TERM: 1.0}).items():
+            if term in sums:
+                count = jnp.where(counts[term] > 0, counts[term], 1)
+                shown = sums[term] if term == LAYER_TERM else ["loss"]
+                means |= {f"{term}_{name}": sums[term][name] / count for name in shown}
+                total += factor * means[f"{term}_loss"]
+        return total, means
 
     @nn.nowrap
     def initial_params(self, key: PRNGKeyArray, phase: Phase) -> Params:
         """All but the teacher's."""
         params = self.model().initial_params(key)
-        if OWN not in self.weights(phase):
+        if OWN not in self.param_specs(phase):
             return params
         return params | {OWN: nn.meta.unbox(self._init(jax.random.fold_in(key, 1), params, phase))}
 
     @nn.nowrap
-    def weights(self, phase: Phase) -> Weights:
+    def param_specs(self, phase: Phase) -> ParamSpecs:
         """What each of the weights declares about itself, those of any teacher too."""
-        weights = self.model().weights()
+        weights = self.model().param_specs()
 
         def init() -> Params:
             return self._init(jax.random.key(0), _zeros(weights), phase)
@@ -148,8 +179,8 @@ class Objective(BertModule):
         return weights | {name: part for name, part in others.items() if part}
 
     @nn.nowrap
-    def _teacher_weights(self) -> Weights:
-        return self.teacher.module.weights() if self.teacher else {}
+    def _teacher_weights(self) -> ParamSpecs:
+        return self.teacher.module.param_specs() if self.teacher else {}
 
     @nn.nowrap
     def _init(self, key: PRNGKeyArray, params: Params, phase: Phase) -> Params:
@@ -159,5 +190,5 @@ class Objective(BertModule):
         return made.get("params", {})
 
 
-def _zeros(weights: Weights) -> Params:
+def _zeros(weights: ParamSpecs) -> Params:
     return jax.tree.map(lambda weight: jnp.zeros(weight.shape), weights)

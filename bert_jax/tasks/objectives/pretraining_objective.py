@@ -18,8 +18,7 @@ from bert_jax.data.pretraining.row_format import RowFormat, RowShape
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert
-from bert_jax.model.weights import matmul_flops
-from bert_jax.tasks.objectives.objective import OWN, Objective
+from bert_jax.tasks.objectives.objective import Objective
 from bert_jax.tasks.objectives.teacher import Teacher, Teaching
 from bert_jax.tasks.scores import Scores
 from bert_jax.tokenization import Tokenizer
@@ -85,15 +84,6 @@ class PretrainingObjective(Objective):
     @nn.nowrap
     def example_row(self, phase: Phase) -> Batch:
         return self.prepare(self.row_shape(phase).empty_batch(1), Keys.from_seed(0).spread(1))
-
-    @nn.nowrap
-    def flops_per_step(self, phase: Phase) -> float:
-        """It assumes that every token passes once through each of the objective's own kernels."""
-        length = phase.seq_length
-        targets = self.row_shape(phase).targets if "mlm" in self.heads() else 0
-        head = targets * self.arch.mlm_flops()
-        own = length * matmul_flops(self.weights(phase).get(OWN, {}))
-        return 3.0 * phase.batch_size * (self.arch.encoder_flops(length) + head + own)
 
 
 def objective_part(config: Config) -> Part:

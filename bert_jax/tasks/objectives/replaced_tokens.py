@@ -12,7 +12,6 @@ import optax
 from flax import linen as nn
 from jaxtyping import Array, Float, Int, UInt32
 
-from bert_jax.config.curriculum import Phase
 from bert_jax.config.kinds import POSITIVE
 from bert_jax.config.registry import register
 from bert_jax.config.schema import Scope, key
@@ -94,13 +93,6 @@ class Electra(PretrainingObjective):
             embedding_size=arch.table_width,
             pooler="tanh",
         )
-
-    @nn.nowrap
-    def flops_per_step(self, phase: Phase) -> float:
-        arch, small, length = self.arch, self.generator_arch(), phase.seq_length
-        generator = small.encoder_flops(length) + self.row_shape(phase).targets * small.mlm_flops()
-        head = 2 * length * arch.hidden_size * (arch.hidden_size + 1)
-        return 3.0 * phase.batch_size * (arch.encoder_flops(length) + head + generator)
 
 
 class Generator(BertModule):

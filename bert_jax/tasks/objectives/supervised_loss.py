@@ -2,7 +2,6 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
@@ -74,13 +73,3 @@ class SupervisedLoss(Objective):
     @nn.nowrap
     def tokens_per_step(self, phase: Phase) -> float:
         return phase.batch_size * float(self.batches.lengths.mean())
-
-    @nn.nowrap
-    def flops_per_step(self, phase: Phase) -> float:
-        """Of an average step's real tokens, in the encoders and the BiLSTM that are run."""
-        tokens = float(self.batches.lengths.mean())
-        encoders = 0 if self.frozen_encoder else 1 + self.readout.twin
-        readout = sum(w.size for w in jax.tree.leaves(self.model().weights().get("readout")))
-        forward = encoders * self.arch.encoder_flops(round(tokens)) + 2 * tokens * readout
-        teacher = self.teacher.module.arch.encoder_flops(round(tokens)) if self.teacher else 0
-        return phase.batch_size * (3.0 * max(forward, 2 * tokens * self.arch.hidden_size) + teacher)
