@@ -40,7 +40,7 @@ class Optimizer:
         raise NotImplementedError
 
     def with_rate_factors(
-        self, learning_rate: Rate, weights: Weights, factors: Any
+        self, learning_rate: Rate, weights: ParamSpecs, factors: Any
     ) -> list[optax.GradientTransformation]:
         """`transformation` as a chain in which each weight's rate is multiplied by its factor."""
         scale = optax.stateless(lambda updates, _: jax.tree.map(jnp.multiply, factors, updates))
