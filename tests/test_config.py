@@ -52,6 +52,18 @@ def test_decays_match_optax(decay, peer):
     )
 
 
+def test_a_million_steps_keep_their_precision_and_wsd_is_constant_until_it_decays():
+    def rate(decay, step):
+        train = {"steps": 10**6, "warmup": 10**4, "learning_rate": 1e-4, "decay": decay}
+        return phases_of(checked({"train": train}))[0].schedule.learning_rate(step)
+
+    assert rate("linear", 1) == pytest.approx(1e-8, rel=1e-9, abs=0)
+    assert rate("linear", 999_999) == pytest.approx(1e-4 / 990_000, rel=1e-9, abs=0)
+    assert rate("cosine", 999_999) > 0
+    assert all(rate("wsd", step) == rate("constant", step) for step in (1, 10**4, 802_000))
+    assert rate("wsd", 802_001) < rate("constant", 802_001)
+
+
 def test_overrides_are_parsed_by_kind_and_derived_values_follow():
     overrides = {
         "model.hidden_size": "256",

@@ -1,4 +1,8 @@
-"""Learning-rate schedules: a linear warm-up, and a decay that `train.decay` names."""
+"""Learning-rate schedules: a linear warm-up, then the decay that `train.decay` names.
+
+These are optax's curves, computed on the host in Python floats. Optax computes in float32, where
+the last 76 steps of a million-step cosine decay have a rate of exactly 0.
+"""
 
 import dataclasses
 import functools
@@ -15,21 +19,21 @@ from bert_jax.config.schema import key
 
 @dataclasses.dataclass(frozen=True)
 class Decay:
-    """Override `factor` for another curve after the warm-up, or `schedule` for any of optax's."""
+    """A schedule's shape. Override `factor` for the curve after warm-up, or `schedule` for all."""
 
     slot: ClassVar = Slot("train.decay", "train", per_phase_key="curriculum.decays")
 
     def factor(self, remaining: float) -> float:
-        """The rate over its peak, as the remaining fraction of the decay falls from 1 to 0."""
+        """Returns the rate as a fraction of its peak. `remaining` falls from 1 to 0."""
         raise NotImplementedError
 
     def schedule(self, peak: float, warmup_steps: int, steps: int) -> Callable[[int], Any]:
-        """From the number of finished steps to the next one's rate, as an `optax.Schedule`."""
+        """Returns a function from the step to its rate. Any `optax.Schedule` will do."""
 
-        def rate(done: int) -> float:
-            if done < warmup_steps:
-                return peak * done / warmup_steps
-            return peak * self.factor((steps - done) / (steps - warmup_steps))
+        def rate(step: int) -> float:
+            if step < warmup_steps:
+                return peak * step / warmup_steps
+            return peak * self.factor((steps - step) / (steps - warmup_steps))
 
         return rate
 
@@ -70,7 +74,7 @@ class WarmupStableDecay(Decay):
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """A rise to `peak` and a decay, over the steps from `start` up to `stop`."""
+    """A warm-up to `peak` and a decay, over the steps from `start` up to `stop`."""
 
     start: int
     stop: int
@@ -79,8 +83,8 @@ class Schedule:
     decay: Part
 
     def learning_rate(self, step: int) -> float:
-        """The rate of the update that follows `step` finished ones."""
-        # An optax schedule computes with JAX, and must not queue behind the training steps.
+        """Returns the rate of an update. The run's first update is step 0."""
+        # A user's optax schedule runs on JAX, and must not wait for the accelerator.
         with jax.default_device("cpu"):
             return float(self._rate(step - self.start))
 
