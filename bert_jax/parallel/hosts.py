@@ -1,4 +1,4 @@
-"""Running as one of several processes: joining, agreeing and failing together."""
+"""Running on several hosts: joining the cluster, exchanging small values and sharing errors."""
 
 import contextlib
 import json
@@ -15,11 +15,10 @@ from jax.experimental import multihost_utils
 
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.parallel import tpu_host
-from bert_jax.parallel.pulse import Pulse
 
 log = logging.getLogger(__name__)
 
-# The others end this long after a host falls silent.
+# JAX ends the run when a host has sent no heartbeat for this long.
 DEAD_HOST_SECONDS = 60
 # How long the first host waits for the last, which may still be installing.
 _JOIN_SECONDS = 1200
@@ -27,12 +26,10 @@ _COLLECTIVE_SECONDS = 600
 _MESSAGE_BYTES = 8192
 
 
-def join(pulse: bool = True) -> None:
-    """Joins the hosts that BERT_JAX_COORDINATOR stands for; see docs/tpu.md. Call it first."""
+def join() -> None:
+    """Joins the cluster that BERT_JAX_COORDINATOR names. Call it before any other use of JAX."""
     coordinator = os.environ.get("BERT_JAX_COORDINATOR")
-    dead_seconds = _number("BERT_JAX_DEAD_HOST_SECONDS", DEAD_HOST_SECONDS)
-    joins = coordinator not in (None, "", "none") and not jax.distributed.is_initialized()
-    if joins:
+    if coordinator not in (None, "", "none") and not jax.distributed.is_initialized():
         log.info(
             "Joining the other hosts, if there are any. The run must be started on each, and each "
             "must reach host 0's port. For a host on its own, set BERT_JAX_COORDINATOR=none."
@@ -40,21 +37,21 @@ def join(pulse: bool = True) -> None:
         jax.distributed.initialize(
             **({} if coordinator == "auto" else _explicit_cluster(str(coordinator))),
             initialization_timeout=_JOIN_SECONDS,
-            heartbeat_timeout_seconds=dead_seconds,
+            heartbeat_timeout_seconds=_env_int("BERT_JAX_DEAD_HOST_SECONDS", DEAD_HOST_SECONDS),
         )
     is_alone = not jax.distributed.is_initialized()
     if (is_alone and tpu_host.would_wait_for_other_workers()) or (_count_hosts() > 1 and is_alone):
         raise InputError("This slice has several hosts. Start the run with launch/tpu_pretrain.sh.")
     with deadline("The first exchange between the hosts"):
-        exchange(None)  # Opens the connections while all are here.
-    if joins and pulse and jax.process_count() > 1:
-        Pulse(dead_seconds).start()
+        names = exchange(socket.gethostname())
+    if len(names) > 1:  # JAX reports a dead host by its number alone.
+        log.info("Hosts: %s.", ", ".join(f"{n} is {host}" for n, host in enumerate(names)))
 
 
 @contextlib.contextmanager
 def joined_briefly() -> Iterator[tuple[int, int]]:
-    """Gives this host's index and the number of hosts. Afterwards none waits for another."""
-    join(pulse=False)
+    """Joins the cluster for the block only. Yields this host's index and the number of hosts."""
+    join()
     yield jax.process_index(), jax.process_count()
     jax.distributed.shutdown()
 
@@ -66,11 +63,11 @@ def name() -> str:
 @contextlib.contextmanager
 def deadline(what: str) -> Iterator[None]:
     """Ends the process if the block hangs, since nothing can interrupt a collective."""
-    own = name()
+    host = name()
 
     def give_up() -> None:
         log.error(
-            f"{what} did not finish on {own}. Open all ports between the hosts, and on GPUs "
+            f"{what} did not finish on {host}. Open all ports between the hosts, and on GPUs "
             "set NCCL_DEBUG=WARN to see which link fails."
         )
         os._exit(BertJaxError.exit_code)
@@ -88,7 +85,7 @@ def is_leader() -> bool:
 
 
 def exchange(value: Any) -> list[Any]:
-    """Every host's small JSON value. It returns once all have called it."""
+    """Returns every host's `value`, which must be small JSON. It waits for all hosts to call it."""
     if jax.process_count() == 1:
         return [value]
     message = np.frombuffer(json.dumps(value).encode().ljust(_MESSAGE_BYTES), np.uint8)
@@ -97,7 +94,7 @@ def exchange(value: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """Bad input on one host is raised on all, where the others would wait for it forever."""
+    """Raises an InputError from the block on every host, so that none is left waiting."""
     try:
         yield
     except InputError as error:
@@ -110,7 +107,7 @@ def together() -> Iterator[None]:
 
 
 def _count_hosts() -> int:
-    """The first call that needs the devices, so it starts them."""
+    """Returns the number of hosts. This also starts the devices."""
     try:
         return jax.process_count()
     except RuntimeError as error:
@@ -125,13 +122,13 @@ def _explicit_cluster(coordinator: str) -> dict[str, Any]:
     return {
         "coordinator_address": coordinator,
         "coordinator_bind_address": coordinator if is_loopback else None,
-        "num_processes": _number("BERT_JAX_NUM_HOSTS"),
-        "process_id": _number("BERT_JAX_HOST_INDEX"),
+        "num_processes": _env_int("BERT_JAX_NUM_HOSTS"),
+        "process_id": _env_int("BERT_JAX_HOST_INDEX"),
         "cluster_detection_method": "deactivate",
     }
 
 
-def _number(variable: str, default: int | None = None) -> int:
+def _env_int(variable: str, default: int | None = None) -> int:
     text = os.environ.get(variable, str(default))
     if not text.isdecimal():
         raise InputError(f"Set the environment variable {variable} to a whole number.")

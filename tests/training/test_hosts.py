@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 
 import numpy as np
 import pytest
@@ -92,4 +93,6 @@ def test_a_frozen_host_is_named_and_the_rehearsal_ends(corpus, tmp_path):
     command = [CHECKOUT / "launch/local_pod.sh", 2, *pretrain_arguments(corpus, tmp_path)]
     ended = run(command, FAULT="SIGSTOP step 6 1", BERT_JAX_DEAD_HOST_SECONDS="8")
     assert ended.returncode not in (0, 2, 3), ended.stderr
-    assert "Host 1 has been silent" in ended.stderr and "1 host(s) did not end" in ended.stderr
+    assert "stopped sending heartbeats):\n1\n" in ended.stderr, ended.stderr
+    assert f"1 is {socket.gethostname()}" in ended.stderr
+    assert "1 host(s) did not end" in ended.stderr
