@@ -13,7 +13,7 @@ read_arguments() {
   local argument name value
   while (($#)); do
     argument=$1 && shift
-    if [[ $argument == --@($VALUED|verb|extras|max-tries|config|import|workdir|output|config.*) && $argument != *=* ]] &&
+    if [[ $argument == --@($VALUED|verb|extras|max-tries|config|import|workdir|output|rewind_to|branch_from|config.*) && $argument != *=* ]] &&
       (($#)) && [[ $1 != --* ]]; then
       argument+="=$1" && shift
     fi
@@ -34,7 +34,7 @@ read_arguments() {
     esac
   done
   require_whole_numbers max_tries
-  # What is checked of a workdir holds for a corpus too.
+  # A corpus's folder gets the same checks as a workdir.
   [[ $verb != prepare ]] || workdir=$output
 }
 

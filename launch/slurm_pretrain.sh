@@ -7,6 +7,7 @@
 # It installs, checks the run, and submits it. Shortly before the time limit the run saves and is
 # requeued, as it is after a crash. Bad input, divergence and scancel end it. The nodes count
 # against your allocation only while the job runs. They must see this checkout and folder.
+# Every start runs the code as it is now, from a copy in .bert-jax-code/ in this folder.
 #
 # Options:
 #   --nodes=N                (1)
@@ -25,6 +26,8 @@ here=$(dirname "$0")
 source "$here/environment.sh"
 # shellcheck source=launch/arguments.sh
 source "$here/arguments.sh"
+# shellcheck source=launch/shipping.sh
+source "$here/shipping.sh"
 
 VALUED='nodes|gpus-per-node|time|save-seconds'
 nodes=1 gpus_per_node=1 time=12:00:00 save_seconds=300 sbatch_flags=()
@@ -40,6 +43,23 @@ read_option() {
   esac
 }
 
+# A job may start days after it was submitted, and again after each requeue.
+copy_code() {
+  local index folder entry
+  mkdir -p "$REMOTE_CHECKOUT"
+  pack_checkout "$REMOTE_CHECKOUT"
+  tar -xzf "$ARCHIVE" -C "$REMOTE_CHECKOUT" && rm "$ARCHIVE"
+  ln -s ../configs "$REMOTE_CHECKOUT/bert_jax/configs" # Hides the installed bert_jax.configs.
+  # The user's code may open the other files beside it, so link to those.
+  for ((index = 0; index < ${#own_files[@]}; index++)); do
+    folder=$REMOTE_CHECKOUT/own/$index
+    for entry in "$(dirname "${own_files[index]}")"/!(__pycache__); do
+      [[ -e $folder/${entry##*/} ]] || ln -s "$entry" "$folder"
+      [[ ! -f $entry/__init__.py ]] || cp -rsn "$entry" "$folder" 2>/dev/null || true
+    done
+  done
+}
+
 read_arguments "$@"
 require_a_run
 require_whole_numbers nodes gpus_per_node save_seconds
@@ -51,6 +71,9 @@ accelerator=cuda gpu_flags=(--gpus-per-node="$gpus_per_node")
 wanted=$accelerator${extras:+,$extras}
 [[ -n $dry_run ]] || use_environment "$CHECKOUT/.venv-slurm" "${wanted#,}"
 check_run all
+REMOTE_CHECKOUT=$PWD/.bert-jax-code/$(date +%Y%m%d-%H%M%S)-$$
+ship_own_code
+[[ -n $dry_run ]] || copy_code
 build_command
 
 export BERT_JAX_PYTHON=${PYTHON:-}
@@ -58,5 +81,5 @@ export BERT_JAX_PYTHON=${PYTHON:-}
 run sbatch --job-name=bert-jax --nodes="$nodes" --ntasks-per-node="$gpus_per_node" \
   ${gpu_flags[@]+"${gpu_flags[@]}"} --time="$time" --signal="TERM@$save_seconds" --requeue \
   --export=ALL --output=bert-jax-%j.log --open-mode=append ${sbatch_flags[@]+"${sbatch_flags[@]}"} \
-  "$CHECKOUT/launch/slurm_job.sh" "$max_tries" "$CHECKOUT/launch/run_host.sh" "${command[@]}"
+  "$CHECKOUT/launch/slurm_job.sh" "$max_tries" "$REMOTE_CHECKOUT/launch/run_host.sh" "${command[@]}"
 [[ -n $dry_run ]] || say "The log is bert-jax-JOB.log. The job holds its nodes until it ends or is cancelled."

@@ -7,7 +7,7 @@
 #     --config.data.path=gs://BUCKET/corpus --workdir=gs://BUCKET/base
 #
 # The config and its paths are checked on this machine first. A TPU is billed for as long as it
-# exists, whether the run is going, stopped or finished. Only --delete-when-over ends that for you.
+# exists. `watch` deletes a TPU that it made when the run ends. One that you made is yours to delete.
 #
 # Actions:
 #   start    the default: install if need be, then start or resume the run
@@ -34,7 +34,8 @@
 #   --runtime-version=NAME   if not the usual one for the type
 #   --create-flag=FLAG       one more flag for gcloud's create; may be repeated
 #   --no-autocheckpoint      create it without asking for time to save before maintenance
-#   --delete-when-over       when the run ends, well or badly, delete the TPU if this watch made it
+#   --keep-when-over         when the run ends, keep a TPU that this watch made
+#   --delete-when-over       delete it, which is the default if the workdir is on gs://
 #   --max-hours=N            save and stop the run after this many hours of watching
 #   --max-tries=N            give up after this many starts (20), or ten times as many refusals in a
 #                            row to create the TPU
@@ -55,7 +56,8 @@ source "$here/watch_slice.sh"
 VALUED='tpu|zone|project|worker|recreate|runtime-version|max-hours|poll-seconds'
 action=start worker=0 poll_seconds=60 create_flags=() autocheckpoint=1
 tpu='' zone='' project='' internal_ip='' iap='' follow='' track=''
-accelerator_type='' runtime_version='' spot='' queued='' delete_when_over='' max_hours='' is_deleted=''
+accelerator_type='' runtime_version='' spot='' queued='' delete_when_over='' keep_when_over='' max_hours=''
+is_deleted=''
 
 read_option() {
   case $1 in
@@ -74,6 +76,7 @@ read_option() {
     --create-flag=*) create_flags+=("$2") ;;
     --no-autocheckpoint) autocheckpoint='' ;;
     --delete-when-over) delete_when_over=1 ;;
+    --keep-when-over) keep_when_over=1 ;;
     --max-hours=*) max_hours=$2 ;;
     --poll-seconds=*) poll_seconds=$2 ;;
     *) return 1 ;;
@@ -86,12 +89,15 @@ check_arguments() {
   require_numbers poll_seconds max_hours
   [[ -z $accelerator_type$spot$max_hours || $action == watch ]] ||
     die "--recreate, --spot and --max-hours go with watch."
+  [[ -z $delete_when_over || -z $keep_when_over ]] || die "give --delete-when-over or --keep-when-over."
   [[ -z $delete_when_over || -n $accelerator_type ]] || die "--delete-when-over goes with --recreate."
   [[ $action == @(start|watch) ]] || return 0
   require_a_run
   [[ $action == start || -n $tpu ]] || die "watch needs --tpu and --zone, and runs outside that TPU."
   [[ -z $accelerator_type ]] || runtime_version=${runtime_version:-$(runtime_version_for "$accelerator_type")}
   [[ -z $tpu ]] || check_workdir_outlives_tpu
+  # Only a bucket is certain to outlive the TPU.
+  [[ -z $accelerator_type || $workdir != gs://* || -n $keep_when_over ]] || delete_when_over=1
   [[ -z $tpu || -n $dry_run ]] || command -v gcloud >/dev/null || die "--tpu needs gcloud."
 }
 

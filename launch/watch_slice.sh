@@ -36,14 +36,14 @@ watch_run() {
     sleep "$poll_seconds"
   done
   # `stop` may still be waiting for the save.
-  [[ -z $delete_when_over || $previous != READY* ]] || stop_job
+  [[ -z $delete_when_over || $(slice_state || echo READY) != READY* ]] || stop_job
   give_up 130 "The run was stopped."
 }
 
 end_if_out_of_hours() {
   [[ -n $max_hours ]] && awk "BEGIN { exit !($SECONDS >= $max_hours * 3600) }" || return 0
   [[ $1 != READY ]] || stop_job
-  give_up 75 "The $max_hours hours are over, so the run was stopped. Resume it with \`start\`."
+  give_up 75 "The $max_hours hours are over, so the run was stopped. $(how_to_resume)"
 }
 
 stop_job() {
@@ -95,7 +95,7 @@ tend_job() {
   case $states in
     *busy*) is_ours='' && give_up 2 "Another job is running on $tpu." ;;
     *stopping*) return 0 ;; # It is saving.
-    *stopped*) give_up 130 "The run was stopped. Resume it with \`start\`, then watch it again." ;;
+    *stopped*) give_up 130 "The run was stopped. $(how_to_resume)" ;;
     *diverged*) end_job 3 "The run diverged." ;;
     *misconfigured*) end_job 2 "The run is misconfigured." ;;
   esac
@@ -131,7 +131,15 @@ count_try() {
 end_job() {
   job_on all kill >&2 || true
   job_on 0 logs >&2 || true
-  give_up "$1" "$2 Once that is mended, run \`start\`, then watch it again."
+  give_up "$1" "$2 Mend that first. $(how_to_resume)"
+}
+
+how_to_resume() {
+  if [[ -n $delete_when_over && -n $is_ours ]]; then
+    echo "The same command makes a new TPU and resumes the run."
+  else
+    echo "Resume the run with \`start\`, then watch it again."
+  fi
 }
 
 give_up() {

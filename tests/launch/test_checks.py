@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from tests.support.cloud import LAUNCHER, WATCH
+from tests.support.cloud import A_RUN, LAUNCHER, WATCH
 from tests.support.runs import CHECKOUT, in_process, pretrain_arguments, run, snapshot
 
 GKE = [CHECKOUT / "launch/gke_pretrain.sh", "--chip=v5e", "--topology=4x4", "--image=r/i"]
@@ -50,6 +50,13 @@ def test_a_check_finds_what_would_end_the_run(corpus, unbroken, tmp_path, capsys
     ]
     code, said = in_process(capsys, *arguments, "--check=local")
     assert code == 2 and message.format(**places) in said
+
+
+@pytest.mark.parametrize("launcher", [GKE, [LAUNCHER], [CHECKOUT / "launch/slurm_pretrain.sh"]])
+def test_every_launcher_passes_on_branching_and_rewinding(cloud, launcher):
+    flags = ["--branch_from", "gs://bucket/parent/checkpoints/8", "--rewind_to=12"]
+    ended = run([*launcher, "--dry-run", *A_RUN, *flags], **cloud.variables)
+    assert f"{flags[0]}={flags[1]}" in ended.stdout and flags[2] in ended.stdout, ended.stderr
 
 
 def test_a_check_writes_nothing_and_says_what_it_did_not_read(corpus, unbroken, tmp_path, capsys):

@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 
 import pytest
 
@@ -20,22 +22,42 @@ def test_from_text_to_filled_masks(text_file, tmp_path):
     assert "60 documents" in ended.stderr and ended.stderr.count("[MASK]: ") == 3
 
 
+@pytest.fixture
+def launch(tmp_path):
+    """Runs a copy of the script on a stand-in for Python, and returns the `pretrain` command."""
+    shutil.copytree(CHECKOUT / "launch", tmp_path / "launch")
+    python = tmp_path / "python"
+    python.write_text('#!/bin/sh\necho "$@" >&2\necho 2\n')
+    python.chmod(0o755)
+
+    def pretrain_command(*flags):
+        ended = run([tmp_path / "launch/local_pretrain.sh", *flags], BERT_JAX_PYTHON=str(python))
+        assert ended.returncode == 0, ended.stderr
+        return re.search("bert_jax pretrain .*", ended.stderr)[0]
+
+    return pretrain_command
+
+
 @pytest.mark.parametrize(
     ("stored", "flags", "recipe"),
     [
         (None, [], "speedrun"),
         ({"qk_norm": True}, [], "speedrun"),
+        ({"qk_norm": False}, ["--config.model.qk_norm=False"], "speedrun"),
         ({"num_layers": 2}, [], "demo"),
-        (None, ["--config.curriculum.fractions=1,0,0"], "demo"),
     ],
 )
-def test_what_was_written_for_the_demo_recipe_keeps_it(tmp_path, stored, flags, recipe):
+def test_a_stored_run_resumes_with_the_recipe_that_began_it(
+    launch, tmp_path, stored, flags, recipe
+):
     (tmp_path / "run").mkdir()
     if stored:
         (tmp_path / "run/config.json").write_text(json.dumps({"model": stored}, indent=2))
-    python = tmp_path / "python"  # It only notes its arguments.
-    python.write_text(f'#!/bin/sh\necho "$@" >>{tmp_path}/calls\necho 2\n')
-    python.chmod(0o755)
-    command = [CHECKOUT / "launch/local_pretrain.sh", "text", f"--output={tmp_path}", *flags]
-    assert run(command, BERT_JAX_PYTHON=str(python)).returncode == 0
-    assert f"pretrain --config=pretrain:{recipe} " in (tmp_path / "calls").read_text()
+    assert f"--config=pretrain:{recipe} " in launch("text", f"--output={tmp_path}", *flags)
+
+
+def test_branching_and_rewinding_reach_the_run(launch, tmp_path):
+    assert "--branch_from=parent" in launch("--branch_from=parent")
+    (tmp_path / "runs/demo/run").mkdir(parents=True)
+    flags = ["--rewind_to=8", "--accept_changes"]
+    assert launch(*flags).endswith(" ".join([f"--workdir={tmp_path}/runs/demo/run", *flags]))

@@ -1,6 +1,7 @@
 import os
 import shlex
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -17,6 +18,31 @@ def test_there_is_a_task_for_each_gpu_and_arguments_stay_text(cloud):
     words = shlex.split(run([LAUNCHER, *arguments], **cloud.variables, JAX_PLATFORMS="").stdout)
     assert {"--nodes=2", "--ntasks-per-node=8", "--gpus-per-node=8"} < set(words)
     assert words[words.index("pretrain") + 1 :] == [*A_RUN, *AWKWARD]
+
+
+def test_a_job_runs_the_code_that_was_submitted(cloud, tmp_path, monkeypatch):
+    checkout, ideas = tmp_path / "checkout", tmp_path / "my ideas"
+    shutil.copytree(CHECKOUT, checkout, ignore=shutil.ignore_patterns(".*", "tests", "runs"))
+    (ideas / "kit").mkdir(parents=True)
+    (ideas / "note.txt").write_text("beside")
+    (ideas / "kit/note.txt").write_text("inside")
+    (ideas / "kit/__init__.py").write_text("WORD = 'submitted'")
+    (ideas / "mine.py").write_text(
+        "import pathlib, kit, bert_jax.configs\n"
+        "notes = [pathlib.Path(f).with_name('note.txt') for f in (__file__, kit.__file__)]\n"
+        "raise ValueError(kit.WORD, *(note.read_text() for note in notes), "
+        "'.bert-jax-code' in bert_jax.configs.__file__)"
+    )
+    cloud.script("sbatch", "import shlex, sys; print(shlex.join(sys.argv))")
+    monkeypatch.chdir(ideas)
+    variables = cloud.variables | {"BERT_JAX_PYTHON": sys.executable}
+    flags = ["--no-check", "--config=mine.py", "--workdir=run"]
+    submitted = run([checkout / "launch/slurm_pretrain.sh", *flags], **variables)
+    for edited in (ideas / "mine.py", ideas / "kit/__init__.py", checkout / "bert_jax/errors.py"):
+        edited.write_text("raise SystemExit('edited')")
+    words = shlex.split(submitted.stdout)
+    started = run(["bash", *words[words.index("pretrain") - 1 :]], **variables)
+    assert "('submitted', 'beside', 'inside', True)" in started.stderr
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_a_run_that_is_stopped_while_its_slice_is_down_stays_stopped(cloud, kind
     assert "was stopped" in watcher.communicate(timeout=60)[1]
     group = "queued-resources" if "--queued" in kind else "tpu-vm"
     changes = [call for call in cloud.lines("calls") if call.endswith(("create", "delete"))]
-    assert changes == [f"{group} create", f"{group} delete", f"{group} create"]
+    assert changes == [f"{group} create", f"{group} delete"] * 2
 
 
 def test_no_tpu_is_made_or_deleted_unasked_or_after_its_owner_deleted_it(cloud):
@@ -109,9 +109,10 @@ def test_a_dry_run_prints_every_command_and_runs_none(cloud):
         "create",
         "scp",
         "ssh",
+        "delete",
     ]
     assert all("--project=p" in call for call in calls) and "--version=v2-alpha-tpuv6e" in calls[3]
-    remote = shlex.split(next(word for word in calls[-1] if word.startswith("--command=")))
+    remote = shlex.split(next(word for word in calls[-2] if word.startswith("--command=")))
     assert remote[-3:] == [
         "--config=.bert_jax/checkout/configs/pretrain.py:large",
         A_RUN[1],

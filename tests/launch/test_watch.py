@@ -35,12 +35,12 @@ def test_a_slice_that_does_not_recover_is_replaced(cloud, files):
         (cloud.root / "new").rename(cloud.root / name)
     wait_until(lambda: len(cloud.lines("jobs")) == 4 or watcher.poll() is not None)
     assert next(iter(files.values())) in finish(cloud, watcher)
-    assert changes(cloud) == ["create", "delete", "create"]
+    assert changes(cloud) == ["create", "delete", "create", "delete"]
 
 
 def test_bad_health_alone_deletes_nothing(cloud):
     (cloud.root / "health").write_text("TIMEOUT")
-    watcher = cloud.watch(*MADE)
+    watcher = cloud.watch(*MADE, "--keep-when-over")
     wait_until(lambda: cloud.lines("calls").count("tpu-vm ssh") > 14)
     finish(cloud, watcher)
     assert changes(cloud) == ["create"]
@@ -50,7 +50,7 @@ def test_bad_health_alone_deletes_nothing(cloud):
 def test_maintenance_lets_the_run_save_if_gcloud_can_ask_for_that(cloud, alpha, code):
     if not alpha:
         (cloud.root / "no alpha").touch()
-    watcher = cloud.watch(*MADE)
+    watcher = cloud.watch(*MADE, "--keep-when-over")
     wait_until(lambda: len(cloud.lines("jobs")) == 2)
     cloud.maintain()
     wait_until(lambda: len(cloud.lines("jobs")) == 4)
@@ -59,11 +59,17 @@ def test_maintenance_lets_the_run_save_if_gcloud_can_ask_for_that(cloud, alpha, 
 
 
 @pytest.mark.parametrize("outcome", [0, 2, 3])
-def test_on_request_a_slice_that_watch_made_is_deleted_when_the_run_is_over(cloud, outcome):
+def test_a_slice_that_watch_made_is_deleted_when_the_run_is_over(cloud, outcome):
     (cloud.root / "outcome").write_text(str(outcome))
-    ended = cloud.launch(*WATCH, *MADE, "--delete-when-over")
+    ended = cloud.launch(*WATCH, *MADE)
     assert ended.returncode == outcome and changes(cloud) == ["create", "delete"]
     assert "no longer billed" in ended.stderr.splitlines()[-1]
+
+
+def test_a_slice_that_may_hold_the_workdir_is_not_deleted_unasked(cloud):
+    (cloud.root / "outcome").write_text("0")
+    ended = cloud.launch(*WATCH, *MADE, "--workdir=/mnt/run", "--no-check")
+    assert ended.returncode == 0 and changes(cloud) == ["create"]
 
 
 def test_a_slice_that_is_left_is_said_to_be_billed_with_the_command_that_deletes_it(cloud):
