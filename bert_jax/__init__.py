@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from bert_jax import moved_modules
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from bert_jax.inference.loaded import LoadedBert
 
-__all__ = ["Diverged", "InputError", "Interrupted", "load", "train"]
+__all__ = ["Diverged", "InputError", "Interrupted", "average", "load", "train"]
 
 moved_modules.install()
 
@@ -35,6 +35,17 @@ def load(
     from bert_jax.inference.loaded import LoadedBert
 
     return LoadedBert(dataclasses.replace(open_model(source, step), dtype=dtype))
+
+
+def average(sources: Iterable[str | os.PathLike[str]]) -> "LoadedBert":
+    """Returns a model whose weights are the mean of those of the sources, which `load` would open.
+
+    They must have the same architecture, vocabulary, heads and labels.
+    """
+    from bert_jax.inference.averaging import average_models
+    from bert_jax.inference.loaded import LoadedBert
+
+    return LoadedBert(average_models(sources))
 
 
 def train(

@@ -26,8 +26,8 @@ def export(model: SavedModel, output: files.PathLike) -> dict[str, Any]:
     _check_readout(model)
     config, heads = _config(model, family), kept_heads(model, family)
     contents = {
-        **tokenizer_files(model.tokenizer, arch.max_positions, arch.num_segments > 1),
-        **sentence_model.files_for(arch),
+        **tokenizer_files(model.tokenizer, model.max_length, arch.num_segments > 1),
+        **sentence_model.files_for(arch, model.max_length),
         "model.safetensors": _weights(model, family, heads, config),
         # Last, so that an interrupted export is not taken for a model.
         "config.json": json.dumps(config, indent=2).encode(),

@@ -54,12 +54,12 @@ def read_model(folder: ModelFolder) -> SavedModel:
             "%s: dropped, as part of no known head: %s.", folder.name, _some(sorted(weights))
         )
     try:
-        config, threshold = task_settings.from_export(theirs, arch)
+        config, fields = task_settings.from_export(theirs, arch)
     except (TypeError, ValueError) as error:
         raise InputError(f"{folder.name}: the bert_jax part of its config: {error}") from None
     config = checked(config, task_settings.of_problem_type(theirs, arch, heads, labels))
     config = checked(config, sentence_model.read_keys(folder, arch))
-    return SavedModel(folder.name, config, tokenizer, params, labels, threshold)
+    return SavedModel(folder.name, config, tokenizer, params, labels, **fields)
 
 
 def _read_tensors(folder: ModelFolder, family: Family, theirs: dict[str, Any]) -> Weights:

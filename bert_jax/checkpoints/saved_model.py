@@ -12,6 +12,7 @@ import numpy as np
 from flax import traverse_util
 from ml_collections import ConfigDict
 
+from bert_jax.config.checks import checked
 from bert_jax.config.curriculum import config_at
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert, OutputLayer, Readout
@@ -37,6 +38,9 @@ class SavedModel:
     has_blown_up: bool = False  # Its run's loss was worse than an untrained model's.
 
     def __post_init__(self) -> None:
+        if self.config.task and find_task(self.config.task, self.config).head == "embed":
+            length = self.config.curriculum.seq_lengths[0]  # `embed` reads as much as training did.
+            vars(self)["config"] = checked(self.config, {"model.embed_length": length})
         vars(self)["trained_length"] = self.trained_length or self.module.arch.max_positions
         if self.dtype not in ("float32", "bfloat16"):
             raise InputError(f"dtype must be float32 or bfloat16, not {self.dtype!r}.")
@@ -67,6 +71,12 @@ class SavedModel:
             readout=readout,
             output_layer=task.output_layer() if task else OutputLayer,
         )
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens in an input. Learned positions are usable only as far as trained."""
+        arch = self.module.arch
+        return self.trained_length if arch.positions == "learned" else arch.max_positions
 
     def fingerprint(self) -> str:
         """Identifies the weights, wherever they lie."""

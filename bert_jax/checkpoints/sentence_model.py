@@ -37,7 +37,7 @@ def read_keys(folder: ModelFolder, arch: Architecture) -> dict[str, Any]:
     return dict(zip(KEYS, values, strict=True))
 
 
-def files_for(arch: Architecture) -> dict[str, bytes]:
+def files_for(arch: Architecture, max_length: int) -> dict[str, bytes]:
     """By name. None of them unless the model states its pooling."""
     if arch.embed_pooling not in _POOLINGS:
         return {}
@@ -55,6 +55,6 @@ def files_for(arch: Architecture) -> dict[str, bytes]:
     contents = {
         _MODULES: modules,
         "1_Pooling/config.json": {"word_embedding_dimension": arch.hidden_size, **pooling},
-        _SETTINGS: {"max_seq_length": arch.embed_length or arch.max_positions},
+        _SETTINGS: {"max_seq_length": min(arch.embed_length or max_length, max_length)},
     }
     return {name: json.dumps(value, indent=2).encode() for name, value in contents.items()}

@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config.checks import checked
+from bert_jax.config.kinds import NATURAL
 from bert_jax.config.registry import values_of
 from bert_jax.config.schema import flatten, key_names
 from bert_jax.model import Architecture
@@ -24,11 +25,14 @@ def is_input_key(name: str, task: str | None) -> bool:
 
 
 def for_export(model: SavedModel) -> dict[str, Any]:
+    lengths = {"trained_length": model.trained_length}
     if (task := model.config.task) is None:
-        return {}
+        return (
+            {_SECTION: lengths} if model.trained_length < model.config.model.max_positions else {}
+        )
     values = {k: v for k, v in flatten(model.config).items() if is_input_key(k, task)}
     exported: dict[str, Any] = {
-        _SECTION: {"task": task, **values, "null_threshold": model.null_threshold}
+        _SECTION: {"task": task, **values, **lengths, "null_threshold": model.null_threshold}
     }
     kind = next((name for name, key in _PROBLEM_TYPES.items() if values[key]), None)
     return exported | ({"problem_type": kind} if kind else {})
@@ -46,8 +50,13 @@ def of_problem_type(
     return {"task": "classify", str(key): True, **lengths}
 
 
-def from_export(theirs: dict[str, Any], arch: Architecture) -> tuple[ConfigDict, float]:
-    """The model's config, and its null threshold."""
+def from_export(theirs: dict[str, Any], arch: Architecture) -> tuple[ConfigDict, dict[str, Any]]:
+    """Returns the model's config, and the other fields of its `SavedModel` that are stored."""
     stored = dict(theirs.get(_SECTION) or {})
     values = {k: v for k, v in stored.items() if k == "task" or is_input_key(k, stored.get("task"))}
-    return checked(values_of(arch), values), float(stored.get("null_threshold", 0))
+    length = NATURAL.convert(stored.get("trained_length", 0))
+    fields = {
+        "null_threshold": float(stored.get("null_threshold", 0)),
+        "trained_length": min(length, arch.max_positions),
+    }
+    return checked(values_of(arch), values), fields

@@ -3,12 +3,12 @@
 bert-jax features --model=runs/base --input=lines.txt --output=vectors.npy --layers=-1,-2
 """
 
+import dataclasses
 import functools
 from typing import Any
 
 from absl import flags
 
-import bert_jax
 from bert_jax.cli.model_flags import define_dtype, define_model
 from bert_jax.errors import InputError
 
@@ -39,10 +39,11 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     except ValueError:
         raise InputError(f"--layers takes numbers such as -1,-2, not {values.layers!r}.") from None
 
+    from bert_jax.checkpoints.sources import open_model
     from bert_jax.inference.features import FeatureOptions, write_features
 
     options = FeatureOptions(
         layers, values.per, values.pooling, values.truncate, values.encoding, values.overwrite
     )
-    bert = bert_jax.load(values.model, dtype=values.dtype)
-    return write_features(bert, values.input, values.output, options)
+    model = dataclasses.replace(open_model(values.model), dtype=values.dtype)
+    return write_features(model, values.input, values.output, options)

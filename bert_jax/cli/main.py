@@ -20,7 +20,7 @@ from bert_jax.errors import BertJaxError, InputError, Interrupted
 
 VERBS = (
     *("prepare", "pretrain", "compile", "finetune", "evaluate", "predict"),
-    *("features", "fill-mask", "export", "sweep", "report"),
+    *("features", "fill-mask", "average", "export", "sweep", "report"),
 )
 _HELP = ("--help", "-h", "--helpshort", "--helpfull")
 

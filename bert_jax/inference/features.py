@@ -1,8 +1,8 @@
 """Streaming a text file through a model, to vectors for each token, word or line."""
 
 import dataclasses
+import functools
 import itertools
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,17 +11,15 @@ import numpy as np
 import tqdm
 from jaxtyping import Float
 
+from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.errors import InputError
 from bert_jax.inference import feature_files
 from bert_jax.inference.feature_files import LineFeatures
-from bert_jax.inference.inputs import TextInput, input_of, layer_numbers
-from bert_jax.inference.loaded import LoadedBert
+from bert_jax.inference.inputs import InputBuilder, TextInput, layer_numbers
 from bert_jax.inference.pooling import pool
 from bert_jax.storage import files
 from bert_jax.storage.text import read_lines
 from bert_jax.training.forward import Wanted, run_model
-
-log = logging.getLogger(__name__)
 
 PAIR_SEPARATOR = " ||| "
 _VALUES_AT_ONCE = 2**25  # 128 MB of vectors
@@ -36,58 +34,57 @@ class FeatureOptions:
     encoding: str = "utf-8"
     overwrite: bool = False
     normalize: bool = False  # a sentence's vectors
-    length: int | None = None  # the most tokens, if fewer than the model takes
 
 
 def write_features(
-    bert: LoadedBert, source: files.PathLike, output: files.PathLike, options: FeatureOptions
+    model: SavedModel, source: files.PathLike, output: files.PathLike, options: FeatureOptions
 ) -> dict[str, Any]:
     """Every line is one example, a blank one too, so that row numbers are line numbers."""
     path, target = files.as_path(source), files.as_path(output)
-    layers = layer_numbers(bert.module.arch, options.layers)
+    layers = layer_numbers(model.module.arch, options.layers)
     per = options.per or ("token" if target.suffix in feature_files.JSON_SUFFIXES else "sentence")
     write = feature_files.writer_for(target, per)
     if per == "sentence" and options.pooling is None:
-        arch = bert.module.arch
-        own = {"pooling": arch.own_pooling(), "normalize": arch.embed_normalize}
-        cut = {"length": arch.embed_length, "truncate": True} if arch.embed_length else {}
-        options = dataclasses.replace(options, **own, **cut)  # type: ignore[arg-type]
+        arch = model.module.arch
+        own_pooling, normalize = arch.own_pooling(), arch.embed_normalize
+        options = dataclasses.replace(options, pooling=own_pooling, normalize=normalize)
     if target == path or (target.exists() and not options.overwrite):
         raise InputError(f"--output: {target} exists. Choose another name, or pass --overwrite.")
+    new_builder = functools.partial(InputBuilder, model, options.truncate, per == "sentence")
     total = None
     if files.is_remote(path) or os.path.isfile(path):  # A pipe can be read only once.
-        total = sum(1 for _ in _inputs(bert, path, options))  # Finds bad lines before the work.
-    counts = {"examples": 0, "truncated": 0}
+        # This pass finds bad lines before the work.
+        total = sum(1 for _ in _inputs(new_builder(), path, options.encoding, per))
+    builder, counts = new_builder(), {"examples": 0}
 
     def lines() -> Iterator[LineFeatures]:
-        inputs = _inputs(bert, path, options)
+        inputs = _inputs(builder, path, options.encoding, per)
         for group in _groups(
-            inputs, _VALUES_AT_ONCE // (len(layers) * bert.module.arch.hidden_size)
+            inputs, _VALUES_AT_ONCE // (len(layers) * model.module.arch.hidden_size)
         ):
             built = [text.input for text in group]
-            results = dict(run_model(bert.module, bert.params, built, Wanted(tuple(layers))))
+            results = dict(run_model(model.module, model.params, built, Wanted(tuple(layers))))
             for index, text in enumerate(group):
                 vectors = np.stack([results[index].layers[layer] for layer in layers], axis=1)
                 counts["examples"] += 1
-                counts["truncated"] += text.input.tokens_cut > 0
-                yield _select(bert, text, vectors, per, options)
+                yield _select(model, text, vectors, per, options)
 
     files.make_dir(target.parent)
     with files.atomic_writer(target) as file:
         progress = tqdm.tqdm(lines(), total=total, unit="line", disable=None)
-        write(file, progress, layers, bert.module.arch.hidden_size)
-    if counts["truncated"]:
-        log.warning("Cut %d line(s) to the model's length.", counts["truncated"])
-    return {**counts, "output": os.fspath(target), "per": per}
+        write(file, progress, layers, model.module.arch.hidden_size)
+    builder.log_warnings()
+    return {**counts, "truncated": builder.texts_cut, "output": os.fspath(target), "per": per}
 
 
-def _inputs(bert: LoadedBert, path: files.Path, options: FeatureOptions) -> Iterator[TextInput]:
-    for number, line in read_lines(path, options.encoding):
+def _inputs(
+    builder: InputBuilder, path: files.Path, encoding: str, per: str
+) -> Iterator[TextInput]:
+    for number, line in read_lines(path, encoding):
         a, separator, b = line.rpartition(PAIR_SEPARATOR)
         text, pair = (a, b) if separator else (line, None)
-        where = f"{path}:{number}"
-        limit = options.length or bert.module.arch.max_positions
-        yield input_of(bert.tokenizer, limit, text, pair, options.truncate, where)
+        text = text.strip() if per == "sentence" else text  # as `embed` does
+        yield builder.from_text(text, pair, f"{path}:{number}")
 
 
 def _groups(inputs: Iterator[TextInput], tokens: int) -> Iterator[list[TextInput]]:
@@ -101,7 +98,7 @@ def _groups(inputs: Iterator[TextInput], tokens: int) -> Iterator[list[TextInput
 
 
 def _select(
-    bert: LoadedBert,
+    model: SavedModel,
     text: TextInput,
     vectors: Float[np.ndarray, "s layers h"],
     per: str,
@@ -114,11 +111,11 @@ def _select(
         )
     ids = text.input.ids
     if per == "token":
-        return LineFeatures([bert.tokenizer.vocab[index] for index in ids], vectors)
+        return LineFeatures([model.tokenizer.vocab[index] for index in ids], vectors)
     firsts = np.flatnonzero(text.word_starts)
-    specials = {*bert.tokenizer.template.separator, *bert.tokenizer.template.suffix}
+    specials = {*model.tokenizer.template.separator, *model.tokenizer.template.suffix}
     words = [
-        bert.tokenizer.decode([i for i in ids[first:end] if i not in specials])
+        model.tokenizer.decode([i for i in ids[first:end] if i not in specials])
         for first, end in itertools.pairwise([*firsts, len(ids)])
     ]
     return LineFeatures(words, vectors[firsts])

@@ -1,13 +1,13 @@
-"""What a user asks a model about: texts, with what ties each token to them, and layers."""
+"""Turning a user's texts into inputs that the model can take, and checking layer numbers."""
 
 import logging
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.data.inputs import Input, build_input
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
-from bert_jax.tokenization import Encoding, Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -16,49 +16,67 @@ NO_TEXT = (0, 0)  # the offsets of [CLS] and [SEP]
 
 class TextInput(NamedTuple):
     input: Input
-    offsets: list[tuple[int, int]]  # from B's first token on, into B
+    offsets: list[tuple[int, int]]  # into the text or, for its pair's tokens, into that
     word_starts: list[bool]
 
 
-def input_of(
-    tokenizer: Tokenizer, limit: int, a: str, b: str | None, truncate: bool, where: str
-) -> TextInput:
-    """`where` names the text in errors."""
-    pair = None if b is None else tokenizer.encode(b)
-    return text_input(tokenizer, tokenizer.encode(a), pair, limit, truncate, where)
+class InputBuilder:
+    """Builds a model's inputs. A text that is too long is an error, or is cut and counted."""
+
+    def __init__(self, model: SavedModel, truncate: bool, for_sentences: bool = False) -> None:
+        """With `for_sentences`, a model that states a length for `embed` cuts texts to it."""
+        stated = model.module.arch.embed_length if for_sentences else None
+        self._model, self._truncate, self._longest = model, truncate or bool(stated), 0
+        self.limit, self.texts_cut = min(stated or model.max_length, model.max_length), 0
+
+    def from_ids(self, a: Sequence[int], b: Sequence[int] | None, where: str) -> Input:
+        """`where` names the text in errors."""
+        built = build_input(self._model.tokenizer, a, b, self.limit)
+        if built.tokens_cut and not self._truncate:
+            raise InputError(
+                f"{where} has {self.limit + built.tokens_cut} tokens, and "
+                f"{limit_reason(self._model)}. Split the text, or allow cutting its end with "
+                "truncate=True (--truncate in `features`)."
+            )
+        self.texts_cut += built.tokens_cut > 0
+        self._longest = max(self._longest, len(built))
+        return built
+
+    def from_text(self, a: str, b: str | None, where: str) -> TextInput:
+        """Returns the input with its tokens' offsets, which takes several times as long."""
+        tokenizer = self._model.tokenizer
+        texts = [tokenizer.encode(text) for text in (a, b) if text is not None]
+        built = self.from_ids(texts[0].ids, None if b is None else texts[1].ids, where)
+        offsets, starts = [NO_TEXT] * len(built), [False] * len(built)
+        places = tokenizer.template.text_slices(len(built), built.b_start)
+        for text, place in zip(texts, places, strict=False):
+            kept = min(place.stop - place.start, len(text.ids))
+            place = slice(place.start, place.start + kept)
+            offsets[place], starts[place] = text.offsets[:kept], text.word_starts[:kept]
+        return TextInput(built, offsets, starts)
+
+    def log_warnings(self) -> None:
+        if self.texts_cut:
+            log.warning("Cut %d text(s) to %d tokens.", self.texts_cut, self.limit)
+        warn_beyond_training(self._model, self._longest)
 
 
-def text_input(
-    tokenizer: Tokenizer, a: Encoding, b: Encoding | None, limit: int, truncate: bool, where: str
-) -> TextInput:
-    built = build_input(tokenizer, a.ids, None if b is None else b.ids, limit)
-    _check_fits(built, limit, truncate, where)
-    offsets, starts = [NO_TEXT] * len(built), [False] * len(built)
-    places = tokenizer.template.text_slices(len(built), built.b_start)
-    for text, place in zip([a] if b is None else [a, b], places, strict=False):
-        kept = min(place.stop - place.start, len(text.ids))
-        place = slice(place.start, place.start + kept)
-        offsets[place], starts[place] = text.offsets[:kept], text.word_starts[:kept]
-    return TextInput(built, offsets, starts)
+def limit_reason(model: SavedModel) -> str:
+    """Returns a clause that says why the model takes no more than its `max_length`."""
+    if model.max_length == model.module.arch.max_positions:
+        return f"the model takes {model.max_length}"
+    return (
+        f"the model takes {model.max_length}: it was never trained on more, so the embeddings of "
+        "later positions are untrained"
+    )
 
 
-def plain_inputs(
-    tokenizer: Tokenizer, limit: int, texts: Sequence[str], truncate: bool, first: int
-) -> list[Input]:
-    """Without offsets, which is several times as fast. Errors number the texts from `first`."""
-    inputs = [build_input(tokenizer, ids, None, limit) for ids in tokenizer.encode_ids(texts)]
-    for number, built in enumerate(inputs, first):
-        _check_fits(built, limit, truncate, f"Text {number}")
-    if cut := sum(built.tokens_cut > 0 for built in inputs):
-        log.warning("Cut %d text(s) to %d tokens.", cut, limit)
-    return inputs
-
-
-def _check_fits(built: Input, limit: int, truncate: bool, where: str) -> None:
-    if built.tokens_cut and not truncate:
-        raise InputError(
-            f"{where} has {limit + built.tokens_cut} tokens, and the model takes {limit}. Split "
-            "the text, or allow cutting its end with truncate=True (--truncate in `features`)."
+def warn_beyond_training(model: SavedModel, length: int) -> None:
+    """Rotary positions have no weights to leave untrained, but do not carry far beyond training."""
+    if model.module.arch.positions == "rotary" and length > model.trained_length:
+        log.warning(
+            f"{model.source} reads {length} tokens here, but was trained on at most "
+            f"{model.trained_length}. Rotary positions get worse beyond that."
         )
 
 

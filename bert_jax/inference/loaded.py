@@ -1,7 +1,6 @@
 """What `bert_jax.load` returns."""
 
 import dataclasses
-import logging
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -15,7 +14,7 @@ from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.writer import save_model
 from bert_jax.errors import InputError
 from bert_jax.inference import likelihood
-from bert_jax.inference.inputs import TextInput, input_of, layer_numbers, plain_inputs, text_input
+from bert_jax.inference.inputs import InputBuilder, TextInput, layer_numbers
 from bert_jax.inference.predictor import predict_texts
 from bert_jax.inference.task_files import RECORDS_AT_ONCE, TaskData, evaluate_loaded
 from bert_jax.model import Bert
@@ -23,8 +22,6 @@ from bert_jax.model.weights import Params
 from bert_jax.storage import files
 from bert_jax.tokenization.tokenizer import paired
 from bert_jax.training.forward import Wanted, head_logits, run_model
-
-log = logging.getLogger(__name__)
 
 Texts = str | Iterable[str]
 
@@ -63,6 +60,7 @@ class LoadedBert:
       params: the weights, as nested dicts of arrays.
       tokenizer: its tokenizer.
       labels: the names of a classifier's or tagger's outputs.
+      max_length: the most tokens in an input.
       step, steps: which checkpoint this is, and all that its run has.
     """
 
@@ -70,6 +68,7 @@ class LoadedBert:
         self.source, self.config, self.tokenizer = saved.source, saved.config, saved.tokenizer
         self.module, self.params = saved.module, jax.device_put(saved.params)
         self.labels, self.step, self.steps = list(saved.labels), saved.step, list(saved.steps)
+        self.max_length = saved.max_length
         self._saved = dataclasses.replace(saved, params=self.params)
 
     def __repr__(self) -> str:
@@ -146,14 +145,14 @@ class LoadedBert:
         A model that states its length, as sentence-transformers' do, cuts texts to it unasked.
         """
         arch, module = self.module.arch, Bert(self.module.arch, self.module.dtype, ("embed",))
-        stripped, limit = [text.strip() for text, _ in paired(texts, None)], arch.embed_length
+        stripped = [text.strip() for text, _ in paired(texts, None)]
+        builder = InputBuilder(self._saved, truncate, for_sentences=True)
         vectors = np.zeros((len(stripped), arch.hidden_size), np.float32)
         for first in tqdm.trange(0, len(stripped), RECORDS_AT_ONCE, disable=None, delay=5):
-            part = stripped[first : first + RECORDS_AT_ONCE]
-            inputs = plain_inputs(
-                self.tokenizer, limit or arch.max_positions, part, truncate or bool(limit), first
-            )
+            part = self.tokenizer.encode_ids(stripped[first : first + RECORDS_AT_ONCE])
+            inputs = [builder.from_ids(ids, None, f"Text {n}") for n, ids in enumerate(part, first)]
             vectors[first : first + len(part)] = head_logits(module, self.params, inputs, "embed")
+        builder.log_warnings()
         return vectors
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[list[Prediction]]:
@@ -163,8 +162,9 @@ class LoadedBert:
             raise InputError(f"{self.source} reads {direction}, and has never seen a [MASK].")
         if top_k < 1:
             raise InputError(f"top_k must be at least 1, not {top_k}.")
-        encoding, limit = self.tokenizer.encode_with_masks(text), self.module.arch.max_positions
-        sequence = text_input(self.tokenizer, encoding, None, limit, False, "The text").input
+        builder = InputBuilder(self._saved, truncate=False)
+        sequence = builder.from_ids(self.tokenizer.encode_with_masks(text).ids, None, "The text")
+        builder.log_warnings()
         is_mask = sequence.ids == self.tokenizer.mask_id
         if not is_mask.any():
             raise InputError("The text has no [MASK] to fill.")
@@ -243,13 +243,12 @@ class LoadedBert:
         return dataclasses.replace(self._saved, params=self.params)
 
     def _inputs(self, texts: Texts, pairs: Texts | None, truncate: bool) -> list[TextInput]:
-        limit = self.module.arch.max_positions
+        builder = InputBuilder(self._saved, truncate)
         inputs = [
-            input_of(self.tokenizer, limit, text, pair, truncate, f"Text {index}")
+            builder.from_text(text, pair, f"Text {index}")
             for index, (text, pair) in enumerate(paired(texts, pairs))
         ]
-        if cut := sum(text.input.tokens_cut > 0 for text in inputs):
-            log.warning("Cut %d text(s) to %d tokens.", cut, limit)
+        builder.log_warnings()
         return inputs
 
     def _require(self, head: str, action: str) -> None:

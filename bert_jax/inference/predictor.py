@@ -5,21 +5,24 @@ from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Int
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config import checked, flatten
-from bert_jax.config.curriculum import check_lengths
 from bert_jax.data.inputs import Input
 from bert_jax.errors import InputError
+from bert_jax.inference.inputs import limit_reason, warn_beyond_training
 from bert_jax.model import Bert, OutputLayer
 from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
 from bert_jax.tasks.supervised.base import Logits, Setup, find_task
+from bert_jax.tasks.supervised.probabilities import Probabilities
 from bert_jax.training.forward import head_logits
 
 # What a head is taken to do when the model does not say, as an imported one does not.
 _USUAL_TASKS = {"classifier": "classify", "choice": "swag", "tagger": "ner", "span": "squad2"}
 _USUAL_WINDOW_FOR_SPANS = 384
+_MOST_LABELS_IN_A_DICT = 1_000
 
 
 class Predictor:
@@ -56,20 +59,30 @@ class Predictor:
                     f"{model.source} and {first.source} have different vocabularies: "
                     f"{model.tokenizer.difference_from(first.tokenizer)}."
                 )
-            check_lengths(config, model.config.model.max_positions)
+            if (length := max(config.curriculum.seq_lengths)) > model.max_length:
+                raise InputError(
+                    f"{model.source}: curriculum.seq_lengths is {length}, and "
+                    f"{limit_reason(model)}."
+                )
         own = [self.kind.own_labels(model.labels, model.source) for model in models]
         for model, labels in zip(models, own, strict=True):
             # Only a linear head's outputs can be put in another order.
             comparable = sorted if self.kind.output_layer() is OutputLayer else list
             if comparable(labels) != comparable(own[0]):
                 raise InputError(f"{model.source} and {first.source} have different labels.")
-        self._orders = [[labels.index(label) for label in own[0]] for labels in own]
+        self._orders = [_order(labels, own[0]) for labels in own]
         threshold = float(np.mean([model.null_threshold for model in models]))
         self.setup = Setup(config, first.tokenizer, own[0], threshold)
         self._params = [*map(self._placed, models, self._modules)]
 
     def predict(self, records: Sequence[Any]) -> list[Any]:
+        if self.kind.head == "classifier":
+            for model in self._models:
+                _check_pairs(model, records)
         examples = self.kind.checked_examples(records, self.setup)
+        longest = max((len(x) for example in examples for x in example.inputs), default=0)
+        for model in self._models:
+            warn_beyond_training(model, longest)
         return self.kind.predict(records, examples, self.setup, self._logits)
 
     def _placed(self, model: SavedModel, module: Bert) -> Params:
@@ -79,11 +92,34 @@ class Predictor:
         return sharding.place(params, sharding.weight_shardings(module.param_specs(), self._mesh))
 
     def _logits(self, inputs: Sequence[Input], head: str) -> list[Logits]:
-        totals: list[Any] = [0] * len(inputs)
+        totals: list[Any] = [None] * len(inputs)
         for module, params, order in zip(self._modules, self._params, self._orders, strict=True):
             for n, logits in enumerate(head_logits(module, params, inputs, head, self._mesh)):
-                totals[n] = totals[n] + (logits if order == sorted(order) else logits[..., order])
-        return [total / len(self._models) for total in totals]
+                logits /= len(self._models)
+                totals[n] = (
+                    logits[..., order] if totals[n] is None else totals[n] + logits[..., order]
+                )
+        return totals
+
+
+def _order(labels: Sequence[str], wanted: Sequence[str]) -> Int[np.ndarray, " labels"] | slice:
+    """Returns the index that puts outputs named `labels` into the `wanted` order."""
+    numbers = {label: number for number, label in enumerate(labels)}
+    return slice(None) if labels == wanted else np.array([numbers[label] for label in wanted])
+
+
+def texts_per_record(model: SavedModel) -> int | None:
+    """Returns 1 or 2 for a classifier that was trained on single texts or on pairs, else None."""
+    task = model.config.task and find_task(model.config.task, model.config)
+    return task.texts_per_record(model.config) if task else None
+
+
+def _check_pairs(model: SavedModel, records: Sequence[Any]) -> None:
+    if (count := texts_per_record(model)) is None:
+        return
+    if wrong := next((record for record in records if len(record.texts) != count), None):
+        given, trained = ("one text", "pairs") if count == 2 else ("a pair", "single texts")
+        raise InputError(f"{wrong.where} is {given}, but {model.source} was trained on {trained}.")
 
 
 def _class_of(layer: Any) -> Any:
@@ -105,7 +141,17 @@ def predict_texts(
     if pairs is not None and len(pairs) != len(texts):
         raise InputError(f"There are {len(texts)} texts but {len(pairs)} pairs.")
     records = predictor.kind.records_from(texts, pairs)
-    return predictor.predict(records) if records else []
+    predictions = predictor.predict(records) if records else []
+    return (
+        predictions if len(model.labels) > _MOST_LABELS_IN_A_DICT else [*map(_plain, predictions)]
+    )
+
+
+def _plain(prediction: Any) -> Any:
+    """Returns the prediction with its probabilities in a real dict, which JSON can write."""
+    if isinstance(getattr(prediction, "probabilities", None), Probabilities):
+        return prediction._replace(probabilities=prediction.probabilities.as_dict())
+    return prediction
 
 
 def _settings(model: SavedModel, task: str, head: str) -> dict[str, Any]:
@@ -113,8 +159,11 @@ def _settings(model: SavedModel, task: str, head: str) -> dict[str, Any]:
     settings: dict[str, Any] = {"task": task, "data.encoding": "utf-8"}
     if task == "classify" and not model.config.data.multi_label:
         settings["data.regression"] = len(model.labels) == 1 or model.config.data.regression
-    if model.config.task is not None:
+    length = model.max_length
+    if head == "embed":
+        length = min(length, model.module.arch.embed_length or length)
+    elif model.config.task is not None:
         return settings
-    length = model.config.model.max_positions
-    length = min(length, _USUAL_WINDOW_FOR_SPANS) if head == "span" else length
+    elif head == "span":
+        length = min(length, _USUAL_WINDOW_FOR_SPANS)
     return settings | {"curriculum.seq_lengths": (length,), "curriculum.fractions": (1.0,)}

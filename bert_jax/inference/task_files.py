@@ -24,6 +24,7 @@ from bert_jax.tasks.scores import plain_scores
 from bert_jax.tasks.supervised.base import find_task
 
 RECORDS_AT_ONCE = 16_384
+_PROBABILITIES_AT_ONCE = 2**21
 
 
 class TaskData(NamedTuple):
@@ -100,7 +101,8 @@ def write_predictions(
 def _parts(predictor: Predictor, source: Source) -> Callable[[], Iterable[list[Any]]]:
     kind, config = predictor.kind, predictor.setup.config
     if kind.streams:
-        return lambda: kind.stream(source, config, RECORDS_AT_ONCE)
+        size = min(RECORDS_AT_ONCE, 1 + _PROBABILITIES_AT_ONCE // (1 + len(predictor.setup.labels)))
+        return lambda: kind.stream(source, config, size)
     return functools.cache(lambda: [kind.read(source, config, labelled=False)])
 
 

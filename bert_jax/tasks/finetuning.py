@@ -22,6 +22,7 @@ from bert_jax.model import Architecture, Readout
 from bert_jax.tasks.objectives.supervised_loss import SupervisedLoss
 from bert_jax.tasks.objectives.teacher import Teacher
 from bert_jax.tasks.scores import Scores
+from bert_jax.tasks.scores.analysis import Tables
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, find_task
 from bert_jax.tasks.supervised.dev_loss import DevLoss
 from bert_jax.tasks.supervised.labelled_data import LabelledData
@@ -110,8 +111,10 @@ class Finetuning(Task):
             self.labels, lambda: self._kind.balanced_weights(examples, len(self.labels))
         )
         if weights := self._kind.weighting.class_weights:
-            log.info("Class weights: %s.", dict(zip(self.labels, weights, strict=True)))
+            shown = dict(zip(self.labels[:20], weights, strict=False))
+            log.info("Class weights: %s%s.", shown, " and more" * (len(weights) > len(shown)))
         self._devs = {split: self._dev(records) for split, records in data.devs.items()}
+        self._overlap = _report_overlap(data)
         self.config = _with_steps(data.config, len(examples))
         train_keys = self.config.train
         self._batches = PackedBatches(
@@ -146,7 +149,7 @@ class Finetuning(Task):
         *tokens, width = out.logits[self._kind.head].shape[1:]
 
         def random_logits(inputs: Sequence[Input], head: str) -> list[Logits]:
-            return [rng.normal(size=(len(x), width) if tokens else width) for x in inputs]
+            return [rng.random((len(x), width) if tokens else width, np.float32) for x in inputs]
 
         self._scores(random_logits)
 
@@ -184,7 +187,7 @@ class Finetuning(Task):
             own |= {"loss": loss(logits)} if loss else {}
             scores |= {name + split.removeprefix("dev"): value for name, value in own.items()}
             if split == "dev":
-                self.analysis = self._kind.analyse(records, predictions)
+                self.analysis = self._overlap | self._kind.analyse(records, predictions)
         if scores and self.best_by not in scores:
             asker = (
                 "eval.metric is" if self.config.eval.metric else f"{self.config.task} is best_by"
@@ -199,6 +202,21 @@ class Finetuning(Task):
             for index, example in enumerate(examples):
                 own = tuple(next(inputs) for _ in example.inputs)
                 examples[index] = dataclasses.replace(example, inputs=own)
+
+
+def _report_overlap(data: LabelledData) -> Tables:
+    """Logs how much of dev is also in the training data, and returns it for the run's report."""
+    rows = []
+    for split, places in data.overlap().items():
+        if places:
+            total = len(data.devs[split])
+            log.warning(
+                f"{len(places):,} of {total:,} {split} examples have text that is also in the "
+                f"training data, which flatters the scores. The first is {places[0]}."
+            )
+            rows.append([split, str(total), str(len(places)), places[0].rpartition("/")[2]])
+    header = ["split", "examples", "also in training", "the first"]
+    return {"Dev text that was trained on": [header, *rows]} if rows else {}
 
 
 def _with_steps(config: ConfigDict, examples: int) -> ConfigDict:

@@ -124,7 +124,7 @@ def head_logits(
     results = run_model(module.clone(heads_only=True), params, inputs, Wanted(head=head), mesh)
     logits: list[Any] = [None] * len(inputs)
     for index, result in tqdm.tqdm(results, total=len(inputs), leave=False, disable=None, delay=5):
-        logits[index] = result.logits
+        logits[index] = np.array(result.logits)  # A view would keep its batch's empty slots.
     return logits
 
 

@@ -19,6 +19,13 @@ TEXT = "The keeper watches the river."
 SWEEP = ["sweep", f"--config={pathlib.Path(__file__).parent}/experiment.py", "--workdir=sweep"]
 
 
+def pooled_vector(step):
+    bert = bert_jax.load(step)  # Not `encode`: TEXT is longer than step 4 was trained on.
+    return bert.module.apply({"params": bert.params}, **bert.tokenizer.encode_batch([TEXT])).pooled[
+        0
+    ]
+
+
 def record(folder):
     (folder / "text.txt").write_text(sentence_lines(12))
     (folder / "task").mkdir()
@@ -27,7 +34,7 @@ def record(folder):
     prepare = ["prepare", "--input=text.txt", "--output=corpus", "--train_tokenizer=wordpiece"]
     assert main.run([*prepare, "--vocab_size=120"])[0] == 0 and main.run(SWEEP)[0] == 0
     pooled = {
-        str(step.relative_to(folder)): bert_jax.load(step).encode(TEXT).pooled[0].tolist()
+        str(step.relative_to(folder)): pooled_vector(step).tolist()
         for step in sorted(folder.glob("sweep/runs/*/checkpoints/*"))
     }
     (folder / "pooled.json").write_text(json.dumps(pooled, indent=2) + "\n")

@@ -7,12 +7,11 @@ import shutil
 import numpy as np
 import pytest
 
-import bert_jax
 from bert_jax.config import checked
 from bert_jax.data.corpus import Corpus
 from bert_jax.training.run import finetune, pretrain
 from tests.formats import released_program
-from tests.formats.record import SWEEP, TEXT
+from tests.formats.record import SWEEP, pooled_vector
 from tests.support.runs import column, in_process, snapshot, weights
 
 STORED = pathlib.Path(__file__).parent / "stored"
@@ -39,7 +38,7 @@ def test_each_checkpoint_computes_what_it_did(folder):
     stored = json.loads((folder / "pooled.json").read_text())
     assert len(stored) == 4
     for step, pooled in stored.items():
-        np.testing.assert_allclose(bert_jax.load(step).encode(TEXT).pooled[0], pooled, atol=1e-6)
+        np.testing.assert_allclose(pooled_vector(step), pooled, atol=1e-6)
 
 
 @pytest.mark.parametrize(("name", "train"), [("pretrain", pretrain), ("classify", finetune)])

@@ -198,4 +198,9 @@ def test_contrast(corpus, tmp_path):
     has_negative = case.real.sum(1)[2::3] > 2
     assert 0 < has_negative.sum() < len(vectors) == 16
     scores = 20 * vectors[:, 0] @ torch.cat([vectors[:, 1], vectors[has_negative, 2]]).T
+    texts = [tuple(ids.tolist()) for ids in case.inputs["input_ids"] * case.real]
+    pairs = set(zip(texts[::3], texts[1::3], strict=True))
+    others = texts[1::3] + [x for x, has in zip(texts[2::3], has_negative, strict=True) if has]
+    is_copy = torch.tensor([[a == b or (a, b) in pairs for b in others] for a in texts[::3]])
+    scores = scores.masked_fill(is_copy.fill_diagonal_(False), -torch.inf)
     case.check(torch.nn.functional.cross_entropy(scores, torch.arange(16)), model)

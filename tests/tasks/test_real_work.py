@@ -19,7 +19,7 @@ from bert_jax.config.registry import read
 from bert_jax.errors import InputError
 from bert_jax.inference import task_files
 from bert_jax.model import Bert
-from bert_jax.tasks.scores import analysis, label_scores
+from bert_jax.tasks.scores import analysis, label_scores, thresholds
 from bert_jax.tasks.supervised.labelled_data import LabelledData
 from bert_jax.tasks.supervised.weighting import Weighting, balancing
 from bert_jax.training.optimizers import OptimizerSettings
@@ -50,6 +50,8 @@ def test_several_labels_are_learnt_and_the_threshold_goes_with_the_model(multi, 
     assert result["micro_f1"] > 90 and result["threshold"] != 0.5
     export(open_model(workdir), tmp_path / "export")
     assert open_model(tmp_path / "export").null_threshold == result["null_threshold"]
+    expected = bert_jax.load(workdir).evaluate("classify", file)
+    assert expected["micro_f1"] >= result["micro_f1"]  # Its threshold was tuned on this file.
     for model, output in ((workdir, "a.tsv"), (tmp_path / "export", "a.jsonl")):
         in_process(
             capsys, "predict", f"--data={file}", f"--model={model}", f"--output={tmp_path / output}"
@@ -61,7 +63,7 @@ def test_several_labels_are_learnt_and_the_threshold_goes_with_the_model(multi, 
         ]
         for how in ([f"--model={model}"], flags):
             _, scores = in_process(capsys, "evaluate", f"--data={file}", *how)
-            assert scores == pytest.approx({name: result[name] for name in scores})
+            assert scores == pytest.approx(expected)
     assert bert_jax.load(workdir).predict("river forest old").labels == ("forest", "river")
 
 
@@ -84,9 +86,12 @@ def test_a_run_from_before_the_switch_resumes_once_its_bars_are_explained(unbrok
 def test_the_scores_and_the_threshold_are_scikit_learns():
     gold = RNG.random((200, 4)) < 0.3
     probabilities = (0.3 * gold + 0.7 * RNG.random(gold.shape)).round(2)
-    predicted = probabilities > label_scores.best_threshold(gold, probabilities)
+    sets = [*map(np.flatnonzero, gold)]
+    predicted = probabilities > thresholds.best_for_micro_f1(list(probabilities), sets)
     precision, recall, _ = metrics.precision_recall_curve(gold.ravel(), probabilities.ravel())
-    assert label_scores.multi_label_scores(gold, predicted) == pytest.approx(
+    assert label_scores.multi_label_scores(
+        sets, [*map(np.flatnonzero, predicted)]
+    ) == pytest.approx(
         {
             "micro_f1": 100 * (2 * precision * recall / (precision + recall)).max(),
             "macro_f1": 100 * metrics.f1_score(gold, predicted, average="macro"),
@@ -94,6 +99,13 @@ def test_the_scores_and_the_threshold_are_scikit_learns():
         }
     )
     a, b = RNG.choice([*"xyz"], (2, 99))
+    assert label_scores.class_scores(a, b, ("matthews", "macro_f1", "f1"), "x") == pytest.approx(
+        {
+            "matthews": 100 * metrics.matthews_corrcoef(a, b),
+            "macro_f1": 100 * metrics.f1_score(a, b, average="macro"),
+            "f1": 100 * metrics.f1_score(a == "x", b == "x"),
+        }
+    )
     classes, matrix = analysis.of_classes(a.tolist(), b.tolist()).values()
     expected = 100 * np.array(metrics.precision_recall_fscore_support(a, b)[:3]).T
     np.testing.assert_allclose(np.array(classes)[1:, 1:4].astype(float), expected, atol=0.051)

@@ -78,11 +78,15 @@ def test_an_empty_passage_gets_a_prediction():
 
 def test_the_threshold_is_tuned_on_dev_and_nowhere_else():
     golds, odds = ["x", "x", "x", "", ""], [-1.0, 1.0, 2.0, 2.0, 5.0]
-    questions = [Question("", "", "", "", (GoldAnswer(g, 0),) * len(g)) for g in golds]
+    questions = [
+        Question("", "", "", f"passage {n}", (GoldAnswer(g, 0),) * len(g))
+        for n, g in enumerate(golds)
+    ]
     answers = [Answer("x" * (o <= 0), None, None, o, (Span("x", 0, 1, 0.0),)) for o in odds]
     scored, tuned = SQUAD2.scores(questions, answers), SQUAD2.dev_scores(questions, answers)
     assert (scored["f1"], scored["best_f1"], scored["best_f1_threshold"]) == (60, 80, 1.5)
-    assert (tuned["f1"], tuned["null_threshold"], tuned["unanswerable_f1"]) == (80, 1.5, 100)
+    # Left out in turn, the five get the thresholds 1.5, 0.5, 1.5, 3.5 and 1.5.
+    assert (tuned["f1"], tuned["null_threshold"], tuned["unanswerable_f1"]) == (40, 1.5, 50)
 
 
 @pytest.mark.parametrize(

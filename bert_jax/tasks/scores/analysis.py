@@ -1,11 +1,11 @@
 """Tables that show where a model goes wrong, for a fine-tuning run's report."""
 
 import collections
+import heapq
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from jaxtyping import Bool
+from bert_jax.tasks.scores.label_scores import ClassCounts
 
 Tables = dict[str, list[list[str]]]  # by title, each with its header first
 
@@ -20,27 +20,21 @@ class Mistake(NamedTuple):
     predicted: str
 
 
-def by_class(
-    names: Sequence[str], gold: Bool[np.ndarray, "n c"], predicted: Bool[np.ndarray, "n c"]
-) -> Tables:
+def by_class(counts: ClassCounts) -> Tables:
     rows = [["class", "precision", "recall", "F1", "right", "missed", "wrongly given"]]
-    counts = (gold & predicted).sum(axis=0), gold.sum(axis=0), predicted.sum(axis=0)
-    for name, right, wanted, given in zip(names, *counts, strict=True):
-        scores = (100 * right / max(n, 1e-9) for n in (given, wanted, (given + wanted) / 2))
-        rows.append(
-            [name, *(f"{x:.1f}" for x in scores), *map(str, (right, wanted - right, given - right))]
-        )
+    for name in sorted(counts.classes()):
+        wanted, given, right = (counter[name] for counter in counts)
+        scores = (100 * right / max(given, 1), 100 * right / max(wanted, 1), counts.f1(name))
+        numbers = (right, wanted - right, given - right)
+        rows.append([name, *(f"{score:.1f}" for score in scores), *map(str, numbers)])
     return {"Scores for each class": rows}
 
 
 def of_classes(gold: Sequence[str], predicted: Sequence[str]) -> Tables:
-    names, pairs = (
-        sorted({*gold, *predicted}),
-        collections.Counter(zip(gold, predicted, strict=True)),
-    )
-    tables = by_class(
-        names, *(np.array(side)[:, None] == np.array(names) for side in (gold, predicted))
-    )
+    """Returns each class's scores, and which classes are confused with each other."""
+    names = sorted({*gold, *predicted})
+    pairs = collections.Counter(zip(gold, predicted, strict=True))
+    tables = by_class(ClassCounts.of_labels(gold, predicted))
     if len(names) <= _MOST_CLASSES_IN_A_MATRIX:
         rows = [[a, *(str(pairs[a, b]) for b in names)] for a in names]
         return tables | {"Confusion matrix": [["gold, against predicted", *names], *rows]}
@@ -52,7 +46,7 @@ def of_classes(gold: Sequence[str], predicted: Sequence[str]) -> Tables:
 
 def worst(mistakes: Iterable[Mistake], measure: str = "probability") -> Tables:
     rows = [["where", "gold", "predicted", measure, "text"]]
-    for sureness, where, texts, *labels in sorted(mistakes, reverse=True)[:_MOST_MISTAKES]:
+    for sureness, where, texts, *labels in heapq.nlargest(_MOST_MISTAKES, mistakes):
         rows.append(
             [
                 where.rpartition("/")[2],

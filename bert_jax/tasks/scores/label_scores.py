@@ -1,52 +1,86 @@
 """Scores of predicted labels and numbers, on a scale of 100."""
 
 import logging
-import warnings
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float
 
 from bert_jax.tasks.scores import Scores
 
 log = logging.getLogger(__name__)
 
 
+class ClassCounts(NamedTuple):
+    """How often each class is in the gold labels, is predicted, and is rightly predicted."""
+
+    gold: Counter[Any]
+    predicted: Counter[Any]
+    right: Counter[Any]
+
+    @classmethod
+    def of_sets(cls, gold: Iterable[Collection[Any]], predicted: Iterable[Collection[Any]]) -> Self:
+        counts = cls(Counter(), Counter(), Counter())
+        for wanted, given in zip(gold, predicted, strict=True):
+            counts.gold.update(wanted)
+            counts.predicted.update(given)
+            counts.right.update(set(wanted).intersection(given))
+        return counts
+
+    @classmethod
+    def of_labels(cls, gold: Sequence[Any], predicted: Sequence[Any]) -> Self:
+        right = (wanted for wanted, given in zip(gold, predicted, strict=True) if wanted == given)
+        return cls(Counter(gold), Counter(predicted), Counter(right))
+
+    def classes(self) -> list[Any]:
+        """Returns the classes that occur or are predicted."""
+        return list(self.gold + self.predicted)
+
+    def f1(self, name: Any) -> float:
+        return 200 * self.right[name] / max(1, self.gold[name] + self.predicted[name])
+
+    def macro_f1(self) -> float:
+        return float(np.mean([self.f1(name) for name in self.classes()] or 0))
+
+    def micro_f1(self) -> float:
+        return 200 * self.right.total() / max(1, self.gold.total() + self.predicted.total())
+
+    def matthews(self) -> float:
+        """Returns Matthews' correlation for any number of classes, or 0 if a side is constant."""
+        total = self.gold.total()
+        by_chance = sum(count * self.predicted[name] for name, count in self.gold.items())
+        spreads = (total**2 - sum(n**2 for n in x.values()) for x in (self.gold, self.predicted))
+        return 100 * (total * self.right.total() - by_chance) / (math.sqrt(math.prod(spreads)) or 1)
+
+
 def class_scores(
     gold: Sequence[Any], predicted: Sequence[Any], names: Sequence[str], positive: Any = None
 ) -> Scores:
-    """The scores in `names`. `f1` is that of the `positive` class."""
-    from sklearn import metrics  # Slow to import, and pre-training does without.
-
+    """Returns the scores in `names`. `f1` is that of the `positive` class."""
     warn_if_collapsed(gold, predicted)
-    functions = {
-        "accuracy": metrics.accuracy_score,
-        "matthews": metrics.matthews_corrcoef,
-        "f1": lambda *both: metrics.f1_score(*both, labels=[positive], average="macro"),
-        "macro_f1": lambda *both: metrics.f1_score(*both, average="macro"),
+    counts = ClassCounts.of_labels(gold, predicted)
+    scores = {
+        "accuracy": 100 * (counts.right.total() / len(gold)),
+        "matthews": counts.matthews(),
+        "f1": counts.f1(positive),
+        "macro_f1": counts.macro_f1(),
     }
-    with warnings.catch_warnings(action="ignore"):  # of a score that is 0 for want of a class
-        return {name: 100 * float(functions[name](gold, predicted)) for name in names}
+    return {name: scores[name] for name in names}
 
 
-def multi_label_scores(gold: Bool[np.ndarray, "n c"], predicted: Bool[np.ndarray, "n c"]) -> Scores:
+def multi_label_scores(
+    gold: Sequence[Collection[str]], predicted: Sequence[Collection[str]]
+) -> Scores:
     """`accuracy` is the share of examples whose every label is right."""
-    right, sizes = 2 * (gold & predicted).sum(axis=0), gold.sum(axis=0) + predicted.sum(axis=0)
+    counts = ClassCounts.of_sets(gold, predicted)
+    exact = [len(a) == len(b) and set(a) == set(b) for a, b in zip(gold, predicted, strict=True)]
     return {
-        "micro_f1": 100 * float(right.sum() / max(1, sizes.sum())),
-        "macro_f1": 100 * float((right / sizes).mean()) if len(sizes) else 0.0,
-        "accuracy": 100 * float((gold == predicted).all(axis=1).mean()),
+        "micro_f1": counts.micro_f1(),
+        "macro_f1": counts.macro_f1(),
+        "accuracy": 100 * float(np.mean(exact)),
     }
-
-
-def best_threshold(gold: Bool[np.ndarray, "n c"], probabilities: Float[np.ndarray, "n c"]) -> float:
-    """The one for all labels that gives the highest micro F1, midway between two probabilities."""
-    order = np.argsort(-probabilities, axis=None)
-    ranked, right = np.append(probabilities.ravel()[order], 0), np.cumsum(gold.ravel()[order])
-    f1 = np.where(ranked[:-1] > ranked[1:], right / (gold.sum() + np.arange(1, len(order) + 1)), -1)
-    best = int(f1.argmax())
-    return float(np.clip(ranked[best : best + 2].mean(), 1e-12, 1 - 1e-12))
 
 
 def regression_scores(gold: Sequence[float], predicted: Sequence[float]) -> Scores:

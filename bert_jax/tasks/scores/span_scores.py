@@ -5,9 +5,6 @@ import re
 import string
 from collections.abc import Sequence
 
-import numpy as np
-from jaxtyping import Float
-
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
 
@@ -20,18 +17,6 @@ def answer_scores(predicted: str, gold: Sequence[str], may_abstain: bool) -> tup
         if not words:
             return (float(answers == [[]]),) * 2
     return float(words in answers), max(_f1(words, answer) for answer in answers)
-
-
-def best_threshold(
-    null_odds: Float[np.ndarray, " n"], gain: Float[np.ndarray, " n"]
-) -> tuple[float, float]:
-    """The threshold under which answering gains most over always abstaining, and that gain."""
-    distinct, group = np.unique(null_odds, return_inverse=True)
-    gains = np.cumsum(np.append(0, np.bincount(group, gain)))
-    edges = np.concatenate([[distinct[0] - 2], distinct, [distinct[-1] + 2]])
-    best = gains.argmax()
-    # Halfway between two questions, so that rounding on another device moves neither across.
-    return float(edges[best : best + 2].mean()), float(gains[best])
 
 
 def _words(text: str) -> list[str]:

@@ -6,6 +6,7 @@ file --read--> records --examples--> inputs --model--> logits --decode--> predic
 import abc
 import dataclasses
 import functools
+import json
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
@@ -21,6 +22,7 @@ from bert_jax.config.registry import Slot, read
 from bert_jax.config.schema import FINETUNING, Config, key, settings
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import Input
+from bert_jax.data.labelled.copies import text_key
 from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.errors import InputError
 from bert_jax.model import OutputLayer
@@ -39,6 +41,7 @@ Prediction = TypeVar("Prediction")
 Logits = Float[np.ndarray, "*s outputs"]  # of one input: for each token, or for the whole
 
 _NAMES = tuple_of(NAME, "names")
+_NOT_INPUTS = ("where", "id", "label", "labels", "tags")
 # What a subclass no longer does for certain, once it overrides a method.
 _DEPENDS_ON = {
     "loss": ("takes_teacher", "takes_weighting"),
@@ -90,6 +93,10 @@ class Setup:
     @functools.cached_property
     def inputs(self) -> InputSettings:
         return read(InputSettings, self.config)
+
+    @functools.cached_property
+    def label_numbers(self) -> dict[str, int]:
+        return {label: number for number, label in enumerate(self.labels)}
 
     @functools.cached_property
     def length(self) -> int:
@@ -192,6 +199,18 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
         """A dev split takes the same fraction of the records that have each value."""
         return None
 
+    def copy_keys(self, records: Sequence[Any]) -> list[tuple[Hashable, ...]]:
+        """Returns keys for each record. Records that share one stay on one side of a dev split."""
+        inputs = (
+            [value for name, value in record._asdict().items() if name not in _NOT_INPUTS]
+            for record in records
+        )
+        return [(text_key(json.dumps(values, ensure_ascii=False)),) for values in inputs]
+
+    def texts_per_record(self, config: ConfigDict) -> int | None:
+        """Returns 1 or 2 for a classifier of single texts or of pairs, or None if unknown."""
+        return None
+
     @abc.abstractmethod
     def examples(
         self, records: Sequence[Record], setup: Setup, training: bool
@@ -245,7 +264,7 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
         """On a scale of 100."""
 
     def dev_scores(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> Scores:
-        """While training, where anything that is tuned on dev may be tuned first."""
+        """Returns the scores during training, with any threshold that is tuned on dev."""
         return self.scores(records, predictions)
 
     def analyse(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> Tables:

@@ -1,16 +1,18 @@
 """Multiple choice: SWAG. Each ending is scored in an input of its own."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
+from scipy.special import softmax
 
 from bert_jax.config.registry import register
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import build_input
+from bert_jax.data.labelled.copies import text_key
 from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.data.labelled.tables import Row, read_table
 from bert_jax.errors import InputError
@@ -20,7 +22,7 @@ from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, label_scores
 from bert_jax.tasks.supervised import label_files
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised, no_label, strings
-from bert_jax.tasks.supervised.classification import Label, likeliest
+from bert_jax.tasks.supervised.classification import Label
 
 _ENDINGS = ("ending0", "ending1", "ending2", "ending3")
 _COLUMNS = ("sent1", "sent2", *_ENDINGS)
@@ -65,6 +67,10 @@ class Swag(Supervised[Choice, Label]):
     def stratum(self, record: Choice) -> int | None:
         return record.label
 
+    def copy_keys(self, records: Sequence[Choice]) -> list[tuple[Hashable, ...]]:
+        """The endings' order does not matter."""
+        return [(frozenset(map(text_key, (r.beginning, *r.endings))),) for r in records]
+
     def examples(self, records: Sequence[Choice], setup: Setup, training: bool) -> list[Example]:
         examples = []
         for index, record in enumerate(records):
@@ -85,10 +91,8 @@ class Swag(Supervised[Choice, Label]):
         setup: Setup,
     ) -> list[Label]:
         remaining, counts = iter(logits), (len(record.endings) for record in records)
-        return [
-            likeliest(range(n), np.concatenate(list(itertools.islice(remaining, n))))
-            for n in counts
-        ]
+        rows = (np.concatenate(list(itertools.islice(remaining, n))) for n in counts)
+        return [Label(int(row.argmax()), dict(enumerate(softmax(row).tolist()))) for row in rows]
 
     def scores(self, records: Sequence[Choice], predictions: Sequence[Label]) -> Scores:
         gold, predicted = [r.label for r in records], [p.label for p in predictions]

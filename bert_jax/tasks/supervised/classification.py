@@ -4,16 +4,15 @@ import itertools
 import logging
 import math
 import unicodedata
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
-from scipy.special import softmax
 
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import build_input
+from bert_jax.data.labelled.copies import text_key
 from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.data.labelled.tables import Row, Table, as_number, read_table
 from bert_jax.errors import InputError
@@ -24,6 +23,7 @@ from bert_jax.tasks.scores import Scores, analysis, label_scores
 from bert_jax.tasks.scores.analysis import Mistake
 from bert_jax.tasks.supervised import label_checks, label_files
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised, no_label, strings
+from bert_jax.tasks.supervised.probabilities import Probabilities
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Text(NamedTuple):
 
 class Label(NamedTuple):
     label: Any
-    probabilities: dict[Any, float] | None = None
+    probabilities: Mapping[Any, float] | None = None
 
 
 class Classification(Supervised[Text, Label | float]):
@@ -66,7 +66,9 @@ class Classification(Supervised[Text, Label | float]):
         if empty := [record.where for record in records if not all(map(str.strip, record.texts))]:
             log.warning(f"{len(empty):,} of {len(records):,} rows lack a text, first {empty[0]}.")
         if records:
-            label_checks.check_last_is_no_total([r.label for r in records], records[-1].where)
+            label_checks.check_last_is_no_total(
+                [r.label for r in records], records[-1].where, config
+            )
         return records
 
     def stream(self, source: Source, config: ConfigDict, size: int) -> Iterator[list[Text]]:
@@ -160,9 +162,18 @@ class Classification(Supervised[Text, Label | float]):
     def stratum(self, record: Text) -> Hashable:
         return record.label if isinstance(record.label, str) else None
 
+    def copy_keys(self, records: Sequence[Text]) -> list[tuple[Hashable, ...]]:
+        """A pair is a copy of the same two texts in either order."""
+        return [(frozenset(map(text_key, record.texts[:2])),) for record in records]
+
+    def texts_per_record(self, config: ConfigDict) -> int | None:
+        is_own_format = not type(self).read_records.__module__.startswith("bert_jax.")
+        return None if is_own_format else len(config.data.text_columns or ()) or None
+
     def check_labels(self, records: Sequence[Text], labels: Sequence[str]) -> None:
+        known = set(labels)
         for record in records:
-            if isinstance(record.label, str) and record.label not in labels:
+            if isinstance(record.label, str) and record.label not in known:
                 raise InputError(
                     f"{record.where}: the label {record.label!r} is not one of the model's: "
                     f"{', '.join(labels[:20])}."
@@ -172,7 +183,7 @@ class Classification(Supervised[Text, Label | float]):
         sides = [
             setup.tokenizer.encode_ids(s) for s in zip(*(r.texts for r in records), strict=True)
         ]
-        numbers, examples = {label: n for n, label in enumerate(setup.labels)}, []
+        numbers, examples = setup.label_numbers, []
         for index, (record, a, *b) in enumerate(zip(records, *sides, strict=True)):
             sequence = build_input(setup.tokenizer, a, b[0] if b else None, setup.length)
             label = numbers.get(record.label, record.label) if training else 0
@@ -209,7 +220,10 @@ class Classification(Supervised[Text, Label | float]):
             return [float(output[0]) for output in logits]
         if setup.inputs.regression:  # Only a released model predicts several numbers.
             return [output.tolist() for output in logits]
-        return [likeliest(setup.labels, row) for row in logits]
+        return [
+            Label(setup.labels[row.argmax()], Probabilities(setup.label_numbers, row))
+            for row in logits
+        ]
 
     def scores(self, records: Sequence[Text], predictions: Sequence[Any]) -> Scores:
         gold = [record.label for record in records]
@@ -273,9 +287,3 @@ class Classification(Supervised[Text, Label | float]):
         regression = isinstance(records[0].label, float)
         labels = [self._label(row, label_files.PREDICTION, regression) for row in rows]
         return labels if regression else [Label(label) for label in labels]
-
-
-def likeliest(labels: Sequence[Any], logits: Float[np.ndarray, " labels"]) -> Label:
-    return Label(
-        labels[int(logits.argmax())], dict(zip(labels, softmax(logits).tolist(), strict=True))
-    )

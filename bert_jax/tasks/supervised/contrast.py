@@ -3,15 +3,17 @@
 Each text must pick its partner among all the partners and hard negatives of the global batch.
 """
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
+from bert_jax.config.behavior import OLDEST
 from bert_jax.config.checks import checked
 from bert_jax.config.curriculum import key_of, phases_of
 from bert_jax.config.kinds import POSITIVE
@@ -29,6 +31,8 @@ from bert_jax.tasks.scores import Scores, label_scores
 from bert_jax.tasks.scores.analysis import Tables
 from bert_jax.tasks.supervised.base import Example, Logits, Setup
 from bert_jax.tasks.supervised.classification import USUAL_TEXTS, Classification, Label, Text
+
+log = logging.getLogger(__name__)
 
 _PAIRS = (
     *(("anchor", "positive"), ("query", "positive"), ("query", "passage"), ("sent0", "sent1")),
@@ -88,6 +92,12 @@ class Contrast(Classification):
         stated, (_, pair, _) = config.data.text_columns, self._open(source, config)
         if stated and [name.lower() for name in stated] != list(pair):
             raise InputError(f"data.text_columns is {stated}, and {source} has no such pair.")
+        length = config.curriculum.seq_lengths[0]
+        if config.model.embed_length not in (None, length):
+            log.warning(
+                f"model.embed_length was {config.model.embed_length}. The new model cuts texts to "
+                f"{length} tokens, as its training does: see curriculum.seq_lengths."
+            )
         return {"model.embed_pooling": config.model.embed_pooling or "mean"}
 
     def labels_in(self, records: Sequence[Text], config: ConfigDict) -> tuple[str, ...]:
@@ -109,30 +119,41 @@ class Contrast(Classification):
             )
 
     def examples(self, records: Sequence[Text], setup: Setup, training: bool) -> list[Example]:
-        """An example's label counts its real inputs. Empty texts fill it to the largest."""
+        """An example's label numbers its texts, with one number for copies and 0 for padding."""
         size = max(len(record.texts) for record in records) if training else 2
         if min(len(record.texts) for record in records) < 2:
             raise InputError("This model compares two texts. For vectors, use `bert.embed`.")
-        columns = zip(*((*record.texts, *[""] * size)[:size] for record in records), strict=True)
+        padded = ((*map(str.strip, record.texts), *[""] * size)[:size] for record in records)
+        columns = zip(*padded, strict=True)
         sides = [
             [build_input(setup.tokenizer, ids, None, setup.length) for ids in encoded]
             for encoded in map(setup.tokenizer.encode_ids, columns)
         ]
-        return [
-            Example(tuple(inputs), len(record.texts), record=index)
-            for index, (record, *inputs) in enumerate(zip(records, *sides, strict=True))
-        ]
+        numbers: dict[object, int] = {}
+        tells_copies = setup.config.data.order_version != OLDEST  # A stored run keeps its losses.
+        examples = []
+        for index, (record, *inputs) in enumerate(zip(records, *sides, strict=True)):
+            label = np.zeros(size, np.int32)
+            for slot, sequence in enumerate(inputs[: len(record.texts)]):
+                identity = sequence.ids.tobytes() if tells_copies else (index, slot)
+                label[slot] = numbers.setdefault(identity, len(numbers) + 1)
+            examples.append(Example(tuple(inputs), label, record=index))
+        return examples
 
     def loss(self, logits: Float[Array, "b inputs h"], batch: DeviceBatch) -> Scalar:
         # An example's inputs have adjacent slots.
-        sizes, weights = batch["labels"].ravel(), batch["weights"].ravel()
-        vectors = unit_length(logits).reshape(len(sizes), -1, logits.shape[-1])
-        others = vectors.shape[1] - 1
+        weights = batch["weights"].ravel()
+        texts = batch["labels"].reshape(len(weights), -1)
+        vectors = unit_length(logits).reshape(*texts.shape, -1)
         cosines = jnp.einsum("ih,jkh->ijk", vectors[:, 0], vectors[:, 1:], precision="highest")
-        is_real = 1 + jnp.arange(others) < sizes[:, None]
-        scores = jnp.where(is_real, self.scale * cosines, -1e9)
-        partners = others * jnp.arange(len(sizes))
+        partners = (texts.shape[1] - 1) * jnp.arange(len(texts))
+        is_partner = partners[:, None] == jnp.arange(cosines[0].size)
+        counts = is_partner.reshape(cosines.shape) | _is_negative(texts)
+        scores = jnp.where(counts, self.scale * cosines, -1e9)
         return cross_entropy_sums(scores, partners[:, None], weights[:, None])["loss"]
+
+    def count(self, batch: DeviceBatch) -> Scalar:
+        return batch["weights"].sum(dtype=jnp.float32)
 
     def decode(
         self,
@@ -151,3 +172,15 @@ class Contrast(Classification):
     def scores(self, records: Sequence[Text], predictions: Sequence[Any]) -> Scores:
         self.check_labels(records, ())
         return label_scores.regression_scores([record.label for record in records], predictions)
+
+
+def _is_negative(texts: Float[Array, "n inputs"]) -> Bool[Array, "n n others"]:
+    """Returns whether a candidate is a negative for an anchor, given the numbers of the texts.
+
+    Padding is not, nor is a copy of the anchor, or of any partner that it has in the batch.
+    """
+    anchors, partners, candidates = texts[:, 0], texts[:, 1], texts[:, 1:]
+    same_anchor = (anchors[:, None] == anchors).astype(jnp.float32)
+    is_partner_of = (partners[:, None, None] == candidates).astype(jnp.float32)
+    is_a_partner = jnp.einsum("im,mjk->ijk", same_anchor, is_partner_of) > 0
+    return (candidates > 0) & (candidates != anchors[:, None, None]) & ~is_a_partner

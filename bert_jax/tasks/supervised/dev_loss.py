@@ -14,7 +14,7 @@ from bert_jax.tasks.supervised.packed_batches import PackedBatches
 
 log = logging.getLogger(__name__)
 
-_EXAMPLES_AT_ONCE = 256
+_MOST_EXAMPLES, _MOST_LOGITS = 256, 2**22  # at once
 
 
 class DevLoss:
@@ -45,17 +45,14 @@ class DevLoss:
         """Each example has a row to itself."""
         count, length = len(self._batches.examples), self._batches.row_length
         each, totals = len(logits) // count, np.zeros(2)
-        for first in range(0, count, _EXAMPLES_AT_ONCE):
-            own = np.arange(first, min(first + _EXAMPLES_AT_ONCE, count))
-            shape = (
-                _EXAMPLES_AT_ONCE,
-                each if logits[0].ndim == 1 else length,
-                logits[0].shape[-1],
-            )
-            placed = np.zeros(shape, np.float32)
+        shape = (each if logits[0].ndim == 1 else length, logits[0].shape[-1])
+        rows = int(np.clip(_MOST_LOGITS // np.prod(shape), 1, _MOST_EXAMPLES))
+        for first in range(0, count, rows):
+            own = np.arange(first, min(first + rows, count))
+            placed = np.zeros((rows, *shape), np.float32)
             for row, index in enumerate(own.tolist()):
                 outputs = np.vstack(logits[index * each : (index + 1) * each])
                 placed[row, : len(outputs)] = outputs
-            batch = self._batches.rows(packing.with_empty_rows(own[:, None], _EXAMPLES_AT_ONCE))
+            batch = self._batches.rows(packing.with_empty_rows(own[:, None], rows))
             totals += jax.device_get(self._sums(placed, batch))
         return float(totals[0] / max(totals[1], 1e-9))

@@ -67,6 +67,9 @@ class Glue(Classification):
     def settings_from(self, source: Source, config: ConfigDict) -> dict[str, Any]:
         return {}
 
+    def texts_per_record(self, config: ConfigDict) -> int:
+        return len(self.text_columns[0])
+
     def labels_in(self, records: Sequence[Text], config: ConfigDict) -> tuple[str, ...]:
         return self.labels
 

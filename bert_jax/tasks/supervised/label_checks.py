@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
+from bert_jax.config.behavior import OLDEST
 from bert_jax.data.labelled.label_sets import like_a_set
 from bert_jax.data.labelled.tables import as_number
 from bert_jax.errors import InputError
@@ -39,18 +40,29 @@ def check_are_classes(labels: Sequence[str], places: Sequence[str], config: Conf
     for label, count in counts.items():
         # -1 is often a class beside 1, or beside 0 and 1, but then it is not rare.
         is_odd = count * len(counts) * 3 < len(labels) or len(counts) > 3
-        if label.lower() in _NO_GOLD_LABEL and is_odd:
-            log.warning(
-                f"{where[label]} and {count - 1:,} more have the label {label}, which becomes a "
-                f"class. If it means that there is none, pass --config.data.ignore_labels={label}"
+        if label.lower() in _NO_GOLD_LABEL and is_odd and not is_stated:
+            _refuse(
+                f"{where[label]} and {count - 1:,} more have the label {label}. If it means that "
+                f"there is none, set data.ignore_labels={label} to leave them out. If it is a "
+                "class, set data.multi_label=False, which takes every label as it is written.",
+                config,
             )
 
 
-def check_last_is_no_total(labels: Sequence[object], last_place: str) -> None:
+def check_last_is_no_total(labels: Sequence[object], last_place: str, config: ConfigDict) -> None:
     """A spreadsheet often ends with the sum of its numbers, perhaps rounded."""
     *others, last = [label for label in labels if isinstance(label, float)] or [0.0]
-    if others and math.isclose(last, sum(others), rel_tol=1e-3) and last not in others:
-        log.warning(
-            f"{last_place}: {last:g} is the sum of the labels above it, and is read as an example. "
-            "If the row is a total, delete it."
+    is_sum = math.isclose(last, sum(others), rel_tol=1e-3) and last not in others
+    if is_sum and len(others) > 1:
+        _refuse(
+            f"{last_place}: {last:g} is the sum of the labels above it. If the row is a total, "
+            "delete it. If it is an example, move it up.",
+            config,
         )
+
+
+def _refuse(message: str, config: ConfigDict) -> None:
+    """A stored run that began on such data only gets a warning, so that it can resume."""
+    if config.data.order_version != OLDEST:
+        raise InputError(message)
+    log.warning(message)

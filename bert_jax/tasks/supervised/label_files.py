@@ -10,6 +10,7 @@ from bert_jax.data.labelled.splits import Source
 from bert_jax.data.labelled.tables import Row, read_table
 from bert_jax.errors import InputError
 from bert_jax.storage import files, spreadsheet
+from bert_jax.tasks.supervised.probabilities import Probabilities
 
 INDEX_COLUMNS = ("index", "idx")
 PREDICTION = "prediction"
@@ -18,7 +19,7 @@ PREDICTION = "prediction"
 def label_file(rows: Sequence[dict[str, Any]], path: files.Path) -> str:
     """Each row has an index and a prediction. Only JSON Lines has room for what else it has."""
     if path.suffix in (".jsonl", ".json"):
-        return "".join(json.dumps(row) + "\n" for row in rows)
+        return "".join(json.dumps(row, default=Probabilities.as_dict) + "\n" for row in rows)
     text = io.StringIO()
     writer = csv.writer(text, delimiter="," if path.suffix == ".csv" else "\t", lineterminator="\n")
     writer.writerow(["index", PREDICTION])

@@ -1,21 +1,19 @@
 """A fine-tuning run's training and dev records: found, read and checked."""
 
-import collections
 import hashlib
 import json
 import logging
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 from ml_collections import ConfigDict
 
 from bert_jax.config import checked, registry
+from bert_jax.config.behavior import OLDEST
 from bert_jax.config.kinds import COUNT, NAME, PATH, SEED, Kind
 from bert_jax.config.schema import FINETUNING, Scope, key, settings
+from bert_jax.data.labelled.copies import choose_dev, group_copies
 from bert_jax.data.labelled.splits import NoSuchSplit, Source
-from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.tasks.supervised.base import Supervised, find_task
@@ -65,11 +63,24 @@ class LabelledData(NamedTuple):
                 raise InputError(
                     f"data.dev_fraction has no effect: there is {next(iter(dev_sources.values()))}."
                 )
-            train, dev = _split_off_dev(kind, train, data.dev_fraction, data.dev_seed)
+            train, dev = _split_off_dev(kind, train, config)
             devs = {"dev": dev[: data.dev_limit]}
         for records in devs.values():
             kind.check_labels(records, labels)
         return cls(config, labels, train[: data.train_limit], devs)
+
+    def overlap(self) -> dict[str, list[str]]:
+        """Returns, for each dev split, the places of the records whose text is also trained on."""
+        kind = find_task(self.config.task, self.config)
+        seen = {key for keys in kind.copy_keys(self.train) for key in keys}
+        return {
+            split: [
+                record.where
+                for record, keys in zip(records, kind.copy_keys(records), strict=True)
+                if not seen.isdisjoint(keys)
+            ]
+            for split, records in self.devs.items()
+        }
 
     def fingerprints(self) -> dict[str, str]:
         return {"data.train": _digest([self.train]), "data.dev": _digest(self.devs.values())}
@@ -111,19 +122,18 @@ def _sources(
 
 
 def _split_off_dev(
-    kind: Supervised[Any, Any], records: list[Any], fraction: float, seed: int
+    kind: Supervised[Any, Any], records: list[Any], config: ConfigDict
 ) -> tuple[list[Any], list[Any]]:
-    """Both keep the file's order. A class keeps at least one example for training."""
-    strata = collections.defaultdict(list)
-    for index in np.argsort(Keys.from_seed(seed).spread(len(records)).bits).tolist():
-        strata[kind.stratum(records[index])].append(index)
-    chosen: set[int] = set()
-    seen = 0
-    for own in strata.values():  # What rounding takes from one class goes to the next.
-        wanted = round(fraction * (seen := seen + len(own))) - len(chosen)
-        chosen.update(own[: max(0, min(wanted, math.ceil(fraction * len(own)), len(own) - 1))])
+    """Returns the training and the dev records, each in the file's order."""
+    groups, fraction = group_copies(kind.copy_keys(records)), config.data.dev_fraction
+    if config.data.order_version == OLDEST:  # Such a run began with its copies on both sides.
+        groups = [[index] for index in range(len(records))]
+    chosen = choose_dev(groups, [*map(kind.stratum, records)], fraction, config.data.dev_seed)
     if not chosen:
-        raise InputError(f"data.dev_fraction: {fraction} of {len(records)} examples is none.")
+        raise InputError(
+            f"data.dev_fraction: {fraction} of {len(records):,} examples is none. Those that share "
+            f"a text or a document stay together, in {len(groups):,} group(s)."
+        )
     log.info(f"Took {len(chosen):,} of them for dev.")
     train = [record for index, record in enumerate(records) if index not in chosen]
     return train, [records[index] for index in sorted(chosen)]

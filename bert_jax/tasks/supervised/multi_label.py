@@ -2,41 +2,50 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
-from scipy.special import expit, logit
+from scipy.special import expit
 
+from bert_jax.config.behavior import OLDEST
 from bert_jax.config.registry import register
 from bert_jax.config.schema import Config, value_at
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.labelled import label_sets
+from bert_jax.data.labelled.copies import group_copies
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.tasks.objectives.objective import Scalar
-from bert_jax.tasks.scores import Scores, analysis, label_scores
+from bert_jax.tasks.scores import Scores, analysis, label_scores, thresholds
 from bert_jax.tasks.supervised import label_files
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised
 from bert_jax.tasks.supervised.classification import ROW_NUMBERS, Classification, Text
+from bert_jax.tasks.supervised.probabilities import IndependentProbabilities
 
 log = logging.getLogger(__name__)
 
 
 class Labels(NamedTuple):
     labels: tuple[str, ...]
-    probabilities: dict[str, float] | None = None
+    probabilities: Mapping[str, float] | None = None
 
 
 @register("classify")
 class Classify(Classification):
     def variant_for(self, config: Config) -> Supervised[Any, Any]:
-        return MultiLabel() if value_at(config, "data.multi_label") else self
+        if value_at(config, "data.multi_label"):
+            return MultiLabel()
+        is_new = value_at(config, "data.order_version") != OLDEST
+        if value_at(config, "data.class_weights") and is_new:
+            self.best_by = "macro_f1"  # Accuracy would favour the step that ignores a rare class.
+        return self
 
 
 class MultiLabel(Classification):
@@ -91,21 +100,27 @@ class MultiLabel(Classification):
         return record.label
 
     def examples(self, records: Sequence[Text], setup: Setup, training: bool) -> list[Example]:
+        """An example's label lists the numbers of its labels, counted from 1 and padded with 0."""
         examples = super().examples(records, setup, training=False)
         if not training:
             return examples
-        ticks = _ticked([record.label for record in records], setup.labels)
-        return [dataclasses.replace(e, label=row) for e, row in zip(examples, ticks, strict=True)]
+        listed = np.zeros((len(records), max(1, *(len(r.label) for r in records))), np.int32)
+        for row, record in zip(listed, records, strict=True):
+            row[: len(record.label)] = [setup.label_numbers[name] + 1 for name in record.label]
+        return [dataclasses.replace(e, label=row) for e, row in zip(examples, listed, strict=True)]
 
     def balanced_weights(
         self, examples: Sequence[Example], classes: int
     ) -> Float[np.ndarray, " c"]:
         """Of a label's positive examples, so that they weigh as much as its negative ones."""
-        positives = np.sum([example.label for example in examples], axis=0)
+        listed = np.concatenate([example.label for example in examples])
+        positives = np.bincount(listed, minlength=classes + 1)[1:]
         return np.maximum(len(examples) - positives, 1) / np.maximum(positives, 1)
 
     def loss(self, logits: Float[Array, "b e labels"], batch: DeviceBatch) -> Scalar:
-        return (self.weighting.binary(logits, batch["labels"]).mean(-1) * batch["weights"]).sum()
+        zeros = jnp.zeros((*logits.shape[:-1], 1 + logits.shape[-1]))
+        ticks = jnp.put_along_axis(zeros, batch["labels"].astype(int), 1, axis=-1, inplace=False)
+        return (self.weighting.binary(logits, ticks[..., 1:]).mean(-1) * batch["weights"]).sum()
 
     def count(self, batch: DeviceBatch) -> Scalar:
         return Supervised.count(self, batch)
@@ -128,45 +143,49 @@ class MultiLabel(Classification):
         logits: Sequence[Logits],
         setup: Setup,
     ) -> list[Labels]:
-        rows = (
-            dict(zip(setup.labels, expit(row.astype(float)).tolist(), strict=True))
+        names = np.array(setup.labels, object)
+        return [
+            Labels(
+                tuple(names[row.astype(float) > setup.null_threshold]),
+                IndependentProbabilities(setup.label_numbers, row),
+            )
             for row in logits
-        )
-        return [_above(row, expit(setup.null_threshold)) for row in rows]
+        ]
 
     def scores(self, records: Sequence[Text], predictions: Sequence[Any]) -> Scores:
-        return label_scores.multi_label_scores(*self._matrices(records, predictions)[1:])
+        gold, predicted = [r.label for r in records], [p.labels for p in predictions]
+        return label_scores.multi_label_scores(gold, predicted)
 
     def dev_scores(self, records: Sequence[Text], predictions: Sequence[Any]) -> Scores:
-        threshold, tuned = self._tuned(records, predictions)
-        stored = {"threshold": threshold, "null_threshold": float(logit(threshold))}
-        return self.scores(records, tuned) | stored
+        threshold, held_out = self._tuned(records, predictions)
+        stored = {"threshold": float(expit(threshold)), "null_threshold": threshold}
+        return self.scores(records, held_out) | stored
 
     def analyse(self, records: Sequence[Text], predictions: Sequence[Any]) -> analysis.Tables:
-        _, tuned = self._tuned(records, predictions)
-        mistakes = []
-        for record, (labels, probabilities) in zip(records, tuned, strict=True):
-            if wrong := set(labels) ^ set(record.label):
-                sureness = max(abs((x in record.label) - (probabilities or {})[x]) for x in wrong)
-                shown = ", ".join(record.label), ", ".join(labels)
-                mistakes.append(analysis.Mistake(sureness, record.where, record.texts, *shown))
-        return analysis.by_class(*self._matrices(records, tuned)) | analysis.worst(mistakes)
+        _, held_out = self._tuned(records, predictions)
+        counts = label_scores.ClassCounts.of_sets(
+            (record.label for record in records), (own.labels for own in held_out)
+        )
+        mistakes = filter(None, map(_mistake, records, held_out))
+        return analysis.by_class(counts) | analysis.worst(mistakes)
 
     def _tuned(
         self, records: Sequence[Text], predictions: Sequence[Any]
     ) -> tuple[float, list[Labels]]:
-        rows = [prediction.probabilities or {} for prediction in predictions]
-        gold = _ticked([record.label for record in records], list(rows[0]))
-        threshold = label_scores.best_threshold(gold, np.array([list(r.values()) for r in rows]))
-        return threshold, [_above(row, threshold) for row in rows]
+        """Returns the best threshold, and each row's labels under one tuned on other rows."""
+        names = np.array(list(predictions[0].probabilities), object)
+        numbers = {name: number for number, name in enumerate(names)}
+        logits = [prediction.probabilities.logits for prediction in predictions]
+        gold = [[numbers[name] for name in record.label] for record in records]
 
-    def _matrices(
-        self, records: Sequence[Text], predictions: Sequence[Any]
-    ) -> tuple[list[str], Bool[np.ndarray, "n c"], Bool[np.ndarray, "n c"]]:
-        """Over the labels that occur or are predicted."""
-        gold, predicted = [r.label for r in records], [p.labels for p in predictions]
-        names = sorted({name for own in (*gold, *predicted) for name in own})
-        return names, _ticked(gold, names), _ticked(predicted, names)
+        def tune(rows: Int[np.ndarray, " rows"]) -> float:
+            return thresholds.best_for_micro_f1([logits[n] for n in rows], [gold[n] for n in rows])
+
+        held_out = thresholds.cross_fitted(tune, group_copies(self.copy_keys(records)))
+        return tune(np.arange(len(records))), [
+            prediction._replace(labels=tuple(names[row > threshold]))
+            for prediction, row, threshold in zip(predictions, logits, held_out, strict=True)
+        ]
 
     def output_texts(
         self, records: Sequence[Text], predictions: Sequence[Any], first: files.Path
@@ -182,9 +201,9 @@ class MultiLabel(Classification):
         return [*map(Labels, label_sets.from_cells(rows, label_files.PREDICTION))]
 
 
-def _above(probabilities: dict[str, float], threshold: float) -> Labels:
-    return Labels(tuple(name for name, p in probabilities.items() if p > threshold), probabilities)
-
-
-def _ticked(sets: Sequence[Sequence[str]], names: Sequence[str]) -> Bool[np.ndarray, "n c"]:
-    return np.array([[name in own for name in names] for own in sets], bool)
+def _mistake(record: Text, predicted: Any) -> analysis.Mistake | None:
+    if not (wrong := set(predicted.labels) ^ set(record.label)):
+        return None
+    sureness = max(abs((x in record.label) - predicted.probabilities[x]) for x in wrong)
+    shown = ", ".join(record.label), ", ".join(predicted.labels)
+    return analysis.Mistake(sureness, record.where, record.texts, *shown)

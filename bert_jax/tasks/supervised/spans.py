@@ -4,24 +4,25 @@ import dataclasses
 import itertools
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
 from bert_jax.config.registry import register
 from bert_jax.data.batches import DeviceBatch
+from bert_jax.data.labelled.copies import group_copies, text_key
 from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.data.labelled.squad import Question, read_questions
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.storage.text import read_json_document
 from bert_jax.tasks.objectives.objective import Scalar
-from bert_jax.tasks.scores import Scores, label_scores, span_scores
+from bert_jax.tasks.scores import Scores, label_scores, span_scores, thresholds
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised, no_label, strings
 from bert_jax.tasks.supervised.span_windows import (
     CANDIDATE,
@@ -33,6 +34,9 @@ from bert_jax.tasks.supervised.span_windows import (
 )
 
 log = logging.getLogger(__name__)
+
+_SCORE_NAMES = ("exact_match", "f1")
+_F1 = _SCORE_NAMES.index("f1")
 
 
 @register("squad2", version="2.0")
@@ -66,6 +70,10 @@ class Squad(Supervised[Question, Answer]):
         both = zip(strings(texts, "texts"), strings(pairs, "pairs"), strict=True)
         return [Question(f"Text {n}", str(n), *texts) for n, texts in enumerate(both)]
 
+    def copy_keys(self, records: Sequence[Question]) -> list[tuple[Hashable, ...]]:
+        """The questions on one passage stay together."""
+        return [(text_key(record.context),) for record in records]
+
     def examples(self, records: Sequence[Question], setup: Setup, training: bool) -> list[Example]:
         return [w for n, record in enumerate(records) for w in windows(n, record, setup, training)]
 
@@ -86,7 +94,8 @@ class Squad(Supervised[Question, Answer]):
     ) -> list[Answer]:
         by_record = itertools.groupby(zip(examples, logits, strict=True), lambda w: w[0].record)
         answers = [best_answer(records[index], list(scored), setup) for index, scored in by_record]
-        return self._at_threshold(answers, setup.null_threshold)
+        threshold = setup.null_threshold if self._may_abstain else np.inf
+        return [_decided(answer, threshold) for answer in answers]
 
     def scores(self, records: Sequence[Question], predictions: Sequence[Answer]) -> Scores:
         texts = [answer.text for answer in predictions]
@@ -100,7 +109,7 @@ class Squad(Supervised[Question, Answer]):
         scores: Scores = {
             prefix + name: float(each[group, column].mean()) if group.any() else None
             for prefix, group in groups.items()
-            for column, name in enumerate(("exact_match", "f1"))
+            for column, name in enumerate(_SCORE_NAMES)
         }
         if self._may_abstain and predictions[0].null_odds is not None:
             scores |= self._best_reachable(records, predictions)
@@ -109,9 +118,14 @@ class Squad(Supervised[Question, Answer]):
     def dev_scores(self, records: Sequence[Question], predictions: Sequence[Answer]) -> Scores:
         if not self._may_abstain:
             return self.scores(records, predictions)
-        threshold = self._best_reachable(records, predictions)["best_f1_threshold"]
-        scores = self.scores(records, self._at_threshold(predictions, threshold))
-        return scores | {"null_threshold": threshold}
+        null_odds, gains = self._gains(records, predictions)
+
+        def tune(rows: Int[np.ndarray, " rows"] | slice) -> float:
+            return thresholds.best_for_null_odds(null_odds[rows], gains[rows, _F1])[0]
+
+        held_out = thresholds.cross_fitted(tune, group_copies(self.copy_keys(records)))
+        scores = self.scores(records, [*map(_decided, predictions, held_out)])
+        return scores | {"null_threshold": tune(slice(None))}
 
     def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
         first = output if output.suffix == ".json" else output / "predictions.json"
@@ -142,29 +156,25 @@ class Squad(Supervised[Question, Answer]):
             log.warning(f"{source} lacks {len(missing):,} id(s), as {missing[0]}. They score 0.")
         return [Answer(texts[r.id]) if r.id in texts else _UNANSWERED for r in records]
 
-    def _at_threshold(self, answers: Sequence[Answer], threshold: float) -> list[Answer]:
-        def decided(answer: Answer) -> Answer:
-            abstains = self._may_abstain and (answer.null_odds or 0) > threshold
-            text, start, end = (
-                ("", None, None) if abstains or not answer.n_best else answer.n_best[0][:3]
-            )
-            return answer._replace(text=text, start=start, end=end)
-
-        return [decided(answer) for answer in answers]
-
     def _best_reachable(
         self, records: Sequence[Question], answers: Sequence[Answer]
     ) -> dict[str, float]:
-        answering = self._each(records, [a.text for a in self._at_threshold(answers, np.inf)])
-        abstaining = self._each(records, [""] * len(records))
-        null_odds, best = np.array([answer.null_odds for answer in answers]), {}
-        for column, name in enumerate(("exact_match", "f1")):
-            threshold, gain = span_scores.best_threshold(
-                null_odds, (answering - abstaining)[:, column]
-            )
-            best[f"best_{name}"] = float(abstaining[:, column].mean()) + gain / len(records)
+        """Returns the official scorer's `best_` scores, whose thresholds are tuned on `records`."""
+        null_odds, gains = self._gains(records, answers)
+        abstaining, best = self._each(records, [""] * len(records)).mean(axis=0), {}
+        for column, name in enumerate(_SCORE_NAMES):
+            threshold, gain = thresholds.best_for_null_odds(null_odds, gains[:, column])
+            best[f"best_{name}"] = float(abstaining[column]) + gain / len(records)
             best[f"best_{name}_threshold"] = threshold
         return best
+
+    def _gains(
+        self, records: Sequence[Question], answers: Sequence[Answer]
+    ) -> tuple[Float[np.ndarray, " n"], Float[np.ndarray, "n 2"]]:
+        """Returns each question's null odds, and what answering it scores over abstaining."""
+        answering = self._each(records, [_decided(answer, np.inf).text for answer in answers])
+        abstaining = self._each(records, [""] * len(records))
+        return np.array([answer.null_odds for answer in answers]), answering - abstaining
 
     def _each(self, records: Sequence[Question], texts: Sequence[str]) -> Float[np.ndarray, "n 2"]:
         golds = ([gold.text for gold in record.answers or ()] for record in records)
@@ -172,6 +182,13 @@ class Squad(Supervised[Question, Answer]):
         return 100 * np.array(
             [span_scores.answer_scores(*pair, self._may_abstain) for pair in both]
         )
+
+
+def _decided(answer: Answer, threshold: float) -> Answer:
+    """Returns the answer with its best span, or with none if its null odds exceed the threshold."""
+    abstains = (answer.null_odds or 0) > threshold or not answer.n_best
+    text, start, end = ("", None, None) if abstains else answer.n_best[0][:3]
+    return answer._replace(text=text, start=start, end=end)
 
 
 # Of a question that a file of predictions leaves out, which is not the same as abstaining.

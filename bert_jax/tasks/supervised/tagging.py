@@ -1,9 +1,10 @@
 """A tag for each word, read at its first piece: CoNLL-2003, or any other set of tags."""
 
+import collections
 import itertools
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from bert_jax.config.registry import register
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import build_input, window_starts
 from bert_jax.data.labelled.conll import Sentence, conll_text, read_sentences, stream_sentences
+from bert_jax.data.labelled.copies import text_key
 from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.errors import InputError
 from bert_jax.storage import files
@@ -101,6 +103,15 @@ class Tagging(Supervised[Sentence, Tagged]):
                         f"{word!r} is not one of the model's: {', '.join(labels[:20])}."
                     )
 
+    def copy_keys(self, records: Sequence[Sentence]) -> list[tuple[Hashable, ...]]:
+        """A sentence is tied to its copies and, if there are several documents, to its own."""
+        keys: list[tuple[Hashable, ...]] = []
+        for stretch in _stretches(records, len({record.document for record in records}) > 1):
+            sentences = [text_key(*record.words) for record in stretch]
+            document = hash(tuple(sentences))
+            keys += [(sentence, document) for sentence in sentences]
+        return keys
+
     def examples(self, records: Sequence[Sentence], setup: Setup, training: bool) -> list[Example]:
         """A target is a word's tag plus 1 in training, and otherwise just 1."""
         tokenizer, room = setup.tokenizer, setup.length - setup.tokenizer.template.single_size
@@ -114,14 +125,14 @@ class Tagging(Supervised[Sentence, Tagged]):
             ids = list(itertools.chain.from_iterable(split))
             firsts = np.cumsum([0, *map(len, split)])[:-1]
             tags = [numbers[t] for r in stretch for t in respell(r.tags or ())] if training else []
-            targets = np.array(tags if training else [1] * len(split), np.int16)
+            targets = np.array(tags if training else [1] * len(split), np.int32)
             starts = window_starts(len(ids), room, setup.inputs.window_step)
             owners = _most_central_windows(firsts, starts, room)
             for own in np.split(np.arange(len(firsts)), np.flatnonzero(np.diff(owners)) + 1):
                 if len(own):
                     start = starts[owners[own[0]]]
                     window = build_input(tokenizer, ids[start : start + room], None, setup.length)
-                    placed = np.zeros(len(window), np.int16)
+                    placed = np.zeros(len(window), np.int32)
                     placed[firsts[own] - start + len(tokenizer.template.prefix)] = targets[own]
                     examples.append(Example((window,), targets=placed))
         return examples
@@ -180,15 +191,14 @@ class Tagging(Supervised[Sentence, Tagged]):
         if not entities.marks_entities({*gold, *predicted}):
             return analysis.of_classes(gold, predicted)
         wanted, found = map(entities.found_in, sides)
-        chunks, names = list(wanted | found), sorted({chunk.type for _, chunk in wanted | found})
-        is_of = np.array([chunk.type for _, chunk in chunks], str)[:, None] == np.array(names, str)
-        ticks = (
-            is_of & np.array([x in own for x in chunks], bool)[:, None] for own in (wanted, found)
+        counts = label_scores.ClassCounts(
+            *(
+                collections.Counter(chunk.type for _, chunk in chunks)
+                for chunks in (wanted, found, wanted & found)
+            )
         )
-        by_word = analysis.of_classes(
-            *([*map(entities.type_of, side)] for side in (gold, predicted))
-        )
-        return by_word | analysis.by_class(names, *ticks)
+        types = ([*map(entities.type_of, side)] for side in (gold, predicted))
+        return analysis.of_classes(*types) | analysis.by_class(counts)
 
     def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
         return [output / "predictions.txt" if is_folder else output]

@@ -98,11 +98,13 @@ def test_a_decimal_comma_is_a_number_unless_it_may_mark_thousands(read):
         read("classify", "a.tsv", content.replace(";", "\t"), regression=True)
 
 
-def test_a_row_of_totals_gets_a_warning(read, caplog):
+def test_a_row_of_totals_is_refused_unless_a_stored_run_began_on_it(read, caplog):
     content = "text,score\nthe owl,3.5\nmice,0.25\nmore,1\n"
     read("classify", "a.csv", content, regression=True)
     assert "sum of the labels" not in caplog.text
-    read("classify", "a.csv", content + "Summe,4.75\n", regression=True)
+    with pytest.raises(InputError, match="If the row is a total"):
+        read("classify", "a.csv", content + "Summe,4.75\n", regression=True)
+    read("classify", "a.csv", content + "Summe,4.75\n", regression=True, order_version=1)
     assert "a.csv:5: 4.75 is the sum of the labels above it" in caplog.text
 
 
@@ -146,7 +148,10 @@ def test_a_rare_minus_one_gets_a_warning_and_a_key_leaves_it_out(read, caplog):
     assert read("classify", "a.csv", table(*[-1, 0, 1] * 9)).labels == ("-1", "0", "1")
     assert "ignore_labels" not in caplog.text
     content = table(*[0, 1, 2] * 9, -1)
-    read("classify", "a.csv", content)
+    with pytest.raises(InputError, match="ignore_labels=-1"):
+        read("classify", "a.csv", content)
+    assert "-1" in read("classify", "a.csv", content, multi_label=False).labels
+    read("classify", "a.csv", content, order_version=1)
     assert "a.csv:29 and 0 more" in caplog.text and "ignore_labels=-1" in caplog.text
     data = read("classify", "a.csv", content, ignore_labels=("-1",))
     assert (data.labels, len(data.train)) == (("0", "1", "2"), 27)
