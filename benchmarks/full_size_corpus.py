@@ -23,7 +23,7 @@ from benchmarks.table import print_table
 from bert_jax.data import corpus
 from bert_jax.data.corpus import shards
 from bert_jax.data.corpus.store import ShardStore
-from bert_jax.data.prepare.receipts import Receipt
+from bert_jax.data.prepare.summaries import ShardSummary
 from bert_jax.storage import files
 from bert_jax.tokenization import SPECIAL_TOKENS, WordPiece
 
@@ -40,7 +40,7 @@ def write_corpora(folder: pathlib.Path, sizes: dict[str, int]) -> None:
         sentences = rng.integers(5, 51, documents.sum())
         tokens = rng.integers(5, 30_000, sentences.sum(), np.uint16)
         split = corpus.Split.from_sizes(tokens, sentences, documents)
-        made = Receipt.of(store.write(shards.encode(split)), split, 0, 0, 0)
+        made = ShardSummary.of(store.write(shards.encode(split)), split, 0, 0, 0)
         table[number] = (
             made.shard,
             "",

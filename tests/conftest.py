@@ -60,7 +60,7 @@ def mesh_size():
         return build(self, devices[: size[0]] if devices == jax.devices() else devices, *others)
 
     MeshShape.build = on_the_first
-    mesh.own_devices = lambda: jax.local_devices()[: size[0]]
+    mesh.local_devices = lambda: jax.local_devices()[: size[0]]
     return size
 
 

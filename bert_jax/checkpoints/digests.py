@@ -1,7 +1,7 @@
-"""Digests by which damage to a checkpoint is found. They guard against accidents, not forgery.
+"""Checksums that detect damage to a checkpoint. They guard against accidents, not forgery.
 
-An array's is a sum, so that devices add up their own shards, and any mesh gives the same. Each
-element's term is a one-to-one function of its bits, so a change to any one element always shows.
+An array's digest is a sum, so each device adds up its own shard and every mesh gives the same
+result. An element's term is a one-to-one function of its bits, so one changed element always shows.
 """
 
 import hashlib
@@ -19,12 +19,12 @@ from bert_jax.errors import InputError
 
 
 def of_arrays(items: Mapping[str, Any]) -> dict[str, int]:
-    """By name, as in `params/embeddings/tokens`. With arrays on a mesh, every host must call it."""
+    """Returns each array's digest by its path. For arrays on a mesh, every host must call it."""
     flat = traverse_util.flatten_dict(dict(items), sep="/")
-    # Each is waited for: many collectives in flight at once can deadlock simulated devices.
+    # int() waits for each sum: many collectives in flight at once can deadlock simulated devices.
     return {
-        name: int(_on_devices(array) if isinstance(array, jax.Array) else _sum(array, np))
-        for name, array in flat.items()
+        name: int(_checksum_on_devices(x) if isinstance(x, jax.Array) else _checksum(x, np))
+        for name, x in flat.items()
     }
 
 
@@ -34,7 +34,7 @@ def of_json(value: Any) -> str:
 
 
 def check_arrays(items: Mapping[str, Any], recorded: Mapping[str, int] | None) -> None:
-    """Without digests, it can only check that the weights are finite."""
+    """Raises if an array differs from its digest or, if none were recorded, is not finite."""
     if recorded is None:
         for name, array in traverse_util.flatten_dict(dict(items), sep="/").items():
             module = jnp if isinstance(array, jax.Array) else np
@@ -49,20 +49,20 @@ def check_arrays(items: Mapping[str, Any], recorded: Mapping[str, int] | None) -
 def check_names(items: Mapping[str, Any], recorded: Mapping[str, int] | None) -> None:
     found = set(traverse_util.flatten_dict(dict(items), sep="/"))
     expected = {name for name in recorded or found if name.partition("/")[0] in items}
-    if odd := found ^ expected:
-        raise InputError(f"its arrays are not those that were saved: see {min(odd)}.")
+    if differing := found ^ expected:
+        raise InputError(f"its arrays are not those that were saved: see {min(differing)}.")
 
 
-def _sum(array: Any, module: Any) -> Any:
+def _checksum(array: Any, module: Any) -> Any:
     if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         array = jax.random.key_data(array)
     array = module.atleast_1d(array)
     bits = array.view(f"u{min(4, array.dtype.itemsize)}").astype(np.uint32, copy=False)
     terms = bits ^ (bits >> 16)
-    for axis, size in enumerate(terms.shape):  # An odd factor for each place.
+    for axis, size in enumerate(terms.shape):  # Each index gets an odd factor.
         factors = mix(np.arange(size) + (axis << 32)).astype(np.uint32) | 1
         terms *= factors.reshape(size, *[1] * (terms.ndim - axis - 1))
     return terms.sum(dtype=np.uint32)
 
 
-_on_devices = jax.jit(lambda array: _sum(array, jnp))
+_checksum_on_devices = jax.jit(lambda array: _checksum(array, jnp))

@@ -18,11 +18,11 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 class ModelFolder:
     name: str
     _fetch: Callable[[str], files.Path | None]
-    # For when nothing was found: on the hub, the name itself may be wrong.
+    # Raises if the hub has no model of this name. Call it when an expected file is missing.
     check_exists: Callable[[], object] = lambda: None
 
     def file(self, name: str) -> files.Path | None:
-        """A local copy of the file, or None if there is no such file."""
+        """Returns a local copy of the file, or None if there is no such file."""
         return self._fetch("/".join(links.plain_name(part, self.name) for part in name.split("/")))
 
     def json(self, name: str, kind: type = dict) -> Any:
@@ -60,11 +60,11 @@ def _from_hub(repository: str, name: str, needed: bool = False) -> files.Path | 
         return files.Path(hub.hf_hub_download(repository, name))
     except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
         failure = error
-    # The library also says "entry not found" when it could not ask. To believe that would drop
-    # a file such as the tokenizer's settings in silence.
+    # The library also raises "entry not found" when the hub is unreachable. That must not be taken
+    # for a missing file, or the model would load without, say, its tokenizer's settings.
     cause = failure.__cause__ or failure
     status = getattr(getattr(cause, "response", None), "status_code", 0)
-    is_outage = status in (408, 429) or status >= 500  # Another try may get past it.
+    is_outage = status in (408, 429) or status >= 500  # A later try may succeed.
     reason = str(cause).strip().partition("\n")[0]
     if isinstance(failure, errors.EntryNotFoundError) and not needed:
         is_known_absent = hub.try_to_load_from_cache(repository, name) is hub._CACHED_NO_EXIST

@@ -1,4 +1,4 @@
-"""Tokenizers in Hugging Face's files, read and written."""
+"""Reading and writing Hugging Face's tokenizer files."""
 
 import json
 from typing import Any
@@ -17,26 +17,23 @@ _VOCAB = "vocab.txt"
 _SENTENCEPIECE = "bert_jax_sentencepiece.model"  # a name that transformers leaves alone
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 _WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
-_NOT_IN_A_PIPELINE = ("BertJapaneseTokenizer", "RoFormerTokenizer")
-_LISTS = ("additional_special_tokens", "extra_special_tokens")
-_MATCHING = ("single_word", "lstrip", "rstrip", "normalized", "special")  # of an added token
+_UNSUPPORTED_CLASSES = ("BertJapaneseTokenizer", "RoFormerTokenizer")
+_TOKEN_LISTS = ("additional_special_tokens", "extra_special_tokens")
+_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")  # of an added token
 
 
 def read_tokenizer(folder: ModelFolder) -> Tokenizer:
     if path := folder.file(_SENTENCEPIECE):
         return SentencePiece.from_model_file(path)
     settings, pipeline = folder.json(_SETTINGS) or {}, folder.json(_PIPELINE) or {}
-    stated = settings.get("tokenizer_class") or (folder.json("config.json") or {}).get(
-        "tokenizer_class"
-    )
-    kind = str(stated or "BertTokenizer").removesuffix("Fast")
-    if kind in _NOT_IN_A_PIPELINE:
+    stated = settings if settings.get("tokenizer_class") else folder.json("config.json") or {}
+    kind = str(stated.get("tokenizer_class") or "BertTokenizer").removesuffix("Fast")
+    if kind in _UNSUPPORTED_CLASSES:
         raise InputError(f"{folder.name} has a {kind}, whose way of finding words is not read.")
     vocab_file = folder.file(_VOCAB) if kind in _WORDPIECE_CLASSES else None
-    if vocab_file or _is_berts(pipeline, settings):
-        return _with_added_tokens(
-            _wordpiece(folder, settings, pipeline), folder, settings, pipeline
-        )
+    if vocab_file or _is_bert_wordpiece(pipeline, settings):
+        plain = _wordpiece(folder, settings, pipeline)
+        return _with_added_tokens(plain, folder, settings, pipeline)
     if not pipeline:
         folder.check_exists()
         raise InputError(
@@ -58,7 +55,7 @@ def read_pipeline(pipeline: dict[str, Any], settings: dict[str, Any], source: st
 def tokenizer_files(
     tokenizer: Tokenizer, max_length: int, has_segments: bool = True
 ) -> dict[str, bytes]:
-    """What `AutoTokenizer` and `read_tokenizer` need, by file name."""
+    """Returns the contents of the files that `AutoTokenizer` and `read_tokenizer` need."""
     settings: dict[str, Any] = {"model_max_length": max_length, **tokenizer.roles}
     inputs = ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]
     if isinstance(tokenizer, WordPiece):
@@ -76,8 +73,8 @@ def tokenizer_files(
     return contents | {_SETTINGS: json.dumps(settings, indent=2).encode()}
 
 
-def _is_berts(pipeline: dict[str, Any], settings: dict[str, Any]) -> bool:
-    """Whether our own WordPiece is the same tokenizer, but for any added tokens."""
+def _is_bert_wordpiece(pipeline: dict[str, Any], settings: dict[str, Any]) -> bool:
+    """Returns whether a tokenizer.json is BERT's WordPiece, apart from any added tokens."""
     stages = [(pipeline.get(stage) or {}).get("type") for stage in ("normalizer", "pre_tokenizer")]
     model, kind = pipeline.get("model") or {}, str(settings.get("tokenizer_class"))
     has_more = any(
@@ -105,21 +102,20 @@ def _wordpiece(
         vocab = vocab_by_id(pipeline["model"]["vocab"])
     except InputError as error:
         raise InputError(f"{folder.name}: {_PIPELINE}: {error}.") from None
-    return WordPiece(
-        vocab, bool(lowercase), bool(lowercase if accents is None else accents), chinese
-    )
+    accents = lowercase if accents is None else accents
+    return WordPiece(vocab, bool(lowercase), bool(accents), chinese)
 
 
 def _with_added_tokens(
     plain: WordPiece, folder: ModelFolder, settings: dict[str, Any], pipeline: dict[str, Any]
 ) -> Tokenizer:
-    """transformers has kept them in each of these three places."""
+    """Adds the folder's added tokens, which versions of transformers store in different files."""
     added = {index: {"content": t} for t, index in (folder.json("added_tokens.json") or {}).items()}
     added |= {token["id"]: token for token in pipeline.get("added_tokens", [])}
     added |= {int(i): token for i, token in (settings.get("added_tokens_decoder") or {}).items()}
-    # Markers of the vocabulary, such as [E1], may be listed by name alone.
+    # Special tokens that are in the vocabulary, such as [E1], may be listed without an id.
     listed = settings | (folder.json("special_tokens_map.json") or {})
-    for token in (x for name in _LISTS for x in listed.get(name) or ()):
+    for token in (x for name in _TOKEN_LISTS for x in listed.get(name) or ()):
         if (content := token["content"] if isinstance(token, dict) else token) in plain.vocab:
             marker = {"content": content, "special": True, "normalized": False}
             added.setdefault(plain.vocab.index(content), marker)
@@ -127,7 +123,7 @@ def _with_added_tokens(
     if not added:
         return plain
     tokens = (
-        tokenizers.AddedToken(token["content"], **{k: token[k] for k in _MATCHING if k in token})
+        tokenizers.AddedToken(token["content"], **{k: token[k] for k in _OPTIONS if k in token})
         for token in added.values()
     )
     tokenizer = Pipeline.extending(plain, tokens)

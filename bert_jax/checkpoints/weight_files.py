@@ -1,4 +1,4 @@
-"""Reading released weights from each kind of file, under PyTorch's names and axis order."""
+"""Reading released weights from any supported file, with PyTorch's names and axis order."""
 
 import importlib.util
 import os
@@ -16,7 +16,7 @@ from bert_jax.storage import files, links
 Weights = dict[str, np.ndarray]
 
 _TF_CHECKPOINT = "bert_model.ckpt"
-_TF_SPELLINGS = {
+_TF_RENAMES = {
     r"layer_(\d+)": r"layer/\1",
     r"_embeddings$": "_embeddings/weight",
     r"^cls/squad/": "qa_outputs/",
@@ -30,7 +30,7 @@ _TF_TRAINING_STATE = re.compile(
 
 
 def read_weights(folder: ModelFolder) -> Weights:
-    """From the first kind of file that the folder has. Names lose any `bert.` prefix."""
+    """Reads the first kind of weight file that the folder has. Names lose any `bert.` prefix."""
     readers: dict[str, Callable[[files.Path], Weights]] = {
         "model.safetensors": safetensors.numpy.load_file,
         "flax_model.msgpack": _read_flax,
@@ -46,10 +46,10 @@ def read_weights(folder: ModelFolder) -> Weights:
                 weights |= read(path)
             except (InputError, MemoryError):
                 raise
-            except Exception as error:  # Each library has its own kinds.
+            except Exception as error:  # Each library has its own exception types.
                 raise InputError(f"{path} cannot be read as weights: {str(error)[:300]}") from None
         if weights:
-            return {_plain_name(key): value for key, value in weights.items()}
+            return {_pytorch_name(key): value for key, value in weights.items()}
     raise InputError(f"{folder.name} has no weights: expected one of {', '.join(readers)}.")
 
 
@@ -67,13 +67,13 @@ def _shards(folder: ModelFolder, name: str) -> list[files.Path]:
     return paths
 
 
-def _plain_name(name: str) -> str:
+def _pytorch_name(name: str) -> str:
     name = re.sub(r"\.(gamma|scale|embedding)$", ".weight", name.removeprefix("bert."))
     return re.sub(r"\.beta$", ".bias", name)
 
 
 def _from_kernels(weights: Weights) -> Weights:
-    """TensorFlow and Flax store a dense layer as [in, out], and PyTorch as [out, in]."""
+    """Renames and transposes TensorFlow's and Flax's [in, out] kernels to PyTorch's [out, in]."""
     return {
         re.sub(r"\.kernel$", ".weight", name): value.T if name.endswith(".kernel") else value
         for name, value in weights.items()
@@ -109,7 +109,7 @@ def _read_tensorflow(index: files.Path) -> Weights:
     for stored in reader.get_variable_to_shape_map():
         if not _TF_TRAINING_STATE.search(stored):
             name = stored
-            for pattern, replacement in _TF_SPELLINGS.items():
+            for pattern, replacement in _TF_RENAMES.items():
                 name = re.sub(pattern, replacement, name)
             weights[name.replace("/", ".")] = reader.get_tensor(stored)
     return _from_kernels(weights)

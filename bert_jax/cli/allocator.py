@@ -1,7 +1,7 @@
-"""Keeping freed memory in the process, when it computes on a CPU.
+"""Tuning glibc's allocator to keep freed memory, which speeds up training on a CPU.
 
-XLA allocates a step's working memory anew each time. By default glibc hands it back to the kernel
-in between, and faulting it in again takes a tenth to a quarter of the step.
+XLA allocates its working memory anew for each step. By default glibc returns it to the kernel in
+between, and faulting it in again takes a tenth to a quarter of the step.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ _ACCELERATORS = ("/dev/accel[0-9]*", "/dev/vfio/[0-9]*", "/dev/nvidia[0-9]*", "/
 
 
 def keep_freed_memory() -> None:
-    """Call it before any thread starts: only the first arena can hold large blocks."""
+    """Sets the options. Call it before any thread starts: only the first arena has large blocks."""
     if platform.libc_ver()[0] == "glibc" and not any(map(glob.glob, _ACCELERATORS)):
         for option, value in ((_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)

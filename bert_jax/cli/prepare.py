@@ -28,17 +28,11 @@ def define(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_multi_string("heldout", [], "Your own held-out text, named like --input.", values)
     string("output", None, "A new folder for the corpus, local or gs://.", required=True)
-    string(
-        "tokenizer",
-        None,
-        "A model, a corpus, a vocab.txt, a tokenizer.json or a SentencePiece model.",
-    )
+    string("tokenizer", None, "A model, corpus, vocab.txt, tokenizer.json or SentencePiece model.")
     string("train_tokenizer", None, "Train a new tokenizer: wordpiece, sentencepiece or bpe.")
     string("add_tokens", None, "A file of words, one on each line, to add to --tokenizer.")
-    count("vocab_size", None, "Size of a new vocabulary. 30522 if not given.")
-    count(
-        "vocab_sample_mb", None, "The most text that a new vocabulary learns from. 32 if not given."
-    )
+    count("vocab_size", None, "Size of a new vocabulary. Default: 30522.")
+    count("vocab_sample_mb", None, "The most text that a new vocabulary learns from. Default: 32.")
     switch("lowercase", None, "On for a new vocabulary; for a vocab.txt, read from its tokens.")
     switch("strip_accents", None, "Off for a new vocabulary; for a vocab.txt, as --lowercase.")
     string(
@@ -48,7 +42,7 @@ def define(values: flags.FlagValues) -> None:
     )
     string("document_start", None, "A regular expression for the first line of each document.")
     switch("dedupe", False, "Keep only the first of documents that have the same tokens.")
-    string("encoding", "utf-8", "Of files without a byte-order mark.")
+    string("encoding", "utf-8", "The encoding of files without a byte-order mark.")
     string("language", "en", "The code of the language whose rules split sentences.")
     string("text_field", "text", "The field or column that holds the text.")
     string("tfds_split", "train", "The split to read from a set of TFDS or of `datasets`.")

@@ -9,7 +9,7 @@ from absl import flags
 
 
 def define(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("workdir", None, "Of one run, or of a sweep.", values, required=True)
+    flags.DEFINE_string("workdir", None, "The folder of a run or a sweep.", values, required=True)
     flags.DEFINE_string("output", None, "A folder. If not given: report/ in the workdir.", values)
     flags.DEFINE_bool("overwrite", False, "Replace a report that is in --output.", values)
 

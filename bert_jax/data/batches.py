@@ -18,7 +18,7 @@ class GlobalBatch(NamedTuple):
 
 
 def in_row_order(parts: Sequence[tuple[Int[np.ndarray, " n"], Batch]], empty: Batch) -> Batch:
-    """Fills a batch from smaller ones, each with the places of its rows."""
+    """Fills `empty` from smaller batches. Each comes with the row numbers that it fills."""
     for places, part in parts:
         for name, array in part.items():
             empty[name][places] = array

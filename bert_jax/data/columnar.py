@@ -20,32 +20,29 @@ def is_columnar(path: files.Path) -> bool:
 
 
 def saved_files(folder: files.Path) -> list[files.Path]:
-    """Those of a `Dataset.save_to_disk`, without what `map` has cached beside them. Or none."""
+    """Returns the data files that `Dataset.save_to_disk` wrote, without `map`'s cache files."""
     is_saved = (folder / "state.json").exists()
     names = (path for path in files.list_dir(folder) if is_saved and is_columnar(path))
     return [path for path in names if not path.name.startswith("cache-")]
 
 
 def row_groups(path: files.Path) -> list[tuple[int, int]]:
-    """The rows and the stored bytes of each part of a Parquet file that can be read alone."""
+    """Returns the number of rows and of compressed bytes in each row group of a Parquet file."""
     with _opened(path) as file:
         metadata = pq.read_metadata(file)
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    return [
-        (
-            group.num_rows,
-            sum(group.column(c).total_compressed_size for c in range(group.num_columns)),
-        )
-        for group in groups
-    ]
+    sizes = []
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        columns = map(group.column, range(group.num_columns))
+        sizes.append((group.num_rows, sum(column.total_compressed_size for column in columns)))
+    return sizes
 
 
 def read_records(
     path: files.Path, column: str | None = None, groups: range | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Streams the rows, with `datasets`' classes by name. The class -1 is None.
+    """Yields the rows. Class labels of `datasets` become their names, and -1 becomes None.
 
-    With a `column` that the file has, the others are left out. `groups` are Parquet's row groups.
+    If the file has `column`, only that column is read. `groups` selects Parquet row groups.
     """
     with _opened(path) as file:
         if path.suffix.lower() != ".arrow":
@@ -59,11 +56,11 @@ def read_records(
         classes = _class_names(schema)
         for batch in batches:
             for record in (batch.select([column]) if column in schema.names else batch).to_pylist():
-                yield {k: _named(x, classes[k]) if k in classes else x for k, x in record.items()}
+                yield {k: _to_name(x, classes[k]) if k in classes else x for k, x in record.items()}
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """For each column of classes, or of lists of them."""
+    """Returns the class names of each column that holds class labels, or lists of them."""
     described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
     names = {}
     for column, feature in described.get("info", {}).get("features", {}).items():
@@ -73,9 +70,9 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     return names
 
 
-def _named(value: Any, names: list[str]) -> Any:
+def _to_name(value: Any, names: list[str]) -> Any:
     if isinstance(value, list):
-        return [_named(item, names) for item in value]
+        return [_to_name(item, names) for item in value]
     return None if value is None or value < 0 else names[value]
 
 

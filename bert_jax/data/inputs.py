@@ -1,4 +1,4 @@
-"""What the model reads: one input, windows over a long text, and rows of several inputs."""
+"""The model's inputs: one text or pair, windows over a long text, and packed rows."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ _TOKENS_PER_SLOT = 8
 
 @dataclasses.dataclass(frozen=True, slots=True, eq=False)
 class Input:
-    """One text or a pair, in its tokenizer's template."""
+    """One tokenized text or pair, with its special tokens."""
 
     ids: Int[np.ndarray, " s"]
-    b_start: int  # the length, if there is no B
+    b_start: int  # where the second text starts, or the length if there is none
     tokens_cut: int = 0
     # A frozen encoder's vectors: for each layer that is read, one array for each encoder.
     features: Sequence[Sequence[Float[np.ndarray, "s h"]]] = ()
@@ -35,7 +35,7 @@ class Input:
 def build_input(
     tokenizer: Tokenizer, a: Sequence[int], b: Sequence[int] | None, limit: int
 ) -> Input:
-    """An overlong input loses the end of its longer side."""
+    """Adds the special tokens. Past `limit`, it truncates the longer of the two texts."""
     ids, b_start, tokens_cut = tokenizer.template.join(a, b, limit)
     if not ids:  # An empty text, and a template without special tokens.
         ids, b_start = [tokenizer.pad_id], 1
@@ -43,17 +43,18 @@ def build_input(
 
 
 def window_starts(size: int, room: int, step: int) -> range:
-    """Of windows of `room` tokens that cover `size` tokens. There is always at least one."""
+    """Returns the starts of windows of `room` tokens that cover `size` tokens: at least one."""
     step = min(step, room)
     return range(0, max(size - room, 0) + step, step)
 
 
 def slots_in_row(length: int) -> int:
+    """Returns the most inputs that a packed row of this length may hold."""
     return max(1, length // _TOKENS_PER_SLOT)
 
 
 def fill_rows(inputs: Sequence[Input], table: Int[np.ndarray, "b e"], length: int) -> Batch:
-    """The arguments of `Bert` for rows that hold the inputs in `table`, one after another."""
+    """Returns the arguments of `Bert`. Each row of `table` lists the inputs to pack into a row."""
     names = ("token_ids", "segment_ids", "mask", "position_ids")
     batch: Batch = {name: np.zeros((len(table), length), np.int32) for name in names}
     batch["cls_positions"] = np.zeros(table.shape, np.int32)

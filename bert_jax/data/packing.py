@@ -9,7 +9,7 @@ EMPTY = -1
 
 
 def pack(lengths: Int[np.ndarray, " n"], capacity: int, most: int) -> Int[np.ndarray, "rows most"]:
-    """Assigns every item to a row, longest first and each to the fullest row that has room.
+    """Packs items into rows by best fit, longest first, with at most `most` items in a row.
 
     Items of one length are placed together, so the time hardly grows with their number. A row
     lists its items' indices and then EMPTY.

@@ -1,7 +1,7 @@
-"""Random numbers without state: each is a hash of what it is for.
+"""Stateless random numbers: each is a hash of the seed and of labels such as the step and row.
 
-So any row of any step can be made alone, on any host, and comes out the same under any version of
-NumPy. Changing a constant here changes the data order of every stored run.
+Any row of any step can therefore be made alone, on any host, and under any version of NumPy.
+Changing a constant here changes the data order of every stored run.
 """
 
 import dataclasses
@@ -26,7 +26,7 @@ def mix(values: ArrayLike) -> UInt64[np.ndarray, "..."]:
 
 @dataclasses.dataclass(frozen=True)
 class Keys:
-    """An array of keys, each good for one draw. `fold` derives more."""
+    """An array of random keys, like JAX's. Use each for one draw, and derive more with `fold`."""
 
     bits: UInt64[np.ndarray, "..."]
 
@@ -38,7 +38,7 @@ class Keys:
         return Keys(self.bits[index])  # type: ignore[index]
 
     def fold(self, *labels: str | ArrayLike) -> "Keys":
-        """Keys for the purpose that the labels name. Arrays of numbers broadcast."""
+        """Derives new keys from labels, like `jax.random.fold_in`. Arrays of numbers broadcast."""
         bits = self.bits
         for label in labels:
             number = zlib.crc32(label.encode()) if isinstance(label, str) else label
@@ -46,7 +46,7 @@ class Keys:
         return Keys(bits)
 
     def spread(self, count: int) -> "Keys":
-        """`count` keys for each, along a new last axis."""
+        """Splits each key into `count` keys, along a new last axis."""
         return Keys(self.bits[..., None]).fold(np.arange(count))
 
     def uniform(self) -> Float[np.ndarray, "..."]:
@@ -56,7 +56,7 @@ class Keys:
         return (self.bits % np.asarray(limit).astype(np.uint64)).astype(np.int64)
 
     def permute(self, index: Int[np.ndarray, " n"], size: int) -> Int[np.ndarray, " n"]:
-        """Where each key's shuffle of range(size) sends its index, by a Feistel network.
+        """Returns each index's place in its key's shuffle of range(size), by a Feistel network.
 
         Grain's `index_shuffle` takes one index at a time, and repeats one at a size of 2**16 + 1.
         """
@@ -65,7 +65,7 @@ class Keys:
         keys = np.broadcast_to(self.spread(_FEISTEL_ROUNDS).bits, (len(index), _FEISTEL_ROUNDS))
         result = index.astype(np.uint64)
         pending = np.arange(len(index))
-        while len(pending):  # The network shuffles a power of 4: go on until back in range.
+        while len(pending):  # The network permutes a power of 4, so repeat until in range.
             left: np.ndarray = result[pending] >> half
             right: np.ndarray = result[pending] & low_bits
             for round_keys in keys[pending].T:

@@ -1,4 +1,4 @@
-"""Built TFDS data sets. They are found on disk and read there; nothing is downloaded."""
+"""Reading TFDS data sets that are already built. Nothing is downloaded."""
 
 import functools
 import importlib.util
@@ -29,7 +29,7 @@ _FOREIGN_CLASS = re.compile(
 
 
 def find_dataset(name: str) -> files.Path:
-    """The folder of `NAME[/CONFIG][:VERSION]` under TFDS_DATA_DIR, or a folder given as such."""
+    """Returns the folder of `NAME[/CONFIG][:VERSION]` in TFDS_DATA_DIR. A path works too."""
     root = files.as_path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
     places = [files.as_path(name)] if files.is_remote(name) else [root / name.replace(":", "/")]
     for place in [*places, files.as_path(name)]:
@@ -56,7 +56,7 @@ def split_names(folder: files.Path) -> list[str]:
 
 
 def split_size(folder: files.Path, split: str) -> tuple[int, int]:
-    """The number of records and of bytes."""
+    """Returns a split's number of records and of bytes."""
     splits = _builder(folder).info.splits
     if split not in splits:
         raise InputError(f"{folder} has no split {split!r}, only {list(splits)}. See --tfds_split.")
@@ -64,7 +64,7 @@ def split_size(folder: files.Path, split: str) -> tuple[int, int]:
 
 
 def read_records(folder: files.Path, split: str, start: int, stop: int) -> Iterator[dict[str, Any]]:
-    """Records `start` to `stop` in their stored order. Text comes as bytes."""
+    """Yields records `start` to `stop` in their stored order. Text comes as bytes."""
     import tensorflow_datasets as tfds
 
     builder = _builder(folder)
@@ -80,19 +80,19 @@ def read_records(folder: files.Path, split: str, start: int, stop: int) -> Itera
 
 
 def read_plain_records(folder: files.Path, split: str) -> Iterator[dict[str, Any]]:
-    """A whole split as JSON would have it, with classes by name. The class -1 is None."""
+    """Yields a split as plain Python values. Class labels become names, and -1 becomes None."""
     features = _builder(folder).info.features
     for record in read_records(folder, split, 0, split_size(folder, split)[0]):
-        yield _plain(record, features)
+        yield _to_python(record, features)
 
 
-def _plain(value: Any, feature: Any) -> Any:
+def _to_python(value: Any, feature: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _plain(inner, feature[name]) for name, inner in value.items()}
+        return {name: _to_python(inner, feature[name]) for name, inner in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list):
-        return [_plain(item, feature) for item in value]
+        return [_to_python(item, feature) for item in value]
     if isinstance(value, int) and hasattr(feature, "int2str"):
         return None if value < 0 else feature.int2str(value)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
@@ -100,7 +100,7 @@ def _plain(value: Any, feature: Any) -> Any:
 
 @functools.cache
 def _builder(folder: files.Path) -> Any:
-    import tensorflow_datasets as tfds  # Slow to import, and most corpora do without.
+    import tensorflow_datasets as tfds  # It is slow to import, and seldom needed.
 
     # TFDS imports whatever module a data set names for a feature.
     for name in ("features.json", INFO_FILE):

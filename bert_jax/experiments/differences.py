@@ -1,4 +1,4 @@
-"""How far one variant's scores are from another's, and how sure that is."""
+"""The difference between two variants' mean scores, with a confidence interval."""
 
 import statistics
 import warnings
@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from scipy import stats
 
-LEAST_SEEDS = 3  # With two, the spread is itself mostly chance.
+MIN_SEEDS = 3  # Two seeds give no useful estimate of the variance.
 
 
 class Difference(NamedTuple):
     mean: float
-    interval: tuple[float, float] | None  # of 95%, by Welch's t. None if the seeds do not vary.
+    interval: tuple[float, float] | None  # 95%, by Welch's t. None if the seeds do not vary.
     has_enough_seeds: bool
 
     @property
@@ -26,8 +26,8 @@ def difference(ours: Sequence[float], baseline: Sequence[float]) -> Difference |
         return None
     interval = None
     if seeds > 1 and max(len(set(ours)), len(set(baseline))) > 1:
-        with warnings.catch_warnings(action="ignore"):  # of a side whose scores are all alike
+        with warnings.catch_warnings(action="ignore"):  # SciPy warns if one side is constant.
             low, high = stats.ttest_ind(ours, baseline, equal_var=False).confidence_interval()
         interval = float(low), float(high)
     mean = statistics.fmean(ours) - statistics.fmean(baseline)
-    return Difference(mean, interval, seeds >= LEAST_SEEDS)
+    return Difference(mean, interval, seeds >= MIN_SEEDS)

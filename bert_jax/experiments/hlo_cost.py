@@ -15,7 +15,7 @@ _COLLECTIVES = (
     "ragged-all-to-all",
     "reduce-scatter",
 )
-# Names for memory, which run no instructions.
+# These operations only name or allocate memory, and take no cycles.
 _BOOKKEEPING = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all"}
 _BOOKKEEPING_CALLS = {"AllocateBuffer", "ConcatBitcast"}
 
@@ -38,7 +38,7 @@ class _Instruction(NamedTuple):
 
 @dataclasses.dataclass
 class Cost:
-    """Of one run of the program on one device. A loop's body counts once for each trip."""
+    """The cost of one run of a program on one device. A loop's body counts once per iteration."""
 
     cycles: int = 0
     # The sizes of the collectives' results, by kind.
@@ -56,15 +56,15 @@ def cost_of(text: str) -> Cost:
     seen: set[str] = set()
 
     def add_collectives(instruction: _Instruction, times: int) -> None:
-        """A collective that overlaps with other work recurs in each fusion that it spans."""
+        """Counts each collective once, although an overlapped one appears in several fusions."""
         kind = instruction.opcode.removesuffix("-start")
         channel = _attribute(r"channel_id=(\d+)", instruction) or instruction.name
         if kind in _COLLECTIVES and channel not in seen:
             seen.add(channel)
             arrays = _arrays(instruction.result)
             if instruction.opcode in ("all-gather-start", "collective-permute-start"):
-                arrays = [array for array in arrays if array.shape]  # Without its semaphores,
-                arrays = arrays[len(arrays) // 2 :]  # or its operands.
+                arrays = [array for array in arrays if array.shape]  # Scalars are semaphores.
+                arrays = arrays[len(arrays) // 2 :]  # The first half are the operands.
             cost.collective_bytes[kind] += times * sum(array.bytes for array in arrays)
             cost.gathered += arrays if kind == "all-gather" else []
         for inner in computations.get(_attribute(r"calls=%([^\s,]+)", instruction) or "", []):
@@ -76,7 +76,7 @@ def cost_of(text: str) -> Cost:
             if cycles := _attribute(r'"estimated_cycles":"(\d+)"', instruction):
                 cost.cycles += times * int(cycles)
             elif instruction.opcode == "while":
-                if (trips := _trips(instruction, computations)) is None:
+                if (trips := _trip_count(instruction, computations)) is None:
                     cost.unestimated["loop of unknown length, counted once"] += times
                 walk(_attribute(r"body=%([^\s,]+)", instruction) or "", times * (trips or 1))
             elif instruction.opcode == "call":
@@ -112,7 +112,7 @@ def _arrays(result: str) -> list[Array]:
     return arrays
 
 
-def _trips(loop: _Instruction, computations: dict[str, list[_Instruction]]) -> int | None:
+def _trip_count(loop: _Instruction, computations: dict[str, list[_Instruction]]) -> int | None:
     if known := _attribute(r'"known_trip_count":\{"n":"(\d+)"', loop):
         return int(known)
     # Scans and the partitioner's loops count from 0 while they are below a constant.

@@ -23,7 +23,7 @@ _CSV_COLUMNS = (
 def report(
     workdir: files.PathLike, output: files.PathLike | None = None, overwrite: bool = False
 ) -> dict[str, Any]:
-    """The workdir's own `report` folder is always brought up to date."""
+    """Writes the report. Only one in `output` needs `overwrite`: the workdir's is replaced."""
     source = files.as_path(workdir)
     folder = source / "report" if output is None else files.as_path(output)
     results = read_results(source)

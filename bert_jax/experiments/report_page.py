@@ -1,4 +1,4 @@
-"""A report as one HTML page that needs nothing outside itself."""
+"""A report as one self-contained HTML page."""
 
 import base64
 import io
@@ -25,7 +25,7 @@ small { display: block; color: #777 }
 ul { color: #555; padding-left: 1.2rem }
 img { width: 24.5rem; max-width: 100% }
 """
-_MOST_MARKERS = 30
+_MAX_MARKERS = 30
 
 
 def page(experiments: Sequence[Results]) -> str:
@@ -64,12 +64,12 @@ def _table(table: Table) -> str:
 
 
 def _image(figure: Figure, colours: dict[str, str]) -> str:
-    # Names are text, not formulas, and the same results give the same bytes.
+    # A $ in a name must not start a formula. A fixed salt makes the SVG reproducible.
     with matplotlib.rc_context({"text.parse_math": False, "svg.hashsalt": "bert_jax"}):
         canvas = Canvas(figsize=(4.6, 3.2), layout="constrained")
         axes, lines = canvas.subplots(), {k: points for k, points in figure.lines.items() if points}
         for label, points in lines.items():
-            marker = "." if len(points) <= _MOST_MARKERS else None
+            marker = "." if len(points) <= _MAX_MARKERS else None
             axes.plot(*zip(*points, strict=True), marker=marker, lw=1.2, color=colours.get(label))
         axes.set_title(figure.title, fontsize=11)
         axes.set_xlabel(figure.x_label)

@@ -1,8 +1,8 @@
-"""The words and numbers of a report, as plain text for any format."""
+"""A report's tables and notes, as plain text that any format can use."""
 
 from typing import NamedTuple
 
-from bert_jax.experiments.differences import LEAST_SEEDS
+from bert_jax.experiments.differences import MIN_SEEDS
 from bert_jax.experiments.results import Cell, Results
 
 
@@ -12,7 +12,7 @@ class Table(NamedTuple):
 
 
 def tables_of(results: Results) -> list[Table]:
-    """The scores, then whichever of the chosen settings and the differing keys there are."""
+    """Returns the table of scores, then any of differences, chosen settings and config keys."""
     columns, rows = list(results.rows[0].cells), results.rows
     scores = [[row.name, *(_score(cell) for cell in row.cells.values())] for row in rows]
     tables = [Table("Scores", [["", *columns], *scores])]
@@ -43,14 +43,14 @@ def notes_on(results: Results) -> list[str]:
         notes.append(f"Scores are the mean ± the standard deviation over up to {most} seeds.")
     if len(results.rows) > 1:
         differences = [cell.difference for cell in cells if cell.difference]
-        if any(own.interval for own in differences):
+        if any(gap.interval for gap in differences):
             notes.append(
                 "A difference has its 95% interval in brackets (Welch's t), and ≈ marks a score "
                 "whose interval holds 0. By chance, one interval in twenty misses the truth."
             )
-        if not all(own.has_enough_seeds for own in differences):
+        if not all(gap.has_enough_seeds for gap in differences):
             notes.append(
-                f"With fewer than {LEAST_SEEDS} seeds there are too few to call scores alike or "
+                f"With fewer than {MIN_SEEDS} seeds there are too few to call scores alike or "
                 "different. See --config.seeds and --config.pretrain_seeds."
             )
         if any(len(cell.values) == 1 for cell in cells):
@@ -74,11 +74,11 @@ def _score(cell: Cell) -> str:
 
 
 def _difference(cell: Cell) -> str:
-    if (own := cell.difference) is None:
+    if (gap := cell.difference) is None:
         return "none"
-    interval = " [{:+.2f}, {:+.2f}]".format(*own.interval) if own.interval else ""
-    remark = "" if own.interval else ", the same for every seed"
-    return f"{own.mean:+.2f}{interval}{remark if own.has_enough_seeds else ', too few seeds'}"
+    interval = " [{:+.2f}, {:+.2f}]".format(*gap.interval) if gap.interval else ""
+    remark = "" if gap.interval else ", the same for every seed"
+    return f"{gap.mean:+.2f}{interval}{remark if gap.has_enough_seeds else ', too few seeds'}"
 
 
 def _setting(cell: Cell) -> str:

@@ -18,7 +18,7 @@ class Chip:
     flops_per_cycle: int  # of its matrix units
     hbm_bytes: int
     shapes: dict[int, str]  # a slice's topology, by the number in gcloud's name for it
-    devices: int = 1  # that JAX sees
+    devices: int = 1  # how many JAX devices one chip is
     megacore: bool = False  # two cores as one device
 
     @property
@@ -67,7 +67,7 @@ class Slice:
         return cls(chip, size)
 
     def devices(self) -> list[Any]:
-        """Loads the TPU compiler, so call `keep_jax_local` first."""
+        """Returns the devices to compile for. It loads libtpu, so call `keep_jax_local` first."""
         if importlib.util.find_spec("libtpu") is None:
             raise InputError(
                 "Compiling for a TPU needs Linux and the tpu extra: pip install '.[tpu]'"
@@ -82,11 +82,11 @@ class Slice:
 
 
 def keep_jax_local() -> None:
-    """Before JAX is imported: it must neither claim a TPU nor ask the metadata service for one."""
+    """Keeps JAX from claiming a TPU or querying the metadata service. Call it before the import."""
     os.environ.update(
         JAX_PLATFORMS="cpu",
         TPU_SKIP_MDS_QUERY="1",
-        TPU_ACCELERATOR_TYPE="v5litepod-4",  # Only to be valid. The topology decides the target.
+        TPU_ACCELERATOR_TYPE="v5litepod-4",  # Any valid type: the topology sets the target.
         TPU_WORKER_HOSTNAMES="localhost",
         ALLOW_MULTIPLE_LIBTPU_LOAD="1",  # No chip is used, so no lock on one is needed.
     )

@@ -1,1 +1,1 @@
-"""Many devices and hosts: the mesh, where arrays lie on it, and how batches get there."""
+"""Running on many devices and hosts: the mesh, sharding, and feeding batches."""

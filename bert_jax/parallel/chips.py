@@ -1,4 +1,4 @@
-"""The published peak rates of accelerators, from which MFU is worked out."""
+"""The published peak FLOP/s of accelerators, for computing MFU."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ TPU_FLOPS = {
     "v6e": 918e12,
     "7x": 2307e12,
 }
-# Of one device, by JAX's `device_kind`. A v3 or 7x chip is two devices.
+# The same for one device, by JAX's `device_kind`. A v3 or 7x chip is two devices.
 _DEVICE_FLOPS = {
     "TPU v3": TPU_FLOPS["v3"] / 2,
     "TPU v4": TPU_FLOPS["v4"],
@@ -35,6 +35,6 @@ def flops_of(device_kind: str) -> float | None:
 
 
 def peak_flops(devices: Sequence[Any]) -> float | None:
-    """Of these devices together. None unless every one is known."""
+    """Returns the devices' total peak FLOP/s, or None if a device is of an unknown kind."""
     rates = [flops_of(device.device_kind) or 0 for device in devices]
     return sum(rates) if all(rates) else None

@@ -1,4 +1,4 @@
-"""Getting a batch to the devices. Each host builds only the rows that its own devices hold."""
+"""Getting a batch to the devices. Each host builds only the rows that its devices hold."""
 
 import functools
 
@@ -12,20 +12,20 @@ from bert_jax.parallel import sharding
 
 
 def to_devices(batch: GlobalBatch, mesh: Mesh) -> DeviceBatch:
-    own, numbers = _host_rows(mesh, batch.size), np.arange(batch.size)
+    host_rows, all_rows = _host_rows(mesh, batch.size), np.arange(batch.size)
 
     def place(local: np.ndarray) -> jax.Array:
         return jax.make_array_from_callback(
             (batch.size, *local.shape[1:]),
             sharding.batch_sharding(mesh),
-            lambda index: local[np.searchsorted(own, numbers[index[0]])],  # type: ignore[index]
+            lambda index: local[np.searchsorted(host_rows, all_rows[index[0]])],  # type: ignore[index]
         )
 
-    return {name: place(local) for name, local in batch.take(own).items()}
+    return {name: place(local) for name, local in batch.take(host_rows).items()}
 
 
 @functools.cache
 def _host_rows(mesh: Mesh, size: int) -> Int[np.ndarray, " b"]:
-    """On a pod they need not be adjacent."""
+    """Returns the rows of a batch that this host's devices hold. They need not be adjacent."""
     held = sharding.batch_sharding(mesh).addressable_devices_indices_map((size,)).values()
     return np.unique(np.concatenate([np.arange(size)[index] for index in held]))

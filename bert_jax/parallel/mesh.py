@@ -19,7 +19,7 @@ MESH_AXES = ("data", "fsdp", "tensor")
 
 @settings("mesh", Scope.RESUMABLE)
 class MeshShape:
-    """The data axis takes the remaining devices."""
+    """The sizes of the fsdp and tensor axes. The data axis takes the remaining devices."""
 
     fsdp: int | None = key(
         None,
@@ -31,7 +31,7 @@ class MeshShape:
     def build(
         self, devices: Sequence[Any], hidden_size: int = 8, phases: Sequence[Phase] = ()
     ) -> Mesh:
-        """Follows a slice's topology. Only the data axis crosses from one slice to another."""
+        """Returns a mesh that follows the topology. Only the data axis crosses TPU slices."""
         slices = len({getattr(d, "slice_index", 0) for d in devices if d.platform == "tpu"}) or 1
         per_slice = len(devices) // slices
         # On a large slice, repeating the optimizer's update on every chip costs more than gathering
@@ -55,11 +55,11 @@ class MeshShape:
 
 
 def local_mesh(most: int | None = 1) -> Mesh:
-    """This process's first devices, along the data axis. None: all of them."""
-    return _mesh_of(np.array(own_devices()[:most]).reshape(-1, 1, 1))
+    """Returns a data-parallel mesh of up to `most` of this process's devices. None takes all."""
+    return _mesh_of(np.array(local_devices()[:most]).reshape(-1, 1, 1))
 
 
-def own_devices() -> list[Any]:
+def local_devices() -> list[Any]:
     return jax.local_devices()
 
 

@@ -1,6 +1,6 @@
-"""Whether one process can use this machine's TPU on its own, found out without starting the TPU.
+"""Finding out, without starting the TPU, whether this process could use it alone.
 
-The TPU's runtime waits for every worker of a slice, and serves one process on each.
+The TPU runtime waits for every worker of a slice, and serves one process on each worker.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ _LOCK_FILE = "/tmp/libtpu_lockfile"  # held by the process that has the TPU
 
 
 def use_cpu_if_tpu_is_unavailable() -> None:
-    """Call it before JAX starts its backends. A platform or cluster that was asked for stands."""
+    """Falls back to the CPU, unless a platform or cluster is set. Call it before JAX starts."""
     is_chosen = os.environ.get("JAX_PLATFORMS") or os.environ.get("BERT_JAX_COORDINATOR")
     if is_chosen or jax.config.jax_platforms == "cpu" or jax.distributed.is_initialized():  # type: ignore[attr-defined]
         return
@@ -33,7 +33,7 @@ def use_cpu_if_tpu_is_unavailable() -> None:
 
 
 def would_wait_for_other_workers() -> bool:
-    """Whether starting JAX's backends here alone would hang."""
+    """Returns whether starting JAX on this host alone would hang."""
     platforms = jax.config.jax_platforms or "tpu"  # type: ignore[attr-defined]
     return "tpu" in platforms and _has_unopened_tpu() and _count_workers() > 1
 
@@ -55,7 +55,7 @@ def _is_locked() -> bool:
 
 
 def _count_workers() -> int:
-    """From where JAX looks: variables on GKE, Kaggle and Colab, and else the VM's metadata."""
+    """Counts the slice's workers as JAX does: from the environment, or else the VM's metadata."""
     if os.environ.get("TPU_PROCESS_BOUNDS") == "1,1,1":  # confined to its own chips
         return 1
     workers = os.environ.get("TPU_WORKER_HOSTNAMES", "")

@@ -1,4 +1,4 @@
-"""Paths that may be local or `gs://`, and writes that are whole or absent."""
+"""Paths that may be local or `gs://`, and atomic writes."""
 
 import contextlib
 import json
@@ -22,9 +22,9 @@ PathLike = str | os.PathLike[str]
 
 _PARTIAL_SUFFIX = ".partial"
 
-# One client for buckets, whether or not TensorFlow happens to be installed.
+# Use gcsfs for buckets, whether or not TensorFlow happens to be installed.
 os.environ.setdefault("EPATH_USE_TF", "0")
-# Other hosts write to the same bucket, so a remembered listing is a wrong one.
+# Other hosts write to the same bucket, so a cached listing would be stale.
 fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
 
 
@@ -37,7 +37,7 @@ def is_local(path: PathLike) -> bool:
 
 
 def as_path(path: PathLike) -> Path:
-    """An absolute path with `~` expanded, or a bucket path as it is."""
+    """Returns an absolute path with `~` expanded, or a bucket path as it is."""
     text = os.fspath(path)
     if is_remote(text):
         return Path(text)
@@ -47,7 +47,7 @@ def as_path(path: PathLike) -> Path:
 
 
 def as_input(path: PathLike) -> Path:
-    """The same for data that is only read, which may also be on Hugging Face's `hf://`."""
+    """Like `as_path`, but also accepts Hugging Face's read-only `hf://`."""
     return Path(path) if os.fspath(path).startswith("hf://") else as_path(path)
 
 
@@ -58,7 +58,7 @@ def comma_separated(text: str) -> list[str]:
 
 
 def cache_dir() -> Path:
-    """This machine's folder for what can be made again: compiled steps and copies of shards."""
+    """Returns this machine's cache folder, for compiled steps and copies of shards."""
     user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     return as_path(os.environ.get("BERT_JAX_CACHE") or f"{user_cache}/bert_jax")
 
@@ -73,7 +73,7 @@ def make_dir(path: Path) -> None:
 
 
 def bucket_exists(path: Path) -> bool:
-    """Unlike `exists`, it raises PermissionError if the answer is that you may not look."""
+    """Returns whether the path's bucket exists. Raises PermissionError if access is denied."""
     from gcsfs.retry import HttpError  # slow to import
 
     try:
@@ -87,16 +87,17 @@ def bucket_exists(path: Path) -> bool:
     return True
 
 
-def check_room(folder: Path, size: int, contents: str, cure: str) -> None:
+def check_room(folder: Path, size: int, contents: str, advice: str) -> None:
+    """Raises if the folder's disk has less than `size` bytes free."""
     if size > (free := shutil.disk_usage(os.fspath(folder)).free):
         raise InputError(
             f"{folder} on {socket.gethostname()} has {naturalsize(free)} free, and needs "
-            f"{naturalsize(size)} for {contents}. {cure}"
+            f"{naturalsize(size)} for {contents}. {advice}"
         )
 
 
 def list_dir(path: Path) -> list[Path]:
-    """The folder's entries by name; none if it does not exist."""
+    """Returns the folder's entries sorted by name, or an empty list if it does not exist."""
     try:
         return sorted(entry for entry in path.iterdir() if entry != path)
     except (FileNotFoundError, NotADirectoryError):
@@ -128,7 +129,7 @@ def atomic_writer(path: Path) -> Iterator[IO[bytes]]:
 
 
 def remove_partial_files(folder: Path, idle_seconds: float = 0) -> None:
-    """Clears away what `atomic_writer` left when its process was killed."""
+    """Deletes the temporary files that `atomic_writer` leaves when its process is killed."""
     for path in list_dir(folder):
         if path.name.startswith(".") and path.suffix == _PARTIAL_SUFFIX:
             with contextlib.suppress(FileNotFoundError):
@@ -146,7 +147,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
-    """The JSON object in a file, or with `kind=list` the array."""
+    """Returns the JSON object in a file, or with `kind=list` the array."""
     try:
         if path.stat().length > limits.MAX_DOCUMENT_CHARS:
             raise ValueError(f"it is over {limits.MAX_DOCUMENT_CHARS:,} bytes long")
@@ -163,7 +164,7 @@ def read_json(path: Path, kind: type = dict) -> Any:
 def check_format(
     stored: dict[str, Any], known: int, path: Path, fields: Mapping[str, type]
 ) -> None:
-    """That the version is one we know, and that the fields are there with their types."""
+    """Raises if the stored format version is too new, or a field is missing or of a wrong type."""
     version = stored.get("format_version")
     if not isinstance(version, int):
         raise InputError(f"{path} has no format_version, so bert_jax did not write it.")

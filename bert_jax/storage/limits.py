@@ -1,4 +1,4 @@
-"""The most that any input may hold, after decompression. docs/data.md states them."""
+"""Limits on the size of any input after decompression. docs/data.md lists them."""
 
 import json
 from typing import Any
@@ -9,7 +9,7 @@ MAX_JSON_DEPTH = 100
 
 
 def parse_json(text: str | bytes, strict: bool = False) -> Any:
-    """Raises ValueError past the limit, wherever this Python's own may lie."""
+    """Parses JSON. Raises ValueError if it is nested more than MAX_JSON_DEPTH deep."""
     too_deep = ValueError(f"it is nested more than {MAX_JSON_DEPTH} deep")
     try:
         value = json.loads(text, strict=strict)
@@ -17,7 +17,7 @@ def parse_json(text: str | bytes, strict: bool = False) -> Any:
         raise too_deep from None
     level = [value]
     for _ in range(MAX_JSON_DEPTH + 1):
-        if not (holders := [item for item in level if isinstance(item, dict | list)]):
+        if not (nested := [item for item in level if isinstance(item, dict | list)]):
             return value
-        level = [x for item in holders for x in (item.values() if isinstance(item, dict) else item)]
+        level = [x for item in nested for x in (item.values() if isinstance(item, dict) else item)]
     raise too_deep

@@ -1,4 +1,4 @@
-"""Keeping a model or a corpus from leading its reader to files outside its folder."""
+"""Checks that a model or corpus does not refer to files outside its own folder."""
 
 import os
 import pathlib
@@ -9,21 +9,21 @@ from bert_jax.storage import files
 
 
 def plain_name(name: object, named_in: object) -> str:
-    """A name from a file's contents, once it is known to be that of a file in the same folder."""
+    """Returns `name`, which was read from a file. Raises unless it is a bare file name."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
         raise InputError(f"{named_in} refers to {name!r}, which is not a plain file name.")
     return name
 
 
 def inside(folder: files.Path, *names: str) -> files.Path:
-    """`folder / names`, once no link at or below it leads out. `folder` itself may be a link."""
+    """Returns `folder / names`. Raises if a symlink at or below that path leads out of `folder`."""
     path = folder.joinpath(*names)
     if files.is_remote(folder):
         return path
-    home = pathlib.Path(os.path.realpath(folder))
+    root = pathlib.Path(os.path.realpath(folder))
     # In Hugging Face's cache, a snapshot's files are links to its blobs.
-    in_cache = [up for up in home.parents if up.name == "snapshots" and _is_cached_model(up.parent)]
-    allowed = [home, *(up.parent / "blobs" for up in in_cache)]
+    repositories = [parent.parent for parent in root.parents if parent.name == "snapshots"]
+    allowed = [root, *(repo / "blobs" for repo in repositories if repo.name.startswith("models--"))]
     pending, seen = [pathlib.Path(path)], set()
     while pending:
         entry = pending.pop()
@@ -39,7 +39,3 @@ def inside(folder: files.Path, *names: str) -> files.Path:
         elif target.exists() and not (target.is_dir() or target.is_file()):
             raise InputError(f"{entry} is not a regular file.")
     return path
-
-
-def _is_cached_model(folder: pathlib.Path) -> bool:
-    return folder.name.startswith("models--")

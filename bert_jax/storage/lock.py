@@ -1,8 +1,8 @@
-"""A lock on a folder that works on disks and buckets, and that a killed holder does not keep.
+"""A lock on a folder that works on disks and in buckets, and expires if its holder is killed.
 
-Each contender writes a claim of its own and then looks at the others. Of two that start together
-at least one sees the other, so no atomic operation is needed. A claim is dead if its process is
-gone or, when that process is on another machine, if its heartbeat stands still.
+Each process writes its own claim file and then reads the others. Of two that start together, at
+least one sees the other, so no atomic operation is needed. A claim is stale if its process is gone
+or, for a process on another machine, if its heartbeat has stopped.
 """
 
 import contextlib
@@ -39,16 +39,16 @@ class FolderLock:
         self._claim = folder / LOCK_FOLDER / f"{uuid.uuid4().hex}.json"
         self._released = threading.Event()
         self._lost = False
-        self._heart = threading.Thread(target=self._keep_beating, daemon=True)
+        self._heartbeat_thread = threading.Thread(target=self._keep_beating, daemon=True)
 
     def __enter__(self) -> Self:
         files.make_dir(self._claim.parent)
         self._beat()
-        self._heart.start()
+        self._heartbeat_thread.start()
         try:
             for claim in files.list_dir(self._claim.parent):
                 if claim != self._claim and claim.suffix == ".json":
-                    self._clear_if_dead(claim)
+                    self._remove_if_stale(claim)
         except BaseException:
             self.__exit__()
             raise
@@ -56,16 +56,16 @@ class FolderLock:
 
     def __exit__(self, *exception: object) -> None:
         self._released.set()
-        self._heart.join()
+        self._heartbeat_thread.join()
         self._claim.unlink(missing_ok=True)
 
     def check_held(self) -> None:
-        """Raises if another process took this one for dead, as after a long network outage."""
+        """Raises if another process has taken the lock, as after a long network outage."""
         if self._lost or not self._claim.exists():
             raise InputError(f"Another process has taken over {self._folder}.")
 
     def _beat(self) -> None:
-        owner = {"machine": _machine(), "pid": os.getpid(), "born": _birth(os.getpid())}
+        owner = {"machine": _machine(), "pid": os.getpid(), "born": _start_time(os.getpid())}
         files.write_json(self._claim, {**owner, "beat": time.time()})
 
     def _keep_beating(self) -> None:
@@ -77,7 +77,7 @@ class FolderLock:
             except Exception as error:  # The next beat may get through.
                 log.warning("Could not renew the lock on %s: %s", self._folder, error)
 
-    def _clear_if_dead(self, claim: files.Path) -> None:
+    def _remove_if_stale(self, claim: files.Path) -> None:
         owner = _read_claim(claim)
         if owner and _is_alive(claim, owner):
             raise InUse(
@@ -89,7 +89,7 @@ class FolderLock:
 
 def _is_alive(claim: files.Path, owner: dict[str, Any]) -> bool:
     if owner["machine"] == _machine():
-        return _birth(owner["pid"]) == owner["born"]
+        return _start_time(owner["pid"]) == owner["born"]
     log.info(
         "%s holds a lock here. Watching it for up to %.0f s.", owner["machine"][0], SILENCE_SECONDS
     )
@@ -109,15 +109,15 @@ def _read_claim(claim: files.Path) -> dict[str, Any] | None:
 
 
 def _machine() -> list[str]:
-    """What two processes must share for one to look the other up by its pid."""
+    """Identifies this machine and pid namespace, within which a pid can be looked up."""
     identity = [socket.gethostname()]
     with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
         identity += [boot.read().strip(), os.readlink("/proc/self/ns/pid")]
     return identity
 
 
-def _birth(pid: int) -> float | None:
-    """When a live process started, which tells it from a later one with the same pid."""
+def _start_time(pid: int) -> float | None:
+    """Returns a process's start time, which tells reused pids apart. None if it is not running."""
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:

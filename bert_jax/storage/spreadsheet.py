@@ -1,4 +1,4 @@
-"""Keeping text from being run as a formula when a CSV or TSV is opened in a spreadsheet."""
+"""Escaping CSV and TSV cells that a spreadsheet would run as formulas."""
 
 import re
 from typing import Any
@@ -12,5 +12,5 @@ def as_text(cell: Any) -> Any:
 
 
 def from_text(cell: Any) -> Any:
-    is_guarded = isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell[1:])
-    return cell[1:] if is_guarded else cell
+    is_escaped = isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell[1:])
+    return cell[1:] if is_escaped else cell

@@ -1,4 +1,4 @@
-"""The one reader of users' text: compression, byte-order marks, encodings and line ends."""
+"""Reading users' text files: compression, byte-order marks, encodings and line ends."""
 
 import codecs
 import contextlib
@@ -17,26 +17,29 @@ from bert_jax.storage.files import Path
 
 ByteRange = tuple[int, int]  # the start and the size
 
-_WITH_MARKS = ("utf-8-sig", "utf-16", "utf-32")
+JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+JSON_START = re.compile(r'\[?\s*\{\s*"[^"]*"\s*:')  # an object's first field, maybe in an array
+
+_BOM_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _SAMPLE_BYTES = 8_192
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-# Decoding runs ahead of the line being read. Marking a bad byte, where raising would be usual,
-# lets the error name the line that holds it.
+# Decoding runs ahead of the line being read, so raising at once would name the wrong line.
+# This error handler marks a bad byte instead, and `_check_decoding` raises.
 codecs.register_error("bert_jax.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
 
 
 def read_lines(
     path: Path, encoding: str = "utf-8", within: ByteRange | None = None
 ) -> Iterator[tuple[int, str]]:
-    """Streams (line number, line without its end). Only LF, CRLF and CR end a line.
+    """Yields (line number, line without its end). Only LF, CRLF and CR end a line.
 
-    `within` is for a file that `is_plain_utf8`. Adjacent ranges give every line once.
+    `within` reads a byte range of a file that `is_plain_utf8`. Adjacent ranges share no line.
     """
     number, most = 0, limits.MAX_LINE_CHARS
     with (
-        _explaining_faults(lambda: f"{path}:{number + 1}"),
+        _as_input_error(lambda: f"{path}:{number + 1}"),
         _open_text(path, encoding, within) as file,
     ):
         while line := file.readline(most + 1):
@@ -46,14 +49,14 @@ def read_lines(
                 raise InputError(f"{path}:{number}: the line is over {most:,} characters long.")
             if not line.isascii():
                 _check_decoding(line, path, number, file.encoding)
-            # Joining files with `cat` leaves their marks at the start of inner lines.
+            # Joining files with `cat` leaves byte-order marks at the start of inner lines.
             yield number, line.removeprefix("\ufeff") if number > 1 else line
 
 
 def read_whole(path: Path, encoding: str = "utf-8") -> str:
-    """All of a file, with LF for every line end."""
+    """Returns a file's text, with LF for every line end."""
     parts, room = [], limits.MAX_DOCUMENT_CHARS
-    with _explaining_faults(lambda: str(path)), _open_text(path, encoding) as file:
+    with _as_input_error(lambda: str(path)), _open_text(path, encoding) as file:
         while part := file.read(2**20):
             parts.append(part)
             if (room := room - len(part)) < 0:
@@ -62,13 +65,13 @@ def read_whole(path: Path, encoding: str = "utf-8") -> str:
                     "read whole. Records that are stored as JSON Lines have no such limit."
                 )
         _check_decoding(text := "".join(parts), path, 1, file.encoding)
-    return text.replace("\n\ufeff", "\n")  # As in read_lines: the marks of joined files.
+    return text.replace("\n\ufeff", "\n")  # the byte-order marks of joined files
 
 
 def read_json_lines(
     path: Path, encoding: str = "utf-8", within: ByteRange | None = None
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Streams (line number, object), passing over blank lines."""
+    """Yields (line number, object), and skips blank lines."""
     for number, line in read_lines(path, encoding, within):
         if not line.strip():
             continue
@@ -85,7 +88,7 @@ def read_json_lines(
 
 
 def read_json_document(path: Path, encoding: str = "utf-8") -> Any:
-    """A user's file that is one JSON value."""
+    """Reads a file that holds one JSON value."""
     text = read_whole(path, encoding)
     try:
         return limits.parse_json(text)
@@ -95,14 +98,14 @@ def read_json_document(path: Path, encoding: str = "utf-8") -> Any:
 
 
 def holds_json_records(path: Path, encoding: str) -> bool:
-    """By its extension, or else by a first line that opens an object with a field."""
-    if {".json", ".jsonl", ".ndjson"} & {suffix.lower() for suffix in path.suffixes}:
+    """Returns whether the extension or the first line shows the file to be JSON."""
+    if JSON_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
         return True
-    return bool(re.match(r'\[?\s*\{\s*"[^"]*"\s*:', _first_line(path, encoding)))
+    return bool(JSON_START.match(_first_line(path, encoding)))
 
 
 def read_json_records(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object of JSON Lines or of one array, and its place for messages."""
+    """Yields (location for messages, object) from JSON Lines or from one JSON array."""
     if not _first_line(path, encoding).startswith("["):
         yield from ((f"{path}:{number}", x) for number, x in read_json_lines(path, encoding))
         return
@@ -117,14 +120,14 @@ def _first_line(path: Path, encoding: str) -> str:
 
 
 def is_plain_utf8(path: Path, encoding: str) -> bool:
-    """Whether it is uncompressed too, so that its lines can be found from any byte on."""
-    with _explaining_faults(lambda: str(path)), _open_text(path, encoding) as file:
+    """Returns whether a file is uncompressed UTF-8, which can be read from any byte offset."""
+    with _as_input_error(lambda: str(path)), _open_text(path, encoding) as file:
         is_utf8 = all(codecs.lookup(x).name.startswith("utf-8") for x in (encoding, file.encoding))
         return is_utf8 and isinstance(file.buffer, io.BufferedRWPair)
 
 
 def without_surrogates(text: str) -> str:
-    """Replaces the half characters that JSON escapes can spell, one for one, with U+FFFD."""
+    """Replaces each lone surrogate, which a JSON escape can produce, with U+FFFD."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
@@ -138,7 +141,7 @@ def _check_decoding(text: str, path: Path, first_line: int, encoding: str) -> No
 
 
 def _check_is_text(start: str, path: Path) -> None:
-    """A line of nothing but control characters is no sign: it holds no text, and is skipped."""
+    """Raises if a file's start looks binary. Lines of only control characters do not count."""
     lines = [line for line in start.split("\n") if _CONTROL.sub("", line).strip()]
     count, length = sum(len(_CONTROL.findall(line)) for line in lines), sum(map(len, lines))
     if count > max(32, length / 50) or ("\0" in start[:2] and count * 3 > length):
@@ -150,12 +153,12 @@ def _check_is_text(start: str, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _explaining_faults(place: Callable[[], str]) -> Iterator[None]:
+def _as_input_error(place: Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # Each decompressor has its own.
+    except Exception as error:  # Each decompressor has its own exception types.
         raise InputError(f"{place()}: cannot be read: {error}") from None
 
 
@@ -170,10 +173,10 @@ def _open_text(
     with stored:
         if within:
             stored = io.BytesIO(fsspec.utils.read_block(stored, *within, delimiter=b"\n"))
-        # The pair has no name, so the content decides: a browser may unpack what it calls .gz.
+        # The wrapper hides the file name, so xopen goes by content. A .gz may be unpacked already.
         stream: Any = xopen(io.BufferedRWPair(stored, io.BytesIO()), "rb", threads=0)  # type: ignore[arg-type,type-var,call-overload]
         start = stream.peek(_SAMPLE_BYTES)[:_SAMPLE_BYTES]
-        encoding = marked if (marked := json.detect_encoding(start)) in _WITH_MARKS else encoding
+        encoding = marked if (marked := json.detect_encoding(start)) in _BOM_ENCODINGS else encoding
         try:
             file = io.TextIOWrapper(stream, encoding, errors="bert_jax.mark")
         except LookupError:

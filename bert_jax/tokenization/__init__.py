@@ -9,7 +9,7 @@ from bert_jax.tokenization.template import Template
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS, Encoding, Tokenizer
 from bert_jax.tokenization.word_piece import WordPiece
 
-# By the name that `prepare` trains them under.
+# The keys are the values of `--train_tokenizer`.
 KINDS: dict[str, type[Tokenizer]] = {
     "wordpiece": WordPiece,
     "sentencepiece": SentencePiece,
@@ -18,7 +18,7 @@ KINDS: dict[str, type[Tokenizer]] = {
 
 
 def tokenizer_from_json(stored: dict[str, Any], source: object) -> Tokenizer:
-    """The inverse of `Tokenizer.to_json`. `source` is named if that fails."""
+    """The inverse of `Tokenizer.to_json`. An error message names `source`."""
     try:
         return {kind.kind: kind for kind in KINDS.values()}[stored["kind"]].from_json(stored)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -26,7 +26,7 @@ def tokenizer_from_json(stored: dict[str, Any], source: object) -> Tokenizer:
 
 
 def placeholder_tokenizer() -> Tokenizer:
-    """For work that has no corpus and needs only the shapes of a batch."""
+    """Returns a tiny tokenizer, for code that has no corpus and needs only a batch's shapes."""
     return WordPiece([*SPECIAL_TOKENS, "word"], lowercase=False, strip_accents=False)
 
 

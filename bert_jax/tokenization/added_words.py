@@ -1,4 +1,4 @@
-"""Giving a tokenizer a token for each word of a domain."""
+"""Adding a domain's words to a tokenizer, as one token each."""
 
 import logging
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def with_words_from(tokenizer: Tokenizer, path: files.Path, encoding: str = "utf-8") -> Tokenizer:
-    """The file has a word or a phrase on each line. One that has a token is left out."""
+    """Adds the word or phrase on each line of a file, unless it is a single token already."""
     words, known, listed = dict[tuple[int, ...], str](), set(tokenizer.vocab), 0
     for number, line in read_lines(path, encoding):
         if not (word := line.strip()):
@@ -33,7 +33,7 @@ def with_words_from(tokenizer: Tokenizer, path: files.Path, encoding: str = "utf
 
 
 def added_words(new: Tokenizer, old: Tokenizer) -> list[str] | None:
-    """The words that were added to `old` to make `new`. None if it was not made that way."""
+    """Returns the words that were added to `old` to make `new`, or None if it was not made so."""
     words = new.vocab[old.vocab_size :]
     if not words:
         return [] if new == old else None
@@ -42,6 +42,6 @@ def added_words(new: Tokenizer, old: Tokenizer) -> list[str] | None:
 
 
 def _with_words(tokenizer: Tokenizer, words: Sequence[str]) -> Tokenizer:
-    """Each matches as a whole word, and takes the space before it."""
+    """Adds tokens that match only whole words, and include the space before them."""
     tokens = (tokenizers.AddedToken(word, single_word=True, lstrip=True) for word in words)
     return Pipeline.extending(tokenizer, tokens)

@@ -22,30 +22,30 @@ _BYTES = 256
 
 
 class Pipeline(Tokenizer):
-    """`definition` is the file's JSON. `roles` names special tokens, as in {"pad_token": "<p>"}."""
+    """Wraps the `tokenizers` library. `roles` names special tokens: {"pad_token": "<p>"}."""
 
     kind = "pipeline"
 
     def __init__(self, definition: Mapping[str, Any], roles: Mapping[str, str] = {}) -> None:
-        whole = _parse({**definition, "truncation": None, "padding": None})
-        self.definition = json.loads(whole.to_str())
-        ids = whole.get_vocab()
+        backend = _parse({**definition, "truncation": None, "padding": None})
+        self.definition = json.loads(backend.to_str())
+        ids = backend.get_vocab()
         vocab = vocab_by_id(ids)
         usual = zip(ROLES, SPECIAL_TOKENS, _OTHER_SPELLINGS, strict=True)
         found = [
             next((ids[t] for t in (roles.get(r), *names) if t in ids), None) for r, *names in usual
         ]
         super().__init__(vocab, found)
-        self.template = _template_of(whole)
+        self.template = _template_of(backend)
         self._added = {token["id"]: token for token in self.definition["added_tokens"]}
-        # Other special tokens, such as the marker [E1], are there to be typed.
+        # Text never matches a control token. It may match other special tokens, such as [E1].
         self._control_ids = {*self.special_ids, *self.template.token_ids}
         self.algorithm: str = self.definition["model"]["type"]
         stages = str([self.definition["normalizer"], self.definition["pre_tokenizer"]])
         self._is_byte_level, self._marks_spaces = "'ByteLevel'" in stages, "▁" in stages
-        splitter = whole.pre_tokenizer
+        pre_tokenizer = backend.pre_tokenizer
         self._adds_space = (
-            isinstance(splitter, pre_tokenizers.ByteLevel) and splitter.add_prefix_space
+            isinstance(pre_tokenizer, pre_tokenizers.ByteLevel) and pre_tokenizer.add_prefix_space
         )
         self._for_text = self._without_control_tokens()
 
@@ -53,40 +53,40 @@ class Pipeline(Tokenizer):
     def train(
         cls, sentences: Iterable[str], vocab_size: int, lowercase: bool, strip_accents: bool
     ) -> Self:
-        """Byte-level BPE, which has no unknown text. Its special tokens are BERT's."""
+        """Trains byte-level BPE, with BERT's special tokens."""
         if vocab_size < (least := _BYTES + len(SPECIAL_TOKENS)):
             raise InputError(f"--vocab_size must be at least {least} for BPE: one for each byte.")
-        whole = tokenizers.Tokenizer(models.BPE())
+        backend = tokenizers.Tokenizer(models.BPE())
         accents = [normalizers.NFD(), normalizers.StripAccents()] * strip_accents
         steps = [*accents, normalizers.NFC(), *[normalizers.Lowercase()] * lowercase]
-        whole.normalizer = normalizers.Sequence(steps)
-        whole.pre_tokenizer, whole.decoder = pre_tokenizers.ByteLevel(), decoders.ByteLevel()
+        backend.normalizer = normalizers.Sequence(steps)
+        backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(), decoders.ByteLevel()
         trainer = trainers.BpeTrainer(
             vocab_size=vocab_size,
             special_tokens=list(SPECIAL_TOKENS),
             initial_alphabet=sorted(pre_tokenizers.ByteLevel.alphabet()),
             show_progress=False,
         )
-        whole.train_from_iterator(sentences, trainer)
+        backend.train_from_iterator(sentences, trainer)
         first, between = ((SPECIAL_TOKENS.index(token),) for token in ("[CLS]", "[SEP]"))
-        whole.post_processor = Template(first, between, between).post_processor(SPECIAL_TOKENS)
-        return cls(json.loads(whole.to_str()))
+        backend.post_processor = Template(first, between, between).post_processor(SPECIAL_TOKENS)
+        return cls(json.loads(backend.to_str()))
 
     @classmethod
     def extending(cls, tokenizer: Tokenizer, tokens: Iterable[tokenizers.AddedToken]) -> Self:
-        """The same tokenizer with more tokens, whose ids follow its own."""
-        whole = tokenizer.as_pipeline()
-        whole.add_tokens(list(tokens))
-        return cls(json.loads(whole.to_str()), tokenizer.roles)
+        """Returns `tokenizer` with more tokens, which get the next ids."""
+        backend = tokenizer.as_pipeline()
+        backend.add_tokens(list(tokens))
+        return cls(json.loads(backend.to_str()), tokenizer.roles)
 
     def encode(self, text: str) -> Encoding:
         return self._encode_with(self._for_text, text, {})
 
     def encode_with_masks(self, text: str) -> Encoding:
-        whole, mask_ids = self._for_masks
+        backend, mask_ids = self._for_masks
         if not self._adds_space or text.startswith(" "):
-            return self._encode_with(whole, text, mask_ids)
-        spaced = self._encode_with(whole, f" {text}", mask_ids)
+            return self._encode_with(backend, text, mask_ids)
+        spaced = self._encode_with(backend, f" {text}", mask_ids)
         return self._encoding(spaced.ids, [(max(0, i - 1), j - 1) for i, j in spaced.offsets])
 
     def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
@@ -102,7 +102,7 @@ class Pipeline(Tokenizer):
         return (decoder.decode(tokens) if decoder else " ".join(tokens)).strip()
 
     def starts_word(self, token: str) -> bool:
-        """By its own spelling. A vocabulary that marks the ends of words has no such mark."""
+        """Judges by the token alone. `word_starts` also handles end-of-word suffixes."""
         model = self.definition["model"]
         if self._is_byte_level:
             return token.startswith(_WHITESPACE_BYTES)
@@ -147,18 +147,18 @@ class Pipeline(Tokenizer):
 
     @functools.cached_property
     def _for_masks(self) -> tuple[tokenizers.Tokenizer, dict[int, int]]:
-        """One that reads either spelling of the mask, and what its ids for them stand for."""
-        spellings, whole = {MASK, self.vocab[self.mask_id]}, self._without_control_tokens()
+        """A tokenizer that matches both spellings of the mask, and a map from their ids to ours."""
+        spellings, backend = {MASK, self.vocab[self.mask_id]}, self._without_control_tokens()
         if self._adds_space:  # It would add one after the mask too, where "[MASK]." has none.
-            whole.pre_tokenizer.add_prefix_space = False
+            backend.pre_tokenizer.add_prefix_space = False
         # A word's first token has the space before it, so the mask takes that space too.
-        whole.add_tokens(
+        backend.add_tokens(
             [tokenizers.AddedToken(s, lstrip=True, normalized=False) for s in spellings]
         )
-        return whole, {whole.get_vocab()[spelling]: self.mask_id for spelling in spellings}
+        return backend, {backend.get_vocab()[spelling]: self.mask_id for spelling in spellings}
 
     def _without_control_tokens(self) -> tokenizers.Tokenizer:
-        """They keep their ids, under names that no text has."""
+        """Returns a tokenizer whose control tokens are renamed, so that no text matches them."""
         model = dict(self.definition["model"])
         hidden = {self.vocab[index]: f"\uffff{index}\uffff" for index in self._control_ids}
         if isinstance(vocab := model["vocab"], dict):
@@ -174,25 +174,26 @@ class Pipeline(Tokenizer):
             | {"special": token["id"] in self._control_ids}
             for token in self._added.values()
         ]
-        whole = _parse(
+        backend = _parse(
             self.definition | {"model": model, "added_tokens": added, "post_processor": None}
         )
-        whole.encode_special_tokens = True
-        return whole
+        backend.encode_special_tokens = True
+        return backend
 
-    def _encode_with(self, whole: tokenizers.Tokenizer, text: str, ids: dict[int, int]) -> Encoding:
+    def _encode_with(
+        self, backend: tokenizers.Tokenizer, text: str, ids: dict[int, int]
+    ) -> Encoding:
         text = without_surrogates(text)
-        encoded = whole.encode(text)
-        # A token's span may include the space before it, which is no part of the word.
-        offsets = [(end - len(text[start:end].lstrip()), end) for start, end in encoded.offsets]
+        encoded = backend.encode(text)
+        offsets = self._without_leading_spaces(text, encoded.offsets)
         for index, token in enumerate(encoded.tokens):
-            if token == "▁":  # On its own, the mark of a space takes the next character's place.
+            if token == "▁":  # The library gives a lone space marker the next character's span.
                 offsets[index] = (offsets[index][0],) * 2
         return self._encoding([ids.get(index, index) for index in encoded.ids], offsets)
 
 
 def vocab_by_id(ids: Mapping[str, int]) -> list[str]:
-    """A token that was listed twice leaves a gap, which gets a placeholder."""
+    """Returns the tokens in order of id. An id without a token gets a placeholder."""
     by_id = {index: token for token, index in ids.items()}
     if not by_id or not set(by_id) <= set(range(2 * len(by_id))):
         raise InputError("the ids do not count up from 0")
@@ -206,10 +207,10 @@ def _parse(definition: Mapping[str, Any]) -> tokenizers.Tokenizer:
         raise InputError(f"the tokenizers library cannot read it: {error}") from None
 
 
-def _template_of(whole: tokenizers.Tokenizer) -> Template:
-    """From what the post-processor makes of one text and of a pair."""
-    alone, pair = whole.encode("a"), whole.encode("a", "a")
-    size = len(whole.encode("a", add_special_tokens=False))
+def _template_of(backend: tokenizers.Tokenizer) -> Template:
+    """Infers the template from how the tokenizer encodes one text and a pair."""
+    alone, pair = backend.encode("a"), backend.encode("a", "a")
+    size = len(backend.encode("a", add_special_tokens=False))
     start = alone.special_tokens_mask.index(0) if size else 0
     prefix, suffix = alone.ids[:start], alone.ids[start + size :]
     separator = pair.ids[start + size : len(pair) - len(suffix) - size]

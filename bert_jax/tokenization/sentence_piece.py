@@ -21,24 +21,16 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path
 from bert_jax.storage.text import without_surrogates
-from bert_jax.tokenization.tokenizer import (
-    CLS,
-    MASK,
-    PAD,
-    SEP,
-    SPECIAL_TOKENS,
-    UNK,
-    Encoding,
-    Tokenizer,
-)
+from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS, Encoding, Tokenizer
 
+PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS
 WORD_START = "▁"
-# The trained model depends on the number of threads, so that must not follow the machine.
+# The trained model depends on the number of threads, so that number is fixed.
 _TRAINING_THREADS = 8
 
 
 class SentencePiece(Tokenizer):
-    """Special tokens that the model lacks get the ids after its own."""
+    """A SentencePiece model. Special tokens that it lacks get the next free ids."""
 
     kind = "sentencepiece"
 
@@ -50,13 +42,11 @@ class SentencePiece(Tokenizer):
             if piece.piece in SPECIAL_TOKENS and piece.type != piece.UNKNOWN:
                 piece.type = piece.CONTROL  # Never matched in text.
         self._processor = _processor(self.proto)
-        own = {UNK: self._processor.unk_id(), PAD: self._processor.pad_id()}
-        special_ids = []
-        for token in SPECIAL_TOKENS:
-            if own.get(token, -1) < 0 and token not in vocab:
-                vocab.append(token)
-            special_ids.append(own[token] if own.get(token, -1) >= 0 else vocab.index(token))
-        super().__init__(vocab, special_ids)
+        ids = {UNK: self._processor.unk_id(), PAD: self._processor.pad_id()}  # -1 if it has none
+        missing = [token for token in SPECIAL_TOKENS if ids.get(token, -1) < 0]
+        vocab += [token for token in missing if token not in vocab]
+        ids |= {token: vocab.index(token) for token in missing}
+        super().__init__(vocab, [ids[token] for token in SPECIAL_TOKENS])
 
     @classmethod
     def from_model_file(cls, path: Path) -> Self:
@@ -114,8 +104,7 @@ class SentencePiece(Tokenizer):
     def _encode_with(self, processor: sentencepiece.SentencePieceProcessor, text: str) -> Encoding:
         text = without_surrogates(text)
         encoded = processor.encode(text, return_type="offset_mapping")
-        # A piece's span includes the space before it, which is no part of the word.
-        offsets = [(end - len(text[start:end].lstrip()), end) for start, end in encoded["offsets"]]
+        offsets = self._without_leading_spaces(text, encoded["offsets"])
         return self._encoding(list(encoded["ids"]), offsets)
 
     def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
@@ -127,7 +116,7 @@ class SentencePiece(Tokenizer):
 
     @functools.cached_property
     def ordinary_ids(self) -> Int[np.ndarray, " ordinary"]:
-        """Also without the model's own control pieces, such as `<s>`."""
+        """The ordinary ids, which here also exclude the model's control pieces, such as `<s>`."""
         unseen = [i for i, p in enumerate(self.proto.pieces) if p.type in (p.CONTROL, p.UNUSED)]
         return np.setdiff1d(super().ordinary_ids, unseen).astype(np.int32)
 
@@ -179,9 +168,9 @@ def _processor(proto: Any) -> sentencepiece.SentencePieceProcessor:
 
 
 def _normalization_rules(lowercase: bool, strip_accents: bool) -> list[str]:
-    """NFKC, then case and accents. The built-in rules cannot strip accents.
+    """Returns rules for NFKC, case and accents. The built-in rules cannot strip accents.
 
-    As part of the model, the rules also apply in any other program that opens it.
+    They are stored in the model, so they also apply in any other program that opens it.
     """
     rules = {}
     for character in map(chr, range(1, sys.maxunicode + 1)):

@@ -35,7 +35,7 @@ class Template:
         return self.single_size + len(self.separator)
 
     def join(self, a: Sequence[int], b: Sequence[int] | None, limit: int) -> Joined:
-        """An input that is longer than `limit` loses the end of its longer side."""
+        """Adds the special tokens. Past `limit`, it truncates the longer of the two texts."""
         if b is None:
             room = limit - self.single_size
             ids = [*self.prefix, *a[:room], *self.suffix]
@@ -47,14 +47,14 @@ class Template:
         return Joined(ids, len(first), max(0, len(a) + len(b) - room))
 
     def text_slices(self, length: int, b_start: int) -> tuple[slice, ...]:
-        """Where A lies in a joined input, and B if there is one."""
+        """Returns the slice of a joined input that holds A, and that of B if there is one."""
         start, end = len(self.prefix), length - len(self.suffix)
         if b_start == length:
             return (slice(start, end),)
         return slice(start, b_start - len(self.separator)), slice(b_start, end)
 
     def post_processor(self, vocab: Sequence[str]) -> processors.TemplateProcessing:
-        """The same template for the `tokenizers` library."""
+        """Returns this template as a post-processor of the `tokenizers` library."""
         parts = (self.prefix, self.separator, self.suffix)
         prefix, separator, suffix = ([vocab[index] for index in part] for part in parts)
         second = (f"{token}:{self.b_segment}" for token in ("$B", *suffix))

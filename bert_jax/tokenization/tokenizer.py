@@ -1,4 +1,4 @@
-"""The interface that the rest of the package sees."""
+"""The base class of all tokenizers."""
 
 import abc
 import dataclasses
@@ -30,17 +30,17 @@ class Encoding:
 
 
 class Tokenizer(abc.ABC):
-    """Text to ids. Only `encode_batch` adds special tokens. A typed `[SEP]` is ordinary text."""
+    """Turns text into ids. Only `encode_batch` adds special tokens: `[SEP]` in a text is text."""
 
     kind: ClassVar[str]
 
     def __init__(self, vocab: Sequence[str], special_ids: Sequence[int | None]) -> None:
-        """`special_ids` are in the order of SPECIAL_TOKENS, with None for one that it lacks."""
+        """`special_ids` are in the order of SPECIAL_TOKENS, with None for a missing token."""
         self.vocab = list(vocab)
         self.roles = {r: vocab[i] for r, i in zip(ROLES, special_ids, strict=True) if i is not None}
         self.special_ids = tuple(index for index in special_ids if index is not None)
         pad_id, self.unk_id, cls_id, sep_id, self._mask_id = special_ids
-        # Any token can pad, since nothing attends to it. It also stands in for the next two.
+        # Any token can pad, since nothing attends to it. It also replaces a missing CLS or SEP.
         self.pad_id: int = next(index for index in (pad_id, self.unk_id, 0) if index is not None)
         self.cls_id, self.sep_id = (self.pad_id if i is None else i for i in (cls_id, sep_id))
         self.template = Template((self.cls_id,), (self.sep_id,), (self.sep_id,))
@@ -50,13 +50,13 @@ class Tokenizer(abc.ABC):
     def train(
         cls, sentences: Iterable[str], vocab_size: int, lowercase: bool, strip_accents: bool
     ) -> Self:
-        """Learns at most `vocab_size` tokens, the five special ones among them."""
+        """Learns at most `vocab_size` tokens, including the five special ones."""
 
     @abc.abstractmethod
     def encode(self, text: str) -> Encoding: ...
 
     def encode_with_masks(self, text: str) -> Encoding:
-        """As `encode`, but a typed `[MASK]` is the mask token."""
+        """Like `encode`, but `[MASK]` in the text becomes the mask token."""
         first, *others = text.split(MASK)
         opening = self.encode(first)
         ids, offsets, end = opening.ids, opening.offsets, len(first)
@@ -72,10 +72,10 @@ class Tokenizer(abc.ABC):
 
     @abc.abstractmethod
     def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids alone, which is quicker."""
+        """Returns only each text's ids, which is faster than `encode`."""
 
     def encode_running_text(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids that each word or sentence has when a space comes before it."""
+        """Returns the ids that each word or sentence has when it follows a space."""
         return self.encode_ids(texts)
 
     def encode_batch(
@@ -87,14 +87,14 @@ class Tokenizer(abc.ABC):
         truncate: bool = False,
         masks: bool = False,
     ) -> dict[str, Int[np.ndarray, "b s"]]:
-        """`token_ids`, `segment_ids` and `mask`, padded, as the Flax module takes them.
+        """Returns padded `token_ids`, `segment_ids` and `mask`, as the Flax module takes them.
 
         Args:
           texts: one text or many.
-          pairs: the B that goes with each text.
-          length: to pad to. By default the longest input's.
+          pairs: the second text of each pair.
+          length: the length to pad to. By default, that of the longest input.
           truncate: whether to cut input that is longer than that, which is otherwise an error.
-          masks: whether a typed `[MASK]` is the mask token.
+          masks: whether `[MASK]` in a text becomes the mask token.
         """
         encode = self.encode_with_masks if masks else self.encode
         joined = [
@@ -128,11 +128,11 @@ class Tokenizer(abc.ABC):
 
     @abc.abstractmethod
     def as_pipeline(self) -> tokenizers.Tokenizer:
-        """The same tokenizer on the library that transformers runs."""
+        """Returns an equivalent `tokenizers.Tokenizer`, which transformers can run."""
 
     @abc.abstractmethod
     def to_json(self) -> dict[str, Any]:
-        """All that defines the tokenizer, as corpora and checkpoints store it."""
+        """Returns the tokenizer's full definition, as corpora and checkpoints store it."""
 
     @classmethod
     @abc.abstractmethod
@@ -156,21 +156,21 @@ class Tokenizer(abc.ABC):
 
     @functools.cached_property
     def ordinary_ids(self) -> Int[np.ndarray, " ordinary"]:
-        """All ids but the special tokens and the released vocabularies' placeholders."""
+        """All ids except those of special tokens and of placeholders such as `[unused1]`."""
         real = [
             index for index, token in enumerate(self.vocab) if not _PLACEHOLDER.fullmatch(token)
         ]
         return np.setdiff1d(real, self.special_ids).astype(np.int32)
 
     def difference_from(self, other: "Tokenizer") -> str:
-        """For messages: the first thing in which this one is unlike the other."""
+        """Describes the first difference between two tokenizers, for an error message."""
         for index, (ours, theirs) in enumerate(itertools.zip_longest(self.vocab, other.vocab)):
             if ours != theirs:
                 a, b = ("absent" if token is None else repr(token) for token in (ours, theirs))
                 return f"token {index:,} is {a} against {b}"
-        own, others = self.to_json(), other.to_json()
-        name = next((name for name in own | others if own.get(name) != others.get(name)), "")
-        values = [repr(stored.get(name)) for stored in (own, others)]
+        left, right = self.to_json(), other.to_json()
+        name = next((name for name in left | right if left.get(name) != right.get(name)), "")
+        values = [repr(stored.get(name)) for stored in (left, right)]
         is_short = max(map(len, values)) < 40
         return f"{name} is {' against '.join(values)}" if is_short else f"their {name} differs"
 
@@ -186,6 +186,10 @@ class Tokenizer(abc.ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.vocab_size:,} tokens)"
 
+    @staticmethod
+    def _without_leading_spaces(text: str, offsets: Iterable[Any]) -> list[tuple[int, int]]:
+        return [(end - len(text[start:end].lstrip()), end) for start, end in offsets]
+
     def _encoding(self, ids: list[int], offsets: list[tuple[int, int]]) -> Encoding:
         starts = self.word_starts(np.array(ids, np.int64)).tolist()
         return Encoding(ids, [self.vocab[index] for index in ids], offsets, starts)
@@ -194,7 +198,7 @@ class Tokenizer(abc.ABC):
 def paired(
     texts: str | Iterable[str], pairs: str | Iterable[str] | None
 ) -> list[tuple[str, str | None]]:
-    """Each text with its B, from one text or many."""
+    """Returns a list of (A, B) from one text or many. B is None if there are no pairs."""
     firsts = [texts] if isinstance(texts, str) else list(texts)
     seconds: list[str | None] = [None] * len(firsts)
     if pairs is not None:

@@ -17,11 +17,11 @@ from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS, UNK, Encoding, Token
 log = logging.getLogger(__name__)
 
 CONTINUATION = "##"
-_KEPT_WORDS, _LONGEST_KEPT_WORD = 2**17, 24
+_CACHED_WORDS, _MAX_CACHED_CHARS = 2**17, 24
 
 
 class WordPiece(Tokenizer):
-    """A token's id is its place in `vocab`; of two equal tokens, text gets the later one."""
+    """A token's id is its index in `vocab`. A token that is listed twice gets the later id."""
 
     kind = "wordpiece"
 
@@ -35,7 +35,7 @@ class WordPiece(Tokenizer):
         self.lowercase, self.strip_accents = lowercase, strip_accents
         self.split_chinese = split_chinese
         self._pipeline = _pipeline(ids, lowercase, strip_accents, split_chinese)
-        self._kept_ids = functools.lru_cache(_KEPT_WORDS)(self._ids)
+        self._cached_ids = functools.lru_cache(_CACHED_WORDS)(self._ids)
 
     @classmethod
     def from_vocab_file(
@@ -45,7 +45,7 @@ class WordPiece(Tokenizer):
         strip_accents: bool | None = None,
         split_chinese: bool = True,
     ) -> Self:
-        """Reads a `vocab.txt`. Casing that is not stated is read from the tokens."""
+        """Reads a `vocab.txt`. If `lowercase` is None, it is inferred from the tokens."""
         vocab = [line.strip(" \t") for line in read_whole(path).split("\n")]
         while vocab and not vocab[-1]:
             vocab.pop()
@@ -66,14 +66,14 @@ class WordPiece(Tokenizer):
     ) -> Self:
         pipeline = _pipeline({}, lowercase, strip_accents, split_chinese=True)
         sentences = list(sentences)
-        firsts, laters = _alphabet(pipeline, sentences, (vocab_size - len(SPECIAL_TOKENS)) // 2)
+        letters, suffixes = _alphabet(pipeline, sentences, (vocab_size - len(SPECIAL_TOKENS)) // 2)
         # The trainer numbers what it finds in hash order, and breaks ties by those numbers.
         # Numbering the alphabet beforehand makes the result repeatable.
         trainer = trainers.WordPieceTrainer(
             vocab_size=vocab_size,
-            special_tokens=[*SPECIAL_TOKENS, *firsts, *laters],
-            initial_alphabet=firsts,
-            limit_alphabet=len(firsts),
+            special_tokens=[*SPECIAL_TOKENS, *letters, *suffixes],
+            initial_alphabet=letters,
+            limit_alphabet=len(letters),
             show_progress=False,
         )
         pipeline.train_from_iterator(sentences, trainer)
@@ -85,12 +85,12 @@ class WordPiece(Tokenizer):
         return self._encoding(encoded.ids, encoded.offsets)
 
     def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        # No piece crosses a space, and looking up the words that recur halves the time.
+        # No token crosses a space, so each word is encoded alone. Caching words halves the time.
         return [
             [
-                index
+                i
                 for word in text.split(" ")
-                for index in (self._ids if len(word) > _LONGEST_KEPT_WORD else self._kept_ids)(word)
+                for i in (self._ids if len(word) > _MAX_CACHED_CHARS else self._cached_ids)(word)
             ]
             for text in texts
         ]
@@ -105,11 +105,11 @@ class WordPiece(Tokenizer):
         return not token.startswith(CONTINUATION)
 
     def as_pipeline(self) -> tokenizers.Tokenizer:
-        whole = tokenizers.Tokenizer.from_str(self._pipeline.to_str())
-        whole.add_special_tokens(list(SPECIAL_TOKENS))
-        whole.decoder = decoders.WordPiece()
-        whole.post_processor = self.template.post_processor(self.vocab)
-        return whole
+        backend = tokenizers.Tokenizer.from_str(self._pipeline.to_str())
+        backend.add_special_tokens(list(SPECIAL_TOKENS))
+        backend.decoder = decoders.WordPiece()
+        backend.post_processor = self.template.post_processor(self.vocab)
+        return backend
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -142,7 +142,7 @@ def _pipeline(
 def _alphabet(
     pipeline: tokenizers.Tokenizer, sentences: list[str], room: int
 ) -> tuple[list[str], list[str]]:
-    """The commonest characters that fit in `room` tokens, and their forms inside a word."""
+    """Returns the commonest characters and their `##` forms, at most `room` tokens in all."""
     raw: collections.Counter[str] = collections.Counter()
     for sentence in sentences:
         raw.update(sentence)
@@ -150,17 +150,17 @@ def _alphabet(
     for character, count in raw.items():
         for normal in "".join(pipeline.normalizer.normalize_str(character).split()):
             counts[normal] += count
-    firsts: list[str] = []
-    laters: list[str] = []
+    letters: list[str] = []
+    suffixes: list[str] = []
     for character in sorted(counts, key=lambda character: (-counts[character], character)):
-        if len(firsts) + len(laters) + 2 > room:
+        if len(letters) + len(suffixes) + 2 > room:
             break
-        firsts.append(character)
+        letters.append(character)
         # Punctuation and Chinese characters are always words of their own.
         doubled = pipeline.normalizer.normalize_str(character * 2)
         if len(pipeline.pre_tokenizer.pre_tokenize_str(doubled)) == 1:
-            laters.append(CONTINUATION + character)
-    return firsts, laters
+            suffixes.append(CONTINUATION + character)
+    return letters, suffixes
 
 
 def _has_capitals(vocab: Sequence[str]) -> bool:

@@ -36,7 +36,7 @@ def passages(path, **options):
         patch.setattr(units, "UNIT_BYTES", (2_000, 2_000))
         own = units.units_of(inputs, options, "")
     for unit in own:
-        for passage in (p for _, shard in unit.shards(units.Seen()) for p in shard):
+        for passage in (p for _, shard in unit.shards(units.LayoutCounts()) for p in shard):
             found.append([]) if passage.opens_document else found[-1].append(passage.text)
     return ["\n".join(document) for document in found], len(own)
 

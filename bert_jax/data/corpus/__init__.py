@@ -48,7 +48,7 @@ class Corpus:
 
     @classmethod
     def open(cls, path: files.PathLike, cached_shards: int = CACHED_SHARDS) -> Self:
-        """It reads no shard of training text."""
+        """Opens a corpus without reading any shard of training text."""
         folder = files.as_path(path)
         manifest, tokenizer = read_manifest(folder), read_tokenizer(folder)
         listed, fingerprint = manifest["files"], manifest["fingerprint"]
@@ -69,12 +69,12 @@ class Corpus:
 
     @functools.cached_property
     def train(self) -> Split:
-        """All of the training documents, in memory."""
+        """All training documents, loaded into memory."""
         stored = self.stored
         return stored if isinstance(stored, Split) else stored.load(range(len(stored.table)))
 
     @property
     def num_tokens(self) -> int:
-        """In the training documents."""
+        """The number of tokens in the training documents."""
         stored = self.stored
         return len(stored.tokens) if isinstance(stored, Split) else stored.num_tokens

@@ -1,4 +1,4 @@
-"""Format 1: one array for each kind of thing, read through memory maps."""
+"""Corpus format 1: one file for each array, read through memory maps."""
 
 import contextlib
 import hashlib
@@ -24,9 +24,9 @@ _FILES = (*(f"{split}.{array}" for split in _SPLITS for array in _ARRAYS), _TOKE
 def open_arrays(
     folder: files.Path, manifest: dict[str, Any], token_dtype: np.dtype
 ) -> tuple[Split, Split, Int[np.ndarray, " v"]]:
-    """Training, held-out and the token counts. From a bucket, they are first copied here."""
+    """Returns the training split, held-out split and token counts. A bucket's are copied first."""
     if files.is_remote(folder):
-        folder = _stage(folder, files.cache_dir() / "corpora" / manifest["fingerprint"], manifest)
+        folder = _download(folder, manifest)
 
     def array(name: str) -> np.ndarray:
         path, expected = links.inside(folder, name), manifest["files"][name]
@@ -46,7 +46,7 @@ def _has_size(path: files.Path, size: int) -> bool:
 
 
 def _verify_once(path: files.Path, sha256: str) -> None:
-    """A file is hashed again only when the file system says that it has changed."""
+    """Checks a file's checksum, unless it was checked before and has not changed since."""
     status = os.stat(path)
     stamp = files.cache_dir() / "verified" / f"{sha256[:24]}-{status.st_ino}-{status.st_ctime_ns}"
     if stamp.exists():
@@ -63,13 +63,14 @@ def _damaged(path: files.Path) -> InputError:
     return InputError(f"{path} is damaged: its checksum is not the recorded one.")
 
 
-def _stage(remote: files.Path, local: files.Path, manifest: dict[str, Any]) -> files.Path:
+def _download(remote: files.Path, manifest: dict[str, Any]) -> files.Path:
+    local = files.cache_dir() / "corpora" / manifest["fingerprint"]
     files.make_dir(local)
     files.remove_partial_files(local, idle_seconds=600)  # Another process may be copying too.
     sizes = {name: manifest["files"][name]["bytes"] for name in _FILES}
     missing = [name for name, size in sizes.items() if not _has_size(local / name, size)]
-    cure = "Set BERT_JAX_CACHE to a folder on a larger disk, or delete other corpora from it."
-    files.check_room(local, sum(sizes[name] for name in missing), "a copy of the corpus", cure)
+    advice = "Set BERT_JAX_CACHE to a folder on a larger disk, or delete other corpora from it."
+    files.check_room(local, sum(sizes[name] for name in missing), "a copy of the corpus", advice)
     for name in missing:
         expected = manifest["files"][name]
         if not (remote / name).exists():

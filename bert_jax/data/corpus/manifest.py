@@ -9,7 +9,7 @@ from bert_jax.storage import files, links
 from bert_jax.tokenization import Tokenizer, tokenizer_from_json
 
 FORMAT_VERSION = 2
-MANIFEST = "corpus.json"  # written last: without it, there is no corpus
+MANIFEST = "corpus.json"  # written last, so it marks a finished corpus
 TOKENIZER = "corpus_tokenizer.json"
 UNFINISHED = "unfinished"
 
@@ -32,6 +32,6 @@ def read_tokenizer(folder: files.Path) -> Tokenizer:
 
 
 def fingerprint_of(checksums: dict[str, Any], tokenizer: Tokenizer) -> str:
-    """Identifies a corpus by its content, wherever it lies."""
+    """Returns a hash of a corpus's content, which does not depend on its path."""
     content = json.dumps([checksums, tokenizer.to_json()], sort_keys=True)
     return hashlib.sha256(content.encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Format 2: shards of whole documents, and a table of them."""
+"""Corpus format 2: shards of whole documents, and a table that lists the shards."""
 
 import concurrent.futures
 import dataclasses
@@ -22,7 +22,7 @@ TABLE = np.dtype(
         ("chunks", "<u4", (len(CHUNK_LENGTHS),)),
     ]
 )
-_READERS = 4  # A bucket answers slowly, but many times at once.
+_READERS = 4  # Parallel reads hide a bucket's latency.
 
 
 def encode(split: Split) -> bytes:
@@ -50,7 +50,7 @@ class Shards:
         return int(self.table["tokens"].sum(dtype=np.int64))
 
     def load(self, numbers: Iterable[int]) -> Split:
-        """The training documents of these shards, in that order."""
+        """Returns the training documents of the given shards, in that order."""
         with concurrent.futures.ThreadPoolExecutor(_READERS) as pool:
             return Split.join(list(pool.map(self._load_one, numbers)))
 

@@ -16,7 +16,7 @@ def token_dtype(vocab_size: int) -> np.dtype:
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Documents, end to end. Both lists of starts close with the end of their last entry."""
+    """Concatenated documents. Each array of starts has one extra entry, which marks the end."""
 
     tokens: UInt[np.ndarray, " tokens"]
     sentence_starts: Int[np.ndarray, " sentences+1"]  # into the tokens

@@ -1,4 +1,4 @@
-"""Splitting text into sentences and tokenizing it, a block at a time."""
+"""Splitting text into sentences and tokenizing it, in blocks that bound the memory used."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from bert_jax.storage.text import without_surrogates
 from bert_jax.tokenization import Tokenizer
 
 BLOCK_CHARS = 2**20
-# Text without sentence ends is cut here, or examples would see only a sliver of it.
+# Longer sentences are split. Otherwise training would see only their first tokens.
 MAX_SENTENCE_TOKENS = 512
 
 # A passage and the number of its document.
@@ -25,8 +25,8 @@ class TokenizedBlock(NamedTuple):
     tokens: UInt[np.ndarray, " tokens"]
     lengths: Int[np.ndarray, " sentences"]
     documents: Int[np.ndarray, " sentences"]  # the number of each sentence's document
-    opened: int  # documents that begin here, with or without text
-    skipped: int  # sentences that had no token
+    num_documents: int  # that begin in this block, with or without text
+    skipped_sentences: int  # that had no token
 
 
 def blocks_of(passages: Iterable[Passage]) -> Iterator[TextBlock]:
@@ -62,6 +62,6 @@ def tokenize_block(block: TextBlock, tokenizer: Tokenizer, language: str) -> Tok
         tokens=np.fromiter(itertools.chain(*encoded), token_dtype(tokenizer.vocab_size)),
         lengths=lengths,
         documents=numbers,
-        opened=sum(passage.opens_document for _, passage in block),
-        skipped=encoded.count([]),
+        num_documents=sum(passage.opens_document for _, passage in block),
+        skipped_sentences=encoded.count([]),
     )

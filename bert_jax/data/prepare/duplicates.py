@@ -1,4 +1,4 @@
-"""Finding the documents that repeat an earlier one, in memory that does not grow with them."""
+"""Finding documents that repeat an earlier one, in bounded memory."""
 
 import contextlib
 import pathlib
@@ -18,13 +18,13 @@ _ENTRY = np.dtype([("hash", "<u8"), ("document", "<i8")])
 def repeats(
     hashes: Iterable[UInt64[np.ndarray, " d"]], documents: int
 ) -> Iterator[Bool[np.ndarray, " documents"]]:
-    """Whether each document has the hash of an earlier one, as an array on this machine's disk.
+    """Yields a memory-mapped array that says whether each document repeats an earlier hash.
 
-    The hashes are dealt into files by their value, and each file is sorted on its own.
+    The hashes are partitioned into files by value, and each file is sorted separately.
     """
     files.make_dir(cache := files.cache_dir())
-    cure = "Set BERT_JAX_CACHE to a folder on a larger disk."
-    files.check_room(cache, documents * (_ENTRY.itemsize + 1), "--dedupe", cure)
+    advice = "Set BERT_JAX_CACHE to a folder on a larger disk."
+    files.check_room(cache, documents * (_ENTRY.itemsize + 1), "--dedupe", advice)
     with tempfile.TemporaryDirectory(dir=cache) as name:
         paths = [pathlib.Path(name, str(n)) for n in range(-(-documents // DOCUMENTS_IN_MEMORY))]
         for entries in _batched(hashes):
@@ -43,9 +43,9 @@ def repeats(
 
 def _batched(hashes: Iterable[UInt64[np.ndarray, " d"]]) -> Iterator[np.ndarray]:
     waiting, first, end = [np.zeros(0, _ENTRY)], 0, 0
-    for own in hashes:
-        waiting.append(np.rec.fromarrays([own, end + np.arange(len(own))], _ENTRY))
-        if (end := end + len(own)) - first >= DOCUMENTS_IN_MEMORY:
+    for shard in hashes:
+        waiting.append(np.rec.fromarrays([shard, end + np.arange(len(shard))], _ENTRY))
+        if (end := end + len(shard)) - first >= DOCUMENTS_IN_MEMORY:
             yield np.concatenate(waiting)
             waiting, first = [np.zeros(0, _ENTRY)], end
     yield np.concatenate(waiting)

@@ -5,7 +5,7 @@ from jaxtyping import Int, UInt64
 
 MAX_HELDOUT_DOCUMENTS = 5_000
 MAX_HELDOUT_TOKENS = 2**23
-_LEAST_SHARE_OF_LONG = 0.1
+_MIN_SHARE_OF_LONG = 0.1
 
 
 def capped(fraction: float, documents: int, tokens: int) -> float:
@@ -18,16 +18,16 @@ def choose_heldout(
     inputs: Int[np.ndarray, " d"],
     wanted: dict[int, float],
 ) -> Int[np.ndarray, " held"]:
-    """Indices among some documents, for `wanted` tokens from each input. No two are alike."""
-    _, distinct = np.unique(hashes, return_index=True)  # in the order of the hashes: a shuffle
+    """Returns the indices of distinct documents with about `wanted[i]` tokens from input i."""
+    _, distinct = np.unique(hashes, return_index=True)  # Sorting by hash shuffles them.
     is_alone = np.bincount(inputs)[inputs] == 1  # Inputs of one document count as one input.
     groups = np.where(is_alone, -1, inputs)
     chosen = []
     for group in np.unique(groups[distinct]):
-        own = distinct[groups[distinct] == group]
-        target = sum(wanted[number] for number in np.unique(inputs[own]))
-        chosen += _from_one_input(own, tokens, target)
-    # NSP needs two documents, in training above all.
+        members = distinct[groups[distinct] == group]
+        target = sum(wanted[number] for number in np.unique(inputs[members]))
+        chosen += _from_one_input(members, tokens, target)
+    # NSP needs two documents in each split. If there are too few, training comes first.
     shortest = distinct[np.argsort(tokens[distinct], kind="stable")]
     chosen += shortest[~np.isin(shortest, chosen)][: max(0, 2 - len(chosen))].tolist()
     return np.array(chosen[: max(0, len(distinct) - 2)], np.int64)
@@ -36,13 +36,13 @@ def choose_heldout(
 def _from_one_input(
     shuffled: Int[np.ndarray, " n"], tokens: Int[np.ndarray, " d"], target: float
 ) -> list[int]:
-    """Among books a random one would overshoot, and may be left out. So the shortest stand in."""
+    """Picks about `target` tokens: short documents at random, and of long ones the shortest."""
     is_long, total = tokens[shuffled] > target / 2, tokens[shuffled].sum()
     long = shuffled[is_long][np.argsort(tokens[shuffled[is_long]], kind="stable")]
-    needs_long = len(long) > 1 and tokens[long].sum() >= _LEAST_SHARE_OF_LONG * total
+    needs_long = len(long) > 1 and tokens[long].sum() >= _MIN_SHARE_OF_LONG * total
     chosen = []
-    for kind, least in ((shuffled[~is_long], 0), (long, int(needs_long))):
+    for kind, min_count in ((shuffled[~is_long], 0), (long, int(needs_long))):
         sizes = tokens[kind]
         count = np.searchsorted(np.cumsum(sizes) - sizes / 2, target * sizes.sum() / total)
-        chosen += kind[: max(count, least)].tolist()
+        chosen += kind[: max(count, min_count)].tolist()
     return chosen

@@ -1,4 +1,4 @@
-"""The layouts that raw text comes in: telling them apart, and finding the documents in each."""
+"""Detecting the layout of a text file, and finding the documents in each layout."""
 
 import itertools
 import re
@@ -13,7 +13,7 @@ from bert_jax.data.labelled.tables import NoHeader, Table, read_table
 from bert_jax.errors import InputError
 from bert_jax.storage import limits
 from bert_jax.storage.files import Path
-from bert_jax.storage.text import ByteRange, read_json_lines, read_lines
+from bert_jax.storage.text import JSON_START, JSON_SUFFIXES, ByteRange, read_json_lines, read_lines
 
 LAYOUTS = {
     "sentences": "a sentence on each line, a blank line between documents",
@@ -31,7 +31,7 @@ MAX_PASSAGE_CHARS = 20_000
 
 _SAMPLE_LINES = 2_000
 _SAMPLE_LINE_CHARS = 2_000
-# Also the stops of Chinese, Devanagari, Arabic, Armenian and Ethiopic.
+# Sentence-final punctuation, including that of Chinese, Devanagari, Arabic, Armenian and Ethiopic.
 _STOP = r"[.!?\u2026\u3002\uff01\uff1f\u0964\u0965\u061f\u06d4\u0589\u1362][\"'\u201d\u2019)\]]*"
 _ENDS_A_SENTENCE = re.compile(rf"({_STOP}|:)$")
 _STOP_INSIDE = re.compile(rf"{_STOP}\s")
@@ -39,7 +39,7 @@ _WIKI40B_MARKER = re.compile("_START_ARTICLE_|_START_SECTION_|_START_PARAGRAPH_|
 
 
 class Passage(NamedTuple):
-    """A stretch of a document that no sentence runs out of."""
+    """A piece of a document, such as a paragraph. No sentence crosses two passages."""
 
     text: str
     opens_document: bool = False
@@ -51,14 +51,14 @@ class Passage(NamedTuple):
 
 
 def detect_layout(path: Path, encoding: str) -> str | None:
-    """Judges by the first lines. None means that the file holds no text."""
+    """Guesses the layout from the first lines. Returns None if the file holds no text."""
     stripped = (line.strip() for _, line in read_lines(path, encoding))
     first = next(filter(None, stripped), None)
     if first is None:
         return None
     if re.match(r"<doc\s.*>$", first):
         return "wikiextractor"
-    if {".jsonl", ".json", ".ndjson"} & set(path.suffixes) or _looks_like_json(first):
+    if JSON_SUFFIXES & set(path.suffixes) or _looks_like_json(first):
         return "jsonl"
     if {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes}:
         return "csv"
@@ -90,7 +90,7 @@ def read_passages(
         return
     lines = ((number, line.strip()) for number, line in read_lines(path, encoding))
     if layout == "prose":
-        yield from _document(_unwrapped(_within_limit(path, lines)))
+        yield from _document(_unwrapped(_check_length(path, lines)))
     elif layout == "lines":
         for _, line in lines:
             if line:
@@ -98,11 +98,11 @@ def read_passages(
     else:
         for has_text, block in itertools.groupby(lines, lambda line: bool(line[1])):
             if has_text:
-                yield from _document(_within_limit(path, block), is_sentence=layout == "sentences")
+                yield from _document(_check_length(path, block), is_sentence=layout == "sentences")
 
 
 def under_headings(path: Path, encoding: str, pattern: str | None) -> Iterator[Passage]:
-    """A document begins at each line that matches."""
+    """Reads a file in which a document begins at each line that matches `pattern`."""
     heading, count = re.compile(pattern or ""), 0
 
     def document_of(line: tuple[int, str]) -> int:
@@ -110,13 +110,13 @@ def under_headings(path: Path, encoding: str, pattern: str | None) -> Iterator[P
         return (count := count + bool(heading.search(line[1])))
 
     for _, lines in itertools.groupby(read_lines(path, encoding), document_of):
-        yield from passages_of_document("\n".join(_within_limit(path, lines)))
+        yield from passages_of_document("\n".join(_check_length(path, lines)))
 
 
 def passages_of_record(
     record: dict[str, Any], field: str, where: str, nullable: bool = False
 ) -> Iterator[Passage]:
-    """With `nullable`, a null is an empty document, as tables of data have them."""
+    """Splits a record's text field into passages. With `nullable`, null is an empty document."""
     if field not in record:
         raise InputError(
             f"{where}: no field {field!r}. Choose one of {list(record)[:20]} with --text_field."
@@ -128,7 +128,7 @@ def passages_of_record(
 
 
 def passages_of_document(text: str) -> Iterator[Passage]:
-    """For a whole document in one string, as JSON Lines and TFDS hold them."""
+    """Splits a document that comes as one string into passages."""
     if "_START_ARTICLE_" in text[:100]:
         text = _WIKI40B_MARKER.sub("\n", text)
     lines = [line.strip() for line in re.split("\r\n|\r|\n", text)]
@@ -143,8 +143,8 @@ def _document(paragraphs: Iterable[str], is_sentence: bool = False) -> Iterator[
             yield Passage(text, is_sentence=is_sentence)
 
 
-def _within_limit(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[str]:
-    """The lines of one document."""
+def _check_length(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[str]:
+    """Yields the lines of one document, and raises if the document is too long."""
     room = limits.MAX_DOCUMENT_CHARS
     for number, line in lines:
         if (room := room - len(line) - 1) < 0:
@@ -170,7 +170,7 @@ def _articles(path: Path, encoding: str) -> Iterator[Passage]:
     for number, line in lines:
         if not line.startswith("<doc "):
             raise InputError(f"{path}:{number}: text outside any <doc>.")
-        yield from _document(_within_limit(path, body(number)))
+        yield from _document(_check_length(path, body(number)))
 
 
 def _table(path: Path, encoding: str, text_field: str) -> Table:
@@ -181,7 +181,7 @@ def _table(path: Path, encoding: str, text_field: str) -> Table:
 
 
 def _looks_like_json(line: str) -> bool:
-    if re.match(r'\[?\s*\{\s*"[^"]*"\s*:', line):  # Even if broken: the reader names the fault.
+    if JSON_START.match(line):  # If the rest is invalid, the JSON reader will say why.
         return True
     try:
         return line.startswith("{") and isinstance(limits.parse_json(line), dict)
@@ -190,7 +190,7 @@ def _looks_like_json(line: str) -> bool:
 
 
 def _is_hard_wrapped(lines: list[str]) -> bool:
-    """Whether lines end at a margin rather than with their sentences."""
+    """Returns whether the lines end at a margin rather than with their sentences."""
     inner = [line for line, following in itertools.pairwise(lines) if line and following]
     if not inner:
         return False
@@ -219,7 +219,7 @@ def _unwrapped(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _cut(text: str) -> Iterator[str]:
-    """Pieces within the limit that end with a sentence if they can, or else with a word."""
+    """Cuts a long text into passages, at the end of a sentence if possible, or else of a word."""
     start = 0
     while len(text) - start > MAX_PASSAGE_CHARS:
         middle, limit = start + MAX_PASSAGE_CHARS // 2, start + MAX_PASSAGE_CHARS

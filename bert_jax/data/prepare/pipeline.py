@@ -1,14 +1,14 @@
-"""Raw documents in, a prepared corpus out.
+"""`prepare`: turning raw documents into a corpus.
 
-The input is divided into units, and each unit into shards, which are written once and for all.
-Under `unfinished/` lie their receipts, named by a digest of all that they depend on. What has a
-receipt is not made again. That is all it takes to resume, to share the work, and to mend one input
-file without starting over.
+The input is divided into units of work, and each unit into shards. A finished shard has a summary
+in `unfinished/`, named by a digest of everything that the shard depends on, and is not made again.
+So a job can resume, be shared between hosts, or go on after an input file is corrected.
 """
 
 import collections
 import contextlib
 import dataclasses
+import itertools
 import logging
 import os
 import random
@@ -20,11 +20,11 @@ import numpy as np
 
 from bert_jax.data import corpus
 from bert_jax.data.corpus import store
-from bert_jax.data.prepare.merge import Finished, Merge
+from bert_jax.data.prepare.merge import FinishedShard, Merge
 from bert_jax.data.prepare.report import report
 from bert_jax.data.prepare.sources import (
     ReadOptions,
-    Whole,
+    WholeSource,
     check_flags_have_effect,
     sources_by_input,
 )
@@ -38,7 +38,7 @@ from bert_jax.tokenization import Tokenizer, tokenizer_from_json
 
 log = logging.getLogger(__name__)
 
-_MARKER = "bert_jax_prepare"  # shows that the folder is ours to write in
+_MARKER = "bert_jax_prepare"  # marks a folder that `prepare` may write to
 
 
 def prepare(
@@ -56,16 +56,17 @@ def prepare(
 ) -> dict[str, Any]:
     """Prepares or finishes the corpus at `output`, and returns its counts.
 
-    `heldout` names files to hold out, in place of a fraction. With `part=(i, n)`, it tokenizes the
-    i-th of n parts, and a call without it then merges. `ask_hosts` gives the part instead, from a
-    digest of the job and a folder that all must share. The last host to end then merges.
+    `heldout` names files to hold out instead of a fraction. With `part=(i, n)`, only the i-th of n
+    parts is tokenized, and a later call without `part` merges them. On several hosts, `ask_hosts`
+    takes a digest of the job and the shared folder, and returns this host's part. The last host to
+    finish then merges.
     """
     folder, options = files.as_path(output), options or ReadOptions()
     by_input, held = (sources_by_input(names, options, folder) for names in (inputs, heldout))
-    sources, held_sources = ([s for own in x.values() for s in own] for x in (by_input, held))
+    sources, held_sources = (list(itertools.chain(*x.values())) for x in (by_input, held))
     check_flags_have_effect([*sources, *held_sources], options)
     vocabulary = vars(tokenizer) if isinstance(tokenizer, NewVocabulary) else tokenizer.to_json()
-    plan = {  # All that the output depends on.
+    plan = {  # Everything that the output depends on.
         "input": digest(identities(sources)),
         "tokenizer": digest(vocabulary),
         "heldout_fraction": heldout_fraction,
@@ -81,9 +82,10 @@ def prepare(
         part = ask_hosts(digest(plan), folder / corpus.UNFINISHED)
     with FolderLock(folder) if part is None else contextlib.nullcontext():
         if isinstance(tokenizer, NewVocabulary):
-            tokenizer = _train_once(tokenizer, sources, options, folder, digest(plan))
+            path = folder / corpus.UNFINISHED / f"tokenizer-{digest(plan)}.json"
+            tokenizer = _train_once(tokenizer, sources, options, path)
         method = digest([corpus.FORMAT_VERSION, tokenizer.to_json(), vars(options)])
-        units = (units_of(own, options, method) for own in (by_input, held))
+        units = (units_of(split, options, method) for split in (by_input, held))
         job = _Job(Scratch(folder), tokenizer, plan, *units)
         job.tokenize(part or (0, 1), workers or _usable_cores())
         if part is None:
@@ -103,9 +105,9 @@ class _Job:
     heldout: list[Unit]
 
     def tokenize(self, part: tuple[int, int], workers: int) -> None:
-        own = [*self.train, *self.heldout][part[0] :: part[1]]
-        if len(todo := self.scratch.unfinished(own)) < len(own):
-            log.info("%d of %d units are already tokenized.", len(own) - len(todo), len(own))
+        units = [*self.train, *self.heldout][part[0] :: part[1]]
+        if len(todo := self.scratch.unfinished(units)) < len(units):
+            log.info("%d of %d units are already tokenized.", len(units) - len(todo), len(units))
         tokenize_units(todo, self.scratch, self.tokenizer, workers)
 
     def merge_if_last(self) -> dict[str, Any]:
@@ -116,23 +118,23 @@ class _Job:
                 return {"output": os.fspath(folder), "finished": False}
             with contextlib.suppress(InUse), FolderLock(folder):
                 return _counts(folder) if _is_prepared(folder, self.plan) else self.merge()
-            time.sleep(random.uniform(1, 5))  # Two that end together may both stand back.
+            time.sleep(random.uniform(1, 5))  # Two hosts may both fail to get the lock.
         return _counts(folder)
 
     def merge(self) -> dict[str, Any]:
         folder, layouts = self.scratch.output, collections.Counter[str]()
 
-        def finished(units: list[Unit]) -> list[Finished]:
-            made = []
+        def finished(units: list[Unit]) -> list[FinishedShard]:
+            shards = []
             for unit in units:
                 layouts.update((record := files.read_json(self.scratch.record(unit)))["layouts"])
-                receipts = (self.scratch.receipt(unit, n) for n in range(record["shards"]))
-                made += [Finished(unit.input, receipt) for receipt in receipts]
-            return made
+                summaries = (self.scratch.summary(unit, n) for n in range(record["shards"]))
+                shards += [FinishedShard(unit.input, summary) for summary in summaries]
+            return shards
 
         merge = Merge(finished(self.train), store.ShardStore(folder), self.tokenizer.vocab_size)
         if self.plan["heldout"]:
-            given, hashes = merge.own_heldout(finished(self.heldout))
+            given, hashes = merge.load_heldout(finished(self.heldout))
         else:
             given, hashes = [], merge.choose_heldout(self.plan["heldout_fraction"])
         merged = merge.write(given, hashes, bool(self.plan["dedupe"]))
@@ -152,9 +154,8 @@ class _Job:
 
 
 def _train_once(
-    new: NewVocabulary, sources: list[Whole], options: ReadOptions, folder: files.Path, name: str
+    new: NewVocabulary, sources: list[WholeSource], options: ReadOptions, path: files.Path
 ) -> Tokenizer:
-    path = folder / corpus.UNFINISHED / f"tokenizer-{name}.json"
     if not path.exists():
         files.write_json(path, new.train(sources, options).to_json())
     return tokenizer_from_json(files.read_json(path), path)
@@ -173,6 +174,7 @@ def _is_prepared(folder: files.Path, plan: dict[str, Any]) -> bool:
 
 
 def _claim(folder: files.Path) -> None:
+    """Marks the output folder as written by `prepare`, and refuses one that holds other files."""
     scratch = folder / corpus.UNFINISHED
     others = [
         path for path in files.list_dir(folder) if path.name != LOCK_FOLDER and path != scratch
@@ -189,7 +191,7 @@ def _usable_cores() -> int:
 
 
 def _clean_up(folder: files.Path) -> dict[str, Any]:
-    """Removes the receipts, and the shards of inputs that were changed or hold only copies."""
+    """Removes `unfinished/` and any shard that the corpus does not use. Returns the counts."""
     if (folder / corpus.UNFINISHED).exists():
         if not isinstance(stored := corpus.Corpus.open(folder, 0).stored, corpus.Split):
             names = np.concatenate([stored.table["name"], stored.table["dropped"]]).astype(str)

@@ -1,4 +1,4 @@
-"""What `prepare` says about the corpus that it made."""
+"""Logging a summary of a new corpus, with warnings about its input."""
 
 import logging
 from typing import Any
@@ -14,10 +14,10 @@ def report(manifest: dict[str, Any]) -> None:
     for layout, count in manifest["layouts"].items():
         if layout in LAYOUTS:
             log.info("Read %d file(s) as --layout=%s: %s.", count, layout, LAYOUTS[layout])
-    for name, own in manifest["inputs"].items():
+    for name, stats in manifest["inputs"].items():
         log.info(
-            f"{name}: {own['tokens']:,} tokens in {own['documents']:,} documents. "
-            f"{own['heldout_tokens']:,} tokens are held out."
+            f"{name}: {stats['tokens']:,} tokens in {stats['documents']:,} documents. "
+            f"{stats['heldout_tokens']:,} tokens are held out."
         )
     for things in ("files", "documents", "sentences"):
         if count := manifest[f"skipped_{things}"]:

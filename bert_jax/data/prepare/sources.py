@@ -1,4 +1,4 @@
-"""What `--input` names: files, folders, globs and TFDS data sets, as a list of sources of text."""
+"""Resolving `--input`'s files, folders, globs and TFDS data sets into sources of text."""
 
 import collections
 import dataclasses
@@ -21,9 +21,9 @@ from bert_jax.storage import files, text
 log = logging.getLogger(__name__)
 
 _TFDS_SLICE_BYTES = 64 * 2**20
-_NOTES = re.compile(r"(readme|license|licence)(\..*)?|_.*|dataset_infos?\.json", re.IGNORECASE)
+_METADATA = re.compile(r"(readme|license|licence)(\..*)?|_.*|dataset_infos?\.json", re.IGNORECASE)
 
-Seen = collections.Counter[str]  # files, by the layout that they were read in
+LayoutCounts = collections.Counter[str]  # the number of files read in each layout
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +58,8 @@ class TextFile:
             return "headings"
         return "empty" if found is None else options.layout or found
 
-    def read(self, options: ReadOptions, seen: Seen) -> Iterator[Passage]:
-        seen[layout := self.layout(options)] += 1
+    def read(self, options: ReadOptions, counts: LayoutCounts) -> Iterator[Passage]:
+        counts[layout := self.layout(options)] += 1
         if layout == "headings":
             yield from layouts.under_headings(self.path, options.encoding, options.document_start)
         elif layout != "empty":
@@ -67,14 +67,15 @@ class TextFile:
                 self.path, layout, options.encoding, options.text_field
             )
 
-    def pieces(self, most: int, options: ReadOptions) -> Sequence["Source"]:
-        """Only JSON Lines can be entered in the middle."""
-        if self.size <= most or not text.is_plain_utf8(self.path, options.encoding):
+    def pieces(self, max_bytes: int, options: ReadOptions) -> Sequence["Source"]:
+        """Splits a large JSON Lines file into byte ranges. Other text files stay whole."""
+        if self.size <= max_bytes or not text.is_plain_utf8(self.path, options.encoding):
             return [self]
         if self.layout(options) != "jsonl":
             return [self]
         return [
-            JsonLinesRange(self.path, most, self.modified, n) for n in range(0, self.size, most)
+            JsonLinesRange(self.path, max_bytes, self.modified, n)
+            for n in range(0, self.size, max_bytes)
         ]
 
 
@@ -87,13 +88,14 @@ class JsonLinesRange:
     modified: int
     start: int
 
-    def read(self, options: ReadOptions, seen: Seen) -> Iterator[Passage]:
-        seen["jsonl"] += self.start == 0
+    def read(self, options: ReadOptions, counts: LayoutCounts) -> Iterator[Passage]:
+        counts["jsonl"] += self.start == 0
         arguments = self.path, "jsonl", options.encoding, options.text_field
         try:
             yield from layouts.read_passages(*arguments, (self.start, self.size))
         except InputError:
-            collections.deque(layouts.read_passages(*arguments), 0)  # For the line's true number.
+            # Read from the file's start, so that the error has the true line number.
+            collections.deque(layouts.read_passages(*arguments), 0)
             raise
 
 
@@ -105,8 +107,8 @@ class ColumnarFile:
     groups: tuple[int, int] | None = None  # a range of Parquet's row groups
     first_row: int = 1
 
-    def read(self, options: ReadOptions, seen: Seen) -> Iterator[Passage]:
-        seen[self.path.suffix[1:].lower()] += self.first_row == 1
+    def read(self, options: ReadOptions, counts: LayoutCounts) -> Iterator[Passage]:
+        counts[self.path.suffix[1:].lower()] += self.first_row == 1
         groups = range(*self.groups) if self.groups else None
         records = columnar.read_records(self.path, options.text_field, groups)
         for number, record in enumerate(records, self.first_row):
@@ -114,8 +116,8 @@ class ColumnarFile:
                 record, options.text_field, f"{self.path}, row {number}", nullable=True
             )
 
-    def pieces(self, most: int, options: ReadOptions) -> Sequence["Source"]:
-        if self.size <= most or self.path.suffix.lower() == ".arrow":
+    def pieces(self, max_bytes: int, options: ReadOptions) -> Sequence["Source"]:
+        if self.size <= max_bytes or self.path.suffix.lower() == ".arrow":
             return [self]
         pieces, row = [], 1
         for index, (rows, size) in enumerate(columnar.row_groups(self.path)):
@@ -131,8 +133,8 @@ class TfdsSlice:
     start: int
     stop: int
 
-    def read(self, options: ReadOptions, seen: Seen) -> Iterator[Passage]:
-        seen["tfds"] += self.start == 0
+    def read(self, options: ReadOptions, counts: LayoutCounts) -> Iterator[Passage]:
+        counts["tfds"] += self.start == 0
         records = tfds.read_records(self.path, options.tfds_split, self.start, self.stop)
         for number, record in enumerate(records, self.start):
             text = record.get(options.text_field)
@@ -148,31 +150,26 @@ class TfdsSlice:
                 raise InputError(f"{self.path}: record {number} is not valid UTF-8.") from None
             yield from layouts.passages_of_document(text)
 
-    def pieces(self, most: int, options: ReadOptions) -> Sequence[Self]:
+    def pieces(self, max_bytes: int, options: ReadOptions) -> Sequence[Self]:
         return [self]
 
 
-Whole = TextFile | ColumnarFile | TfdsSlice
-Source = Whole | JsonLinesRange
-
-
-def find_sources(inputs: Sequence[str], options: ReadOptions, output: files.Path) -> list[Whole]:
-    """Each source once, in the order given and by name within a folder or glob."""
-    return [source for own in sources_by_input(inputs, options, output).values() for source in own]
+WholeSource = TextFile | ColumnarFile | TfdsSlice  # before `pieces` splits it
+Source = WholeSource | JsonLinesRange
 
 
 def sources_by_input(
     inputs: Sequence[str], options: ReadOptions, output: files.Path
-) -> dict[str, list[Whole]]:
-    """A source that several inputs name belongs to the first."""
-    owners: dict[Whole, str] = {}
+) -> dict[str, list[WholeSource]]:
+    """Returns each input's sources, in order. One that several inputs name goes to the first."""
+    owners: dict[WholeSource, str] = {}
     for name in inputs:
         paths = [tfds.find_dataset(name[5:])] if name.startswith("tfds:") else _matches(name)
         found = [source for path in paths for source in _sources_under(path, options, output)]
         if not found:
             raise InputError(f"--input: no file found at {name}.")
         if any(isinstance(source, ColumnarFile) for source in found):
-            found = [s for s in found if not (isinstance(s, TextFile) and _is_note(s.path))]
+            found = [s for s in found if not (isinstance(s, TextFile) and _is_metadata(s.path))]
         for source in found:
             owners.setdefault(source, name)
     by_input = collections.defaultdict(list)
@@ -181,15 +178,15 @@ def sources_by_input(
     return dict(by_input)
 
 
-def check_flags_have_effect(sources: Sequence[Whole], options: ReadOptions) -> None:
+def check_flags_have_effect(sources: Sequence[WholeSource], options: ReadOptions) -> None:
     texts = [source for source in sources if isinstance(source, TextFile)]
-    usual, only_texts = ReadOptions(), len(texts) == len(sources)
+    defaults, only_texts = ReadOptions(), len(texts) == len(sources)
     for name in ("layout", "encoding", "document_start"):
-        if not texts and getattr(options, name) != getattr(usual, name):
+        if not texts and getattr(options, name) != getattr(defaults, name):
             raise InputError(f"--{name} has no effect: it is for text files, and there are none.")
-    if only_texts and options.tfds_split != usual.tfds_split:
+    if only_texts and options.tfds_split != defaults.tfds_split:
         raise InputError("--tfds_split has no effect: no input has splits.")
-    names_a_field = only_texts and options.text_field != usual.text_field
+    names_a_field = only_texts and options.text_field != defaults.text_field
     if names_a_field and not any(file.layout(options) in layouts.WITH_FIELDS for file in texts):
         raise InputError(
             f"--text_field has no effect: {texts[0].path} is read as plain text. For a table or "
@@ -197,10 +194,10 @@ def check_flags_have_effect(sources: Sequence[Whole], options: ReadOptions) -> N
         )
 
 
-def _is_note(path: files.Path) -> bool:
-    if is_note := bool(_NOTES.fullmatch(path.name)):
+def _is_metadata(path: files.Path) -> bool:
+    if is_metadata := bool(_METADATA.fullmatch(path.name)):
         log.info("%s describes the data beside it, and is left out.", path)
-    return is_note
+    return is_metadata
 
 
 def _matches(name: str) -> list[files.Path]:
@@ -213,7 +210,9 @@ def _matches(name: str) -> list[files.Path]:
     return [files.Path(f"{scheme}://{hit}") for hit in sorted(fsspec.filesystem(scheme).glob(name))]
 
 
-def _sources_under(path: files.Path, options: ReadOptions, output: files.Path) -> Iterator[Whole]:
+def _sources_under(
+    path: files.Path, options: ReadOptions, output: files.Path
+) -> Iterator[WholeSource]:
     if path == output or output in path.parents:
         return
     try:
@@ -237,7 +236,7 @@ def _sources_under(path: files.Path, options: ReadOptions, output: files.Path) -
 
 
 def _children(folder: files.Path, options: ReadOptions) -> list[files.Path]:
-    """What is to be read of a folder's entries. None of a TFDS set's."""
+    """Returns the entries of a folder to read. The list is empty for a TFDS data set."""
     if (folder / "dataset_dict.json").exists():
         if not (folder / options.tfds_split).exists():
             raise InputError(f"{folder} has no split {options.tfds_split!r}. See --tfds_split.")

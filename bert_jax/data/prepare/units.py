@@ -1,6 +1,6 @@
 """Dividing the input into units of work, and a unit's text into shards.
 
-Both follow from the input alone, so the corpus does not depend on who does which part.
+Both depend only on the input, so the corpus is the same for any number of workers and hosts.
 """
 
 import dataclasses
@@ -13,9 +13,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from bert_jax.data.prepare.layouts import Passage
-from bert_jax.data.prepare.sources import ReadOptions, Seen, Source, Whole
+from bert_jax.data.prepare.sources import LayoutCounts, ReadOptions, Source, WholeSource
 
-# A small input has small units, so that every core gets some, and a large one full shards.
+# A unit's least and greatest size. Small units keep all cores busy, and large ones fill shards.
 UNIT_BYTES = (2**20, 2**26)
 MAX_SHARD_CHARS = 2**24
 _WANTED_UNITS = 64
@@ -27,15 +27,15 @@ class Unit:
     sources: Sequence[Source]
     shard_chars: int
     options: ReadOptions
-    name: str  # a digest of all that its shards depend on
+    name: str  # a digest of everything that its shards depend on
 
     @property
     def size(self) -> int:
         return sum(source.size for source in self.sources)
 
-    def shards(self, seen: Seen) -> Iterator[tuple[int, Iterator[Passage]]]:
-        """Each one's number and text. It ends with the document that fills it."""
-        passages = (p for source in self.sources for p in source.read(self.options, seen))
+    def shards(self, counts: LayoutCounts) -> Iterator[tuple[int, Iterator[Passage]]]:
+        """Yields each shard's number and passages. A shard ends with the document that fills it."""
+        passages = (p for source in self.sources for p in source.read(self.options, counts))
         number = size = 0
 
         def shard_of(passage: Passage) -> int:
@@ -48,16 +48,18 @@ class Unit:
         return itertools.groupby(passages, shard_of)
 
 
-def units_of(inputs: Mapping[str, list[Whole]], options: ReadOptions, method: str) -> list[Unit]:
-    """No unit spans two inputs. `method` is a digest of how the text is tokenized."""
+def units_of(
+    inputs: Mapping[str, list[WholeSource]], options: ReadOptions, method: str
+) -> list[Unit]:
+    """Groups each input's sources into units. `method` is a digest of how text is tokenized."""
     total = sum(source.size for sources in inputs.values() for source in sources)
-    most = int(np.clip(2 ** (total // _WANTED_UNITS).bit_length(), *UNIT_BYTES))
-    shard_chars, units = min(2 * most, MAX_SHARD_CHARS), []
+    unit_bytes = int(np.clip(2 ** (total // _WANTED_UNITS).bit_length(), *UNIT_BYTES))
+    shard_chars, units = min(2 * unit_bytes, MAX_SHARD_CHARS), []
     for name, sources in inputs.items():
-        pieces = (piece for source in sources for piece in source.pieces(most, options))
-        for group in _grouped(pieces, most):
-            own = digest([method, shard_chars, identities(group)])
-            units.append(Unit(name, group, shard_chars, options, own))
+        pieces = (piece for source in sources for piece in source.pieces(unit_bytes, options))
+        for group in _grouped(pieces, unit_bytes):
+            unit_name = digest([method, shard_chars, identities(group)])
+            units.append(Unit(name, group, shard_chars, options, unit_name))
     return units
 
 
@@ -69,11 +71,11 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, default=os.fspath).encode()).hexdigest()[:16]
 
 
-def _grouped(sources: Iterable[Source], least: int) -> Iterator[list[Source]]:
+def _grouped(sources: Iterable[Source], min_bytes: int) -> Iterator[list[Source]]:
     group, size = [], 0
     for source in sources:
         group.append(source)
-        if (size := size + source.size) >= least:
+        if (size := size + source.size) >= min_bytes:
             yield group
             group, size = [], 0
     if group:

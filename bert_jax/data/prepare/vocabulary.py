@@ -13,7 +13,7 @@ from bert_jax.tokenization import KINDS, Tokenizer
 log = logging.getLogger(__name__)
 
 MIN_VOCAB_SIZE = 32
-_MOST_READ = 32  # times the sample. Of a larger input, only every n-th file is read.
+_MAX_READ_FACTOR = 32  # If the input is this many times the sample, only some files are read.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +34,8 @@ class NewVocabulary:
 
     def train(self, sources: Sequence[Source], options: ReadOptions) -> Tokenizer:
         log.info("Training a %s vocabulary.", self.kind)
-        stride = max(1, sum(source.size for source in sources) // (_MOST_READ * self.sample_chars))
-        sources = sources[::stride]
+        size = sum(source.size for source in sources)
+        sources = sources[:: max(1, size // (_MAX_READ_FACTOR * self.sample_chars))]
         passages = (p for source in sources for p in source.read(options, collections.Counter()))
         texts = (without_surrogates(passage.text) for passage in passages if passage.text)
         if not (sample := _even_sample(texts, self.sample_chars)):
@@ -50,7 +50,7 @@ class NewVocabulary:
 
 
 def _even_sample(texts: Iterable[str], budget: int) -> list[str]:
-    """Every n-th text, with n doubled whenever the sample outgrows the budget."""
+    """Returns every n-th text. It doubles n whenever the sample outgrows the budget."""
     sample: list[str] = []
     stride, size = 1, 0
     for index, text in enumerate(texts):

@@ -18,8 +18,8 @@ from bert_jax.data.corpus import shards
 from bert_jax.data.corpus.store import ShardStore
 from bert_jax.data.prepare.blocks import blocks_of, tokenize_block
 from bert_jax.data.prepare.layouts import Passage
-from bert_jax.data.prepare.receipts import Receipt
-from bert_jax.data.prepare.sources import Seen
+from bert_jax.data.prepare.sources import LayoutCounts
+from bert_jax.data.prepare.summaries import ShardSummary
 from bert_jax.data.prepare.units import Unit
 from bert_jax.storage import files
 from bert_jax.tokenization import Tokenizer
@@ -27,11 +27,11 @@ from bert_jax.tokenization import Tokenizer
 
 @dataclasses.dataclass(frozen=True)
 class Scratch:
-    """A shard is done when it has a receipt, and a unit when it has a record."""
+    """Paths in `unfinished/`. A finished shard has a summary, and a finished unit a record."""
 
     output: files.Path
 
-    def receipt(self, unit: Unit, number: int) -> files.Path:
+    def summary(self, unit: Unit, number: int) -> files.Path:
         return self.output / corpus.UNFINISHED / f"{unit.name}-{number:06}.npz"
 
     def record(self, unit: Unit) -> files.Path:
@@ -45,25 +45,26 @@ class Scratch:
 def tokenize_units(
     units: Sequence[Unit], scratch: Scratch, tokenizer: Tokenizer, workers: int
 ) -> None:
-    """A large unit has several lanes. Each reads all of it, and tokenizes every n-th shard."""
+    """Tokenizes the units in a pool of processes."""
     total = sum(unit.size for unit in units)
-    lanes = [max(1, round(workers * unit.size / max(total, 1))) for unit in units]
+    # A large unit is shared by n jobs. Each reads all of it, and tokenizes every n-th shard.
+    job_counts = [max(1, round(workers * unit.size / max(total, 1))) for unit in units]
     context = multiprocessing.get_context("spawn")
     pool = concurrent.futures.ProcessPoolExecutor(workers, context, _start_worker, (tokenizer,))
     try:
         jobs = [
-            [pool.submit(_work, unit, scratch, lane, count) for lane in range(count)]
-            for unit, count in zip(units, lanes, strict=True)
+            [pool.submit(_work, unit, scratch, job, count) for job in range(count)]
+            for unit, count in zip(units, job_counts, strict=True)
         ]
         with tqdm.tqdm(
             desc="Tokenizing", total=total, unit="B", unit_scale=True, disable=None
         ) as bar:
-            for unit, own in zip(units, jobs, strict=True):
-                record, *_ = [job.result() for job in own]
+            for unit, unit_jobs in zip(units, jobs, strict=True):
+                record, *_ = [job.result() for job in unit_jobs]
                 files.write_json(scratch.record(unit), record)
                 bar.update(unit.size)
     except BaseException:
-        for process in pool._processes.values():  # A large file could keep one for an hour.
+        for process in pool._processes.values():  # A large file could take another hour.
             process.kill()
         raise
     finally:
@@ -87,22 +88,23 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _work(unit: Unit, scratch: Scratch, lane: int, lanes: int) -> dict[str, Any]:
-    seen: Seen = collections.Counter()
+def _work(unit: Unit, scratch: Scratch, job: int, num_jobs: int) -> dict[str, Any]:
+    counts: LayoutCounts = collections.Counter()
     number = -1
-    for number, passages in unit.shards(seen):
-        if number % lanes == lane and not (path := scratch.receipt(unit, number)).exists():
+    for number, passages in unit.shards(counts):
+        if number % num_jobs == job and not (path := scratch.summary(unit, number)).exists():
             _write_shard(passages, unit.options.language, ShardStore(scratch.output)).write(path)
-    return {"shards": number + 1, "layouts": seen}
+    return {"shards": number + 1, "layouts": counts}
 
 
-def _write_shard(passages: Iterable[Passage], language: str, store: ShardStore) -> Receipt:
+def _write_shard(passages: Iterable[Passage], language: str, store: ShardStore) -> ShardSummary:
     blocks = [tokenize_block(block, _tokenizer, language) for block in blocks_of(passages)]
-    tokens, lengths, documents, opened, skipped = zip(*blocks, strict=True)
+    tokens, lengths, documents, num_documents, skipped = zip(*blocks, strict=True)
     sizes = np.bincount(np.concatenate(documents))
     split = corpus.Split.from_sizes(
         np.concatenate(tokens), np.concatenate(lengths), sizes[sizes > 0]
     )
     unknown = 0 if _tokenizer.unk_id is None else int((split.tokens == _tokenizer.unk_id).sum())
     name = store.write(shards.encode(split))
-    return Receipt.of(name, split, sum(opened) - split.num_documents, sum(skipped), unknown)
+    skipped_documents = sum(num_documents) - split.num_documents
+    return ShardSummary.of(name, split, skipped_documents, sum(skipped), unknown)

@@ -1,4 +1,4 @@
-"""What a worker leaves beside a shard: all that the merge needs to know of its documents."""
+"""The summary that a worker writes for each shard, so that merging need not read the shard."""
 
 import hashlib
 import io
@@ -15,7 +15,7 @@ from bert_jax.data.randomness import Keys
 from bert_jax.storage import files
 
 
-class Receipt(NamedTuple):
+class ShardSummary(NamedTuple):
     shard: str
     hashes: UInt64[np.ndarray, " d"]  # of each document's token ids
     sentences: Int[np.ndarray, " d"]
