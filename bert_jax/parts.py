@@ -10,7 +10,7 @@ from bert_jax.data.labelled.splits import Layout
 from bert_jax.data.labelled.tables import read_table
 from bert_jax.data.pretraining.pairs import Pairs
 from bert_jax.data.randomness import Keys
-from bert_jax.model import Attention, EncoderLayer, Mlp, OutputLayer
+from bert_jax.model import Attention, Embeddings, Encoder, EncoderLayer, Mlp, OutputLayer
 from bert_jax.model.weights import matches
 from bert_jax.tasks.losses import cross_entropy_sums, soft_label_losses
 from bert_jax.tasks.objectives.masked_lm import MaskedLM
@@ -31,6 +31,8 @@ __all__ = [
     "Classification",
     "Decay",
     "DeviceBatch",
+    "Embeddings",
+    "Encoder",
     "EncoderLayer",
     "Example",
     "Family",

@@ -151,6 +151,7 @@ def gpt(size: str) -> ConfigDict:
     model, train = config.model, config.train
     model.direction, model.activation, model.layer_norm_epsilon = "left_to_right", "gelu_tanh", 1e-5
     model.num_segments, model.embedding_norm, model.pooler = 0, False, "none"
+    model.mlm_transform = model.output_bias = False
     config.objective.nsp, config.objective.full_sentences = False, True
     config.curriculum.seq_lengths, config.curriculum.fractions = (512,), (1.0,)
     # The paper gives 100 epochs, of about a billion tokens.

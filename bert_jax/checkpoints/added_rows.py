@@ -24,7 +24,7 @@ def with_added_rows(model: SavedModel, tokenizer: Tokenizer) -> SavedModel:
 
     params = {part: dict(weights) for part, weights in model.params.items()}
     params["embeddings"]["tokens"] = table = grown(params["embeddings"]["tokens"])
-    if "mlm" in params:
+    if "bias" in params.get("mlm", {}):
         params["mlm"]["bias"] = grown(params["mlm"]["bias"])
     config = checked(model.config, {"model.vocab_size": len(table)})
     return dataclasses.replace(model, config=config, tokenizer=tokenizer, params=params)

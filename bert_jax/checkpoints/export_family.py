@@ -9,7 +9,7 @@ from bert_jax.checkpoints.families.family import TASK_CLASSES, Heads
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
-from bert_jax.model.heads import with_pooler
+from bert_jax.model.head import with_pooler
 
 log = logging.getLogger(__name__)
 
@@ -17,13 +17,13 @@ log = logging.getLogger(__name__)
 def family_for(model: SavedModel) -> Family:
     """The nearest one, if it can express the model. Otherwise the error names what it lacks."""
     uses_pooler = any("pooler" in with_pooler(h, model.module.arch) for h in _task_heads(model))
+    # The paper's pre-training heads may be dropped, and `class_heads` checks a task's.
+    essential_heads = set(model.module.heads) - {"pooler", "mlm", "nsp", *TASK_CLASSES}
 
     def rank(family: Family) -> tuple[int, ...]:
         unlike = _differences(model, family)
-        unused = {"model.pooler", "model.pooling"} & set(unlike)
-        if uses_pooler or "none" in (model.module.arch.pooler, family.fixed.get("pooler")):
-            unused = set()
-        lacks_head = "replaced" in model.module.heads and ("replaced",) not in family.classes
+        unused = set() if uses_pooler else {"model.pooler", "model.pooling"} & set(unlike)
+        lacks_head = any(h not in _known_heads(family) for h in essential_heads)
         return (
             len(unlike) - len(unused) + lacks_head,
             len(unused),
@@ -33,8 +33,9 @@ def family_for(model: SavedModel) -> Family:
     family = min(FAMILIES.values(), key=rank)
     if rank(family)[0]:
         unlike = [f"{name} is {value}" for name, value in _differences(model, family).items()]
+        unlike = unlike or [f"it has a {head} head" for head in essential_heads]
         raise InputError(
-            f"Cannot export: {', and '.join(unlike) or 'it has a discriminator'}, unlike "
+            f"Cannot export: {', and '.join(unlike)}, unlike "
             f"transformers' {family.name}, which is the nearest family."
         )
     return family
@@ -57,15 +58,18 @@ def _fixed_keys(arch: Architecture) -> dict[str, Any]:
     return keys | ({"model.local_rotary_base": None} if is_same_base else {})
 
 
+def _known_heads(family: Family) -> set[str]:
+    return {head for heads in family.classes for head in heads}
+
+
 def _task_heads(model: SavedModel) -> Heads:
     return tuple(head for head in model.module.heads if head in TASK_CLASSES)
 
 
 def class_heads(model: SavedModel, family: Family) -> Heads:
     """The heads of the class to export as: the task's, or else those of pre-training."""
-    known = {head for heads in family.classes for head in heads}
-    own = tuple(head for head in model.module.heads if head in known)
-    if (heads := _task_heads(model) or own) not in family.classes:
+    known = tuple(head for head in model.module.heads if head in _known_heads(family))
+    if (heads := _task_heads(model) or known) not in family.classes:
         names = [family.name + TASK_CLASSES.get(head, f" with {head}") for head in heads]
         what = f"both {' and '.join(names)}" if len(names) > 1 else names[0]
         raise InputError(f"Cannot export: no class of transformers is {what}.")

@@ -16,7 +16,7 @@ from bert_jax.checkpoints.weight_files import Weights, read_weights
 from bert_jax.config import checked
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert
-from bert_jax.model.heads import HEADS, LINEAR_HEADS, WITH_LABELS, with_pooler
+from bert_jax.model.head import HEADS, with_pooler
 from bert_jax.model.weights import Params
 
 log = logging.getLogger(__name__)
@@ -99,14 +99,14 @@ def _heads_in(
     tasks = tuple(head for head in TASK_CLASSES if has(head, (head,)) and is_meant(head))
     found = {*tasks, *(head for head in HEADS if head not in TASK_CLASSES and has(head, tasks))}
     # A pooler that is needed and missing is then reported.
-    found |= {needed for head in found & set(LINEAR_HEADS) for needed in with_pooler(head, arch)}
+    found |= {needed for head in found for needed in with_pooler(head, arch)}
     return tuple(head for head in HEADS if head in found)
 
 
 def _labels(
     weights: Weights, theirs: dict[str, Any], family: Family, heads: Heads, source: str
 ) -> tuple[str, ...]:
-    if (head := next((head for head in heads if head in WITH_LABELS), None)) is None:
+    if (head := next((head for head in heads if HEADS[head].has_labels), None)) is None:
         return ()
     count = len(weights.get(family.their_name((head, "kernel"), heads), ()))
     names = theirs.get("id2label") or {str(index): f"LABEL_{index}" for index in range(count)}

@@ -16,7 +16,7 @@ from bert_jax.config.checks import checked
 from bert_jax.config.curriculum import config_at
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert, OutputLayer, Readout
-from bert_jax.model.heads import HEADS, weightless_heads
+from bert_jax.model.head import HEADS
 from bert_jax.model.weights import Params
 from bert_jax.tasks.supervised.base import find_task
 from bert_jax.tokenization import Tokenizer
@@ -60,7 +60,9 @@ class SavedModel:
     @functools.cached_property
     def module(self) -> Bert:
         arch = Architecture.from_config(config_at(self.config, self.step)["model"])
-        heads = tuple(head for head in HEADS if head in (*self.params, *weightless_heads(arch)))
+        heads = tuple(
+            h for h, kind in HEADS.items() if h in self.params or kind.is_implied_by(arch)
+        )
         readout = Readout.from_config(self.config.readout, arch)
         task = self.config.task and find_task(self.config.task, self.config)
         return Bert(

@@ -35,7 +35,7 @@ def checked(config: Config, changes: Mapping[str, Any] = {}) -> ConfigDict:
 
     It has the keys of the parts that it names, and of no others.
     """
-    keys, stated = all_keys(), {**flatten(config), **changes}
+    keys, stated = all_keys(), {**_with_later_keys(flatten(config)), **changes}
     # A stored config may name a part that is not imported. Its settings wait for whoever needs it.
     unloaded = tuple(f"{slot.section}." for slot in SLOTS.values() if _is_unloaded(slot, stated))
     kept = {n: value for n, value in stated.items() if n not in keys and n.startswith(unloaded)}
@@ -106,6 +106,14 @@ def _shadowed_keys(config: Config) -> Iterator[tuple[str, str]]:
             value = values[name]
             if None not in (value if isinstance(value, tuple) else (value,)):
                 yield key.shadows, f"because {name} is {value}. Change that key, or set it to None."
+
+
+def _with_later_keys(values: dict[str, Any]) -> dict[str, Any]:
+    """In a stored config from before these two keys, `model.pooler=none` stood for them too."""
+    is_whole = "model.pooling" in values
+    if is_whole and values.get("model.pooler") == "none":
+        return {"model.mlm_transform": False, "model.output_bias": False} | values
+    return values
 
 
 def _converted(name: str, value: Any) -> Any:

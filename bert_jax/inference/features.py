@@ -46,7 +46,7 @@ def write_features(
     write = feature_files.writer_for(target, per)
     if per == "sentence" and options.pooling is None:
         arch = model.module.arch
-        own_pooling, normalize = arch.own_pooling(), arch.embed_normalize
+        own_pooling, normalize = arch.sentence_pooling(), arch.embed_normalize
         options = dataclasses.replace(options, pooling=own_pooling, normalize=normalize)
     if target == path or (target.exists() and not options.overwrite):
         raise InputError(f"--output: {target} exists. Choose another name, or pass --overwrite.")

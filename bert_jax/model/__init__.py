@@ -1,4 +1,4 @@
-"""BERT as Flax modules: arrays in, arrays out, no I/O.
+"""BERT as Flax modules: arrays in, arrays out, no I/O. Start with transformer.py and bert.py.
 
 The same letters name the same axes in every shape and einsum:
 
@@ -9,15 +9,20 @@ The same letters name the same axes in every shape and einsum:
 """
 
 from bert_jax.model.architecture import Architecture
-from bert_jax.model.attention import Attention
 from bert_jax.model.bert import Bert, BertOutput
 from bert_jax.model.context import Context
 from bert_jax.model.dropout import Dropout
-from bert_jax.model.encoder import EncoderLayer
-from bert_jax.model.heads import MaskedWordHead, OutputLayer, pick
-from bert_jax.model.mlp import Mlp
-from bert_jax.model.module import BertModule
+from bert_jax.model.head import OutputLayer
+from bert_jax.model.heads import tasks  # noqa: F401  (It registers the other heads.)
+from bert_jax.model.module import BertModule, Heads, Hidden, Probabilities
+from bert_jax.model.pooling import pick
 from bert_jax.model.readout import Readout
+from bert_jax.model.stack import EncoderOutput
+from bert_jax.model.variants.attention import Attention
+from bert_jax.model.variants.embeddings import Embeddings
+from bert_jax.model.variants.encoder import Encoder
+from bert_jax.model.variants.heads import MaskedWordHead
+from bert_jax.model.variants.layer import EncoderLayer, Mlp
 from bert_jax.model.weights import Weight, declared
 
 __all__ = [
@@ -28,10 +33,16 @@ __all__ = [
     "BertOutput",
     "Context",
     "Dropout",
+    "Embeddings",
+    "Encoder",
     "EncoderLayer",
+    "EncoderOutput",
+    "Heads",
+    "Hidden",
     "MaskedWordHead",
     "Mlp",
     "OutputLayer",
+    "Probabilities",
     "Readout",
     "Weight",
     "declared",

@@ -13,6 +13,8 @@ from bert_jax.errors import InputError
 
 OPPOSITE = {"left_to_right": "right_to_left", "right_to_left": "left_to_right"}
 
+EMBEDDINGS = Slot("model.embeddings", "model", Scope.WEIGHTS)
+ENCODER = Slot("model.encoder", "model", Scope.WEIGHTS)
 LAYER = Slot("model.layer", "model", Scope.WEIGHTS)
 ATTENTION = Slot("model.attention", "model", Scope.WEIGHTS)
 MLP = Slot("model.mlp", "model", Scope.WEIGHTS)
@@ -51,7 +53,9 @@ class Architecture:
         None, POSITIVE, "Another scale for the dense kernels alone.", scope=Scope.RUN
     )
     positions: str = key(
-        "learned", one_of("learned", "rotary", "alibi"), "`rotary` or `alibi`. None: `learned`."
+        "learned",
+        one_of("learned", "rotary", "alibi", "none"),
+        "How the model learns of the tokens' order. None: `learned`, a table.",
     )
     rotary_base: float = key(10_000.0, POSITIVE, "Of rotary positions. None: 10,000.")
     local_rotary_base: float | None = key(None, POSITIVE, "Another for the layers with a window.")
@@ -80,10 +84,14 @@ class Architecture:
     layer: Part | None = key(None, PART, "A layer [of your own](extending.md). None: BERT's.")
     attention: Part | None = key(None, PART, "The same for the attention sublayer.")
     mlp: Part | None = key(None, PART, "The same for the MLP sublayer.")
+    encoder: Part | None = key(None, PART, "The same for the stack of layers.")
+    embeddings: Part | None = key(None, PART, "The same for the embeddings.")
+    mlm_transform: bool = key(True, SWITCH, "False: the MLM head has no hidden layer. None: True.")
+    output_bias: bool = key(True, SWITCH, "False: no head adds a bias to its logits. None: True.")
 
     @classmethod
     def from_config(cls, model: ConfigDict, vocab_size: int = 30_522) -> Self:
-        """Derives whatever `config.model` leaves as None."""
+        """The architecture of `config.model`, with the keys that are None derived."""
         return read(cls, {"model": model}, vocab_size=model.vocab_size or vocab_size)
 
     def __post_init__(self) -> None:
@@ -103,10 +111,8 @@ class Architecture:
         self._check_switches()
 
     def _check_switches(self) -> None:
-        if self.embedding_size and self.pooler == "none":
-            raise InputError(
-                "model.pooler=none scores words by the table alone, which must be H wide."
-            )
+        if self.embedding_size and not self.mlm_transform:
+            raise InputError("model.mlm_transform=False needs a token table that is H wide.")
         is_rotary, has_window = self.positions == "rotary", self.attention_window is not None
         if is_rotary and self.head_size % 2:
             raise InputError(f"Rotary positions need heads of even size, not {self.head_size}.")
@@ -119,7 +125,7 @@ class Architecture:
                 raise InputError(f"model.{name} has no effect without {needs}.")
 
     def window_at(self, index: int) -> int | None:
-        """That of a layer, counted from 0."""
+        """The attention window of a layer, counted from 0. None if it sees the whole row."""
         is_global = self.global_every is not None and index % self.global_every == 0
         return None if is_global else self.attention_window
 
@@ -131,8 +137,14 @@ class Architecture:
     def table_width(self) -> int:
         return self.embedding_size or self.hidden_size
 
-    def own_pooling(self) -> str:
-        """How a text's vector is made."""
+    @property
+    def classifier_pooling(self) -> str:
+        """What the pooler reads. Left to right, only an example's last token has seen all of it."""
+        reads_last = (self.pooling, self.direction) == ("cls", "left_to_right")
+        return "last" if reads_last else self.pooling
+
+    def sentence_pooling(self) -> str:
+        """How `embed` makes one vector of a text's."""
         if self.embed_pooling == "unknown":
             raise InputError(
                 "This model makes its sentence vectors in a way that was not read; loading it said "
@@ -142,7 +154,7 @@ class Architecture:
         return self.embed_pooling or "mean"
 
     def fixed_by_weights(self) -> dict[str, Any]:
-        """By config key, those of its parts too."""
+        """The values that cannot change once there are weights, its parts' too, by config key."""
         return {k: v for k, v in values_of(self).items() if KEYS[k].scope is Scope.WEIGHTS}
 
     def reversed(self) -> Self:
@@ -150,6 +162,7 @@ class Architecture:
         return dataclasses.replace(self, direction=OPPOSITE[self.direction])
 
     def check_layers(self, numbers: Iterable[object], key_name: str) -> None:
+        """Raises InputError for a number that is no index into `BertOutput.layers`."""
         count = self.num_layers + 1
         if wrong := [number for number in numbers if number not in range(-count, count)]:
             raise InputError(

@@ -1,7 +1,9 @@
 """What every layer is told besides its input."""
 
+import dataclasses
 import functools
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax.numpy as jnp
 from flax import struct
@@ -21,7 +23,14 @@ class Context:
     custom_mask: Bool[Array, "b s t"] | None = None  # in place of the usual attention mask
     direction: str = struct.field(default="both", pytree_node=False)
     pallas: bool = struct.field(default=False, pytree_node=False)  # train.pallas_attention
-    kept: Int[Array, "b e"] | None = None  # the only positions whose output is needed
+    # What earlier layers or the encoder left for later layers: arrays, by any name.
+    shared: dict[str, Any] = struct.field(default_factory=dict)
+
+    # The rest says how the encoder runs its layers.
+    output_positions: Int[Array, "b e"] | None = None  # the only ones that the last layer needs
+    remat: str | None = struct.field(default=None, pytree_node=False)  # the policy, if it is on
+    scan: bool = struct.field(default=False, pytree_node=False)
+    patch: Callable[[int, Array], Array] | None = struct.field(default=None, pytree_node=False)
 
     @classmethod
     def of(
@@ -34,10 +43,15 @@ class Context:
         custom_mask: Bool[Array, "b s t"] | None = None,
         pallas: bool = False,
     ) -> Self:
+        """A context whose positions are by default 0, 1, 2, ... in every row."""
         if positions is None:
             positions = jnp.broadcast_to(jnp.arange(example_ids.shape[1]), example_ids.shape)
         optional = (dropout_keys, head_mask, custom_mask, direction, pallas)
         return cls(jnp.asarray(example_ids), positions, *optional)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values in some fields. It has the same `shared`."""
+        return dataclasses.replace(self, **changes)
 
     @functools.cached_property
     def attention_mask(self) -> Bool[Array, "b s t"]:
@@ -55,7 +69,7 @@ def may_attend(
     keys: Int[Array, " t"],
     direction: str,
 ) -> Bool[Array, "b s t"]:
-    """From the example ids of some queries and keys, and their places in the row."""
+    """The attention mask of some queries and keys, from their example ids and their places."""
     s, t = queries[:, None], keys[None]
     allowed: dict[str, Array | bool] = {
         "both": True,

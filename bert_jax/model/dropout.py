@@ -9,7 +9,9 @@ import zlib
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
+from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 RowKeys = UInt32[Array, "b 2"]
@@ -21,7 +23,7 @@ def row_keys(key: PRNGKeyArray, rows: Int[Array, " b"]) -> RowKeys:
 
 
 class Dropout(nn.Module):
-    """Does nothing when `keys` is None."""
+    """Dropout that does nothing when `keys` is None."""
 
     rate: float
 
@@ -32,18 +34,33 @@ class Dropout(nn.Module):
         positions: Int[Array, "b e"] | None = None,
     ) -> Float[Array, "b ..."]:
         """If `x` holds only the vectors at some `positions`, they get those positions' bits."""
-        if (own := self.own_keys(keys)) is None:
+        if (keys := site_keys(keys, self.path, self.rate)) is None:
             return x
         if positions is None:
-            return drop(x, self.rate, own)
+            return drop(x, self.rate, keys)
         index = positions[..., None] * x.shape[-1] + jnp.arange(x.shape[-1])
-        return drop(x, self.rate, own, index.astype(jnp.uint32))
+        return drop(x, self.rate, keys, index.astype(jnp.uint32))
 
-    def own_keys(self, keys: RowKeys | None) -> RowKeys | None:
-        """This module's key for each row. None if it drops nothing."""
-        if keys is None or self.rate == 0:
-            return None
-        return scramble(keys, jnp.uint32(zlib.crc32("/".join(self.path).encode())))
+
+@struct.dataclass
+class ScannedKeys:
+    """The dropout keys inside a scan, where the layer's name is known only at run time."""
+
+    keys: RowKeys
+    turn: Int[Array, ""]
+    layer_paths: tuple[tuple[str, ...], ...] = struct.field(pytree_node=False)  # for each turn
+
+
+def site_keys(
+    keys: RowKeys | ScannedKeys | None, path: tuple[str, ...], rate: float = 1.0
+) -> RowKeys | None:
+    """Each row's key for the module at `path`, or None if that module drops nothing."""
+    if keys is None or rate == 0:
+        return None
+    if isinstance(keys, ScannedKeys):
+        hashes = jnp.array([_hash((*layer, *path)) for layer in keys.layer_paths])
+        return scramble(keys.keys, hashes[keys.turn])
+    return scramble(keys, jnp.asarray(_hash(path)))
 
 
 def drop(
@@ -52,7 +69,7 @@ def drop(
     keys: RowKeys,
     index: UInt32[Array, "#b ..."] | None = None,
 ) -> Float[Array, "b ..."]:
-    """`index` is each element's place in its row, if `x` is only a part of that row."""
+    """Applies dropout. If `x` is only part of a row, `index` gives its elements' places in it."""
     first, second = jnp.expand_dims(keys.T, range(2, x.ndim + 1))
     bits = scramble((_index_in_row(x.shape) if index is None else index) + first, second)
     keep = bits >= jnp.uint32(round(rate * (2**32 - 1)))
@@ -65,8 +82,12 @@ def scramble(x: UInt32[Array, "..."], key: UInt32[Array, "..."]) -> UInt32[Array
     return (x ^ (x >> 13) ^ key) * jnp.uint32(0xC2B2AE35)
 
 
+def _hash(path: tuple[str, ...]) -> np.uint32:
+    return np.uint32(zlib.crc32("/".join(path).encode()))
+
+
 def _index_in_row(shape: tuple[int, ...]) -> UInt32[Array, "1 ..."]:
-    """Built from one iota for each axis, since reshaping a flat one would not fuse."""
+    """Each element's flat index in its row. Reshaping one flat iota would not fuse."""
     row = (1, *shape[1:])
     index = jnp.zeros(row, jnp.uint32)
     for axis in range(1, len(row)):

@@ -34,7 +34,9 @@ def record(
     if module.is_initializing():
         return
     total = jnp.where(context.example_ids > 0, values, 0).sum(dtype=jnp.float32)
-    is_collected = module.sow(COLLECTION, name, (total, weight * total if weight else 0.0))
+    is_collected = module.sow(
+        COLLECTION, name, jnp.array([total, weight * total if weight else 0.0])
+    )
     if weight and context.dropout_keys is not None and not is_collected:
         raise InputError(
             f"{where} in training, but nothing collects it. In an objective, call the `bert` that "
@@ -50,12 +52,12 @@ def layer_sums(*variables: Mapping[str, Any]) -> dict[str, Float[Array, ""]]:
     """
     by_name = collections.defaultdict(list)
     for (collection, *path), sown in (x for own in variables for x in flatten_dict(own).items()):
-        if collection != COLLECTION or not all(isinstance(pair, tuple) for pair in sown):
+        if collection != COLLECTION:
             raise InputError(
                 f"{'/'.join(path)} is in the Flax collection {collection!r}, which training would "
                 "drop. Use `self.add_loss` or `self.add_metric`; see docs/extending.md."
             )
         by_name[path[-1]] += sown
-    means = {name: jnp.array(pairs).mean(axis=0) for name, pairs in by_name.items()}
+    means = {name: jnp.vstack(pairs).mean(axis=0) for name, pairs in by_name.items()}
     sums = {name: plain for name, (plain, _) in means.items()}
     return sums and sums | {"loss": sum(weighted for _, weighted in means.values())}

@@ -3,18 +3,17 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from bert_jax.model.attention import Probabilities
 from bert_jax.model.context import Context
 from bert_jax.model.dropout import RowKeys
-from bert_jax.model.embeddings import Embeddings
-from bert_jax.model.encoder import EncoderLayer
-from bert_jax.model.module import Hidden
+from bert_jax.model.module import Hidden, Probabilities
+from bert_jax.model.variants.embeddings import Embeddings
+from bert_jax.model.variants.layer import EncoderLayer
 
 __all__ = ["Embeddings", "Layer"]
 
 
 class Layer(EncoderLayer):
-    """Takes any attention mask in `visible`: whether position s may attend to position t."""
+    """A layer that takes its mask as `visible`: whether position s may attend to position t."""
 
     def __call__(  # type: ignore[override]
         self, x: Hidden, visible: Bool[Array, "b s t"], dropout_keys: RowKeys | None = None

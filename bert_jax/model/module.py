@@ -1,6 +1,7 @@
 """The base class of BERT's Flax modules, with the small layers that they are built from."""
 
 import math
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,17 @@ from bert_jax.model.dense import Dense
 from bert_jax.model.weights import Axes
 
 Hidden = Float[Array, "b s h"]
+Heads = Float[Array, "b s n d"]  # a vector for each attention head
+Probabilities = Float[Array, "b n s t"]  # how much position s attends to position t
+
+T = TypeVar("T")
+_DEFAULT_PARTS: dict[str, Any] = {}  # by the key that chooses another, such as model.attention
+
+
+def default_part(cls: type[T]) -> type[T]:
+    """Makes a class the one that `BertModule.part` takes if the config names none for its slot."""
+    _DEFAULT_PARTS[cls.slot.key] = cls  # type: ignore[attr-defined]
+    return cls
 
 
 class BertModule(nn.Module):
@@ -24,8 +36,14 @@ class BertModule(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.nowrap
+    def part(self, kind: str, *args: Any, **kwargs: Any) -> Any:
+        """A new module of the class that `model.KIND` names, or else of the built-in class."""
+        make = getattr(self.arch, kind) or _DEFAULT_PARTS[f"model.{kind}"]
+        return make(self.arch, self.dtype, *args, **kwargs)
+
+    @nn.nowrap
     def dense(self, name: str, features: int | tuple[int, ...], axes: Axes) -> Dense:
-        """`features` are the output's last axes. `axes` name the kernel's: inputs, then outputs."""
+        """A new dense layer. `axes` name its kernel's: the inputs, and then the `features`."""
         features = (features,) if isinstance(features, int) else features
         return Dense(
             features, axes, self.arch.dense_init_scale, self.dtype, self.arch.bias, name=name
@@ -33,7 +51,7 @@ class BertModule(nn.Module):
 
     @nn.nowrap
     def norm(self, name: str, kind: str | None = None) -> nn.LayerNorm | nn.RMSNorm:
-        """By default of the kind in `model.norm`. Flax takes the statistics in float32."""
+        """A new norm, by default of the kind in `model.norm`. Its statistics are float32."""
         epsilon = self.arch.layer_norm_epsilon
         if (kind or self.arch.norm) == "rms":
             return nn.RMSNorm(epsilon, dtype=self.dtype, name=name)
@@ -41,7 +59,7 @@ class BertModule(nn.Module):
 
     @nn.nowrap
     def activate(self, x: Float[Array, "..."], kind: str | None = None) -> Float[Array, "..."]:
-        """By default with `model.activation`."""
+        """Applies an activation function, by default `model.activation`."""
         if (kind := kind or self.arch.activation) == "relu":
             return nn.relu(x)
         wide = x.astype(jnp.float32)
@@ -64,5 +82,5 @@ class BertModule(nn.Module):
 
 
 def constrain_hidden(x: Hidden) -> Hidden:
-    """Splits the rows over the devices, and nothing else."""
+    """Tells the compiler to split the rows of `x` over the devices, and no other axis."""
     return nn.with_logical_constraint(x, ("batch", None, None))

@@ -1,33 +1,42 @@
-"""From the vectors of an example's tokens to one for the example."""
+"""Picking some of a row's vectors, and pooling an example's vectors into one."""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from bert_jax.model.heads import pick
-from bert_jax.model.module import Hidden
+from bert_jax.model.module import Hidden, constrain_hidden
+
+_LONGEST_ONE_HOT = 1024  # Beyond this, its [p, s] array costs more than a gather does.
+
+
+def pick(x: Hidden, positions: Int[Array, "b p"]) -> Float[Array, "b p h"]:
+    """Each row's vectors at its positions. It is a matmul, because TPUs gather slowly."""
+    if x.shape[1] > _LONGEST_ONE_HOT:
+        return constrain_hidden(jnp.take_along_axis(x, positions[..., None], axis=1))
+    chosen = jax.nn.one_hot(positions, x.shape[1], dtype=x.dtype)
+    return constrain_hidden(jnp.einsum("bps,bsh->bph", chosen, x))
 
 
 def pool(
     x: Hidden, mask: Int[Array, "b s"], cls_positions: Int[Array, "b e"] | None, pooling: str
 ) -> Float[Array, "b h"] | Float[Array, "b e h"]:
-    """`pooling` is cls, mean, max or last. A packed row's examples start at `cls_positions`."""
+    """One vector for each example, by cls, mean, max or last. A packed row holds several."""
     if cls_positions is None:
         if pooling == "cls":
             return x[:, 0]
         return pool(x, mask, jnp.zeros((len(x), 1), jnp.int32), pooling)[:, 0]
     if pooling == "cls":
         return pick(x, cls_positions)
-    is_own = mask[:, None, :] == jnp.take_along_axis(mask, cls_positions, axis=1)[:, :, None]
+    is_member = mask[:, None, :] == jnp.take_along_axis(mask, cls_positions, axis=1)[:, :, None]
     if pooling == "mean":
-        sums = jnp.einsum("bes,bsh->beh", is_own.astype(x.dtype), x)
-        return sums / is_own.sum(axis=-1, keepdims=True)
+        sums = jnp.einsum("bes,bsh->beh", is_member.astype(x.dtype), x)
+        return sums / is_member.sum(axis=-1, keepdims=True)
     if pooling == "max":
-        return jnp.where(is_own[..., None], x[:, None], -jnp.inf).max(axis=2)
-    return pick(x, (is_own * jnp.arange(mask.shape[1])).max(axis=-1))
+        return jnp.where(is_member[..., None], x[:, None], -jnp.inf).max(axis=2)
+    return pick(x, (is_member * jnp.arange(mask.shape[1])).max(axis=-1))
 
 
 def unit_length(x: Float[Array, "... h"]) -> Float[Array, "... h"]:
-    """In float32. A vector of zeros stays so, and has a finite gradient."""
+    """The vectors scaled to length 1, in float32. Zeros stay zeros, with a finite gradient."""
     x = x.astype(jnp.float32)
     return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis=-1, keepdims=True), 1e-24))

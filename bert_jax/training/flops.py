@@ -48,7 +48,7 @@ def count_flops(function: Callable[..., Any], *args: Any) -> int:
 
 @functools.lru_cache(maxsize=8)  # A sweep's plan asks about its baseline once for each variant.
 def _flops_per_token(objective: Objective, trained: TrainedWeights, phase: Phase) -> float:
-    """Traces the gradient of a whole batch, without a mesh."""
+    """Traces the gradient of a whole batch, without a mesh. A scan would hide the unused layers."""
 
     def loss(variable: Params, params: Params, batch: DeviceBatch, keys: RowKeys) -> Scalar:
         sums = objective.sums(merged(params, variable), batch, keys)

@@ -19,7 +19,7 @@ from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input, fill_rows, slots_in_row
 from bert_jax.errors import InputError
 from bert_jax.model import Bert
-from bert_jax.model.heads import FOR_EACH_EXAMPLE
+from bert_jax.model.head import HEADS
 from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
 from bert_jax.parallel.feed import to_devices
@@ -151,7 +151,7 @@ def _result_at(computed: Result, wanted: Wanted, row: int, slot: int, span: slic
         {layer: vectors[row, span] for layer, vectors in layers.items()},
         None if attentions is None else np.stack([a[row, :, span, span] for a in attentions]),
         None if pooled is None else pooled[row, slot],
-        None if logits is None else logits[row, slot if wanted.head in FOR_EACH_EXAMPLE else span],
+        logits[row, slot if HEADS[wanted.head].per_example else span] if wanted.head else None,
     )
 
 

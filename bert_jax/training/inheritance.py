@@ -11,8 +11,8 @@ from bert_jax.config.kinds import SWITCH
 from bert_jax.config.registry import read
 from bert_jax.config.schema import FINETUNING, key, settings
 from bert_jax.model import Bert
-from bert_jax.model.bert import ENCODER_PARTS
-from bert_jax.model.heads import HEADS, WITH_LABELS, OutputLayer
+from bert_jax.model.head import HEADS, OutputLayer
+from bert_jax.model.readout import ENCODER_PARTS
 from bert_jax.model.weights import Params
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def inherited_params(
     params = {part: weights for part, weights in source.params.items() if part in wanted}
     if theirs.readout != module.readout:
         params = {part: params[part] for part in (*ENCODER_PARTS, "mlm") if part in params}
-    for head in set(WITH_LABELS) & set(params):
+    for head in (head for head in HEADS if head in params and HEADS[head].has_labels):
         if not keep_head or sorted(source.labels) != sorted(labels):
             del params[head]
         elif source.labels != labels:

@@ -18,7 +18,7 @@ from bert_jax.config.kinds import COUNT, PATTERNS, POSITIVE
 from bert_jax.config.registry import register
 from bert_jax.config.schema import Scope, key
 from bert_jax.errors import InputError
-from bert_jax.model.bert import ENCODER_PARTS
+from bert_jax.model.readout import ENCODER_PARTS
 from bert_jax.model.weights import Params, ParamSpecs, Weight, matches
 from bert_jax.training.optimizers import AdamW, Rate
 

@@ -71,23 +71,18 @@ class OptimizerSettings(Behavior):
         if self.layer_decay == 1:
             return optax.chain(clip, optimizer.transformation(learning_rate, weights))
 
-        def factor(path: tuple[Any, ...], weight: Weight) -> float:
-            return self.layer_decay ** _depth([step.key for step in path], num_layers)
+        def factor(weight: Weight) -> float:
+            """1 for the heads, and one more power of the decay for each layer further down."""
+            return (
+                1.0 if weight.depth is None else self.layer_decay ** (num_layers + 1 - weight.depth)
+            )
 
         # Under the oldest rules every optimizer's final update is scaled, whatever it overrides.
         kind = Optimizer if self.order_version == OLDEST else type(optimizer)
-        factors = jax.tree.map_with_path(factor, weights)
+        factors = jax.tree.map(factor, weights)
         return optax.chain(
             clip, *kind.with_rate_factors(optimizer, learning_rate, weights, factors)
         )
-
-
-def _depth(names: list[str], num_layers: int) -> int:
-    """0 for the heads, 1 for the last layer, and so on down to the embeddings."""
-    if "embeddings" in names:
-        return num_layers + 1
-    layer = names[names.index("encoder") + 1] if "encoder" in names else ""
-    return num_layers - int(layer.removeprefix("layer_")) if layer.startswith("layer_") else 0
 
 
 @register("adamw")

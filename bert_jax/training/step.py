@@ -19,12 +19,13 @@ from bert_jax.config.schema import Scope, key, settings
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.errors import InputError
 from bert_jax.model.dropout import RowKeys, row_keys
+from bert_jax.model.stack import REMAT_POLICIES
 from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
 from bert_jax.tasks.objectives.objective import Objective, Scalar, Sums
 from bert_jax.training import lora  # noqa: F401  (It registers itself.)
 from bert_jax.training.optimizers import OptimizerSettings
-from bert_jax.training.trained import TrainedWeights, merged
+from bert_jax.training.trained import Freezing, TrainedWeights, merged
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,23 @@ class StepSettings:
     pallas_attention: bool = key(
         False, SWITCH, "Train with a fused attention kernel for TPUs.", scope=Scope.RESUMABLE
     )
+    scan: bool | None = key(
+        None,
+        SWITCH,
+        "Compile [one layer and loop over it](modern.md#scan-and-remat). None: on accelerators.",
+        scope=Scope.RESUMABLE,
+    )
+    remat_policy: str = key(
+        "full",
+        one_of(*REMAT_POLICIES),
+        "What `train.remat` keeps besides each layer's input. `full`: nothing.",
+        scope=Scope.RESUMABLE,
+    )
+
+    def scans_on(self, mesh: Mesh, freezing: Freezing) -> bool:
+        """A scan slows a CPU's step down, and it would compute the gradients of frozen layers."""
+        pays = mesh.devices.flat[0].platform != "cpu" and not freezing.freeze
+        return pays if self.scan is None else self.scan
 
     def dtype_on(self, mesh: Mesh) -> np.dtype:
         """The mesh decides, so compiling for a TPU on a CPU gives the TPU's step."""
@@ -67,7 +85,10 @@ class Steps:
 
     def __init__(self, objective: Objective, config: ConfigDict, mesh: Mesh) -> None:
         self.settings = read(StepSettings, config)
+        if self.settings.remat_policy != "full" and not any(p.remat for p in phases_of(config)):
+            raise InputError("train.remat_policy has no effect without train.remat=True.")
         self.mesh, self.dtype = mesh, self.settings.dtype_on(mesh)
+        self._scan = self.settings.scans_on(mesh, read(Freezing, config))
         self.objective, self._first_phase = objective.clone(dtype=self.dtype), phases_of(config)[0]
         weights = objective.param_specs(self._first_phase)
         self.optimizer = read(OptimizerSettings, config)
@@ -127,7 +148,7 @@ class Steps:
         objective = objective.in_phase(phase).clone(dtype=self.dtype)
 
         def eval_step(params: Params, batch: DeviceBatch) -> tuple[Sums, dict[str, Scalar]]:
-            sums = functools.partial(objective.sums, params, dropout_keys=None)
+            sums = functools.partial(objective.sums, params, dropout_keys=None, scan=self._scan)
             totals = _sum_over_micro_batches(sums, phase.accumulation, batch)
             return totals, {t: n for t, n in objective.all_counts(batch).items() if t in totals}
 
@@ -143,7 +164,12 @@ class Steps:
         """The gradient of the whole batch's loss, and that loss with each of its terms."""
         objective = self.objective.in_phase(phase)
         counts = objective.all_counts(batch)
-        options = {"remat": phase.remat, "pallas": self.settings.pallas_attention}
+        options = {
+            "remat": phase.remat,
+            "remat_policy": self.settings.remat_policy,
+            "scan": self._scan,
+            "pallas": self.settings.pallas_attention,
+        }
 
         def loss(
             trained: Params, batch: DeviceBatch, keys: RowKeys | None

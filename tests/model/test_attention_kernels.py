@@ -1,7 +1,5 @@
 """Each faster form of attention against the plain one, forward and backward."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +8,7 @@ import pytest
 from bert_jax.config.curriculum import phases_of
 from bert_jax.errors import InputError
 from bert_jax.model import Bert, Context
-from bert_jax.model.attention_kernels import attention, blocked, fused
+from bert_jax.model.attention_kernels import blocked, faster_attention, fused
 from bert_jax.model.attention_kernels.pattern import Pattern
 from bert_jax.model.dropout import row_keys
 from bert_jax.parallel import sharding
@@ -29,10 +27,15 @@ def outputs(length, plain, direction="both", pallas=False, size=8, dtype=jnp.flo
     )
 
     def run(*inputs):
-        context = Context.of(ids, direction, pallas=pallas)
-        if plain:
-            context = dataclasses.replace(context, custom_mask=context.attention_mask)
-        heads, _ = attention(*(x.astype(dtype) for x in inputs), Pattern(context, **options))
+        pattern, places = (
+            Pattern(Context.of(ids, direction, pallas=pallas), **options),
+            np.arange(length),
+        )
+        mask = pattern.windowed(pattern.context.attention_mask, places, places)
+        inputs = [*(x.astype(dtype) for x in inputs), mask]
+        heads = (
+            pattern.attend(*inputs, places, places) if plain else faster_attention(*inputs, pattern)
+        )
         heads = heads * (ids > 0)[..., None, None]
         return (heads * weights).sum(), heads
 

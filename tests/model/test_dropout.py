@@ -6,7 +6,6 @@ import pytest
 from flax import linen as nn
 
 from bert_jax.model import Bert, dropout
-from bert_jax.model.attention_kernels import pattern
 from bert_jax.model.dropout import Dropout, row_keys
 from tests.support.models import architecture, random_params
 
@@ -60,8 +59,7 @@ def test_a_rows_mask_does_not_depend_on_its_batch():
 
 def test_every_site_in_the_model_drops_on_its_own(monkeypatch):
     module, dropped, drop = Bert(architecture(hidden_size=64)), [], dropout.drop
-    for caller in (dropout, pattern):
-        monkeypatch.setattr(caller, "drop", lambda *x: dropped.append(drop(*x)) or dropped[-1])
+    monkeypatch.setattr(dropout, "drop", lambda *x: dropped.append(drop(*x)) or dropped[-1])
 
     @jax.jit
     def sites(params, ids, keys):

@@ -5,7 +5,7 @@ from jax.test_util import check_grads
 from scipy.special import expit, softmax
 
 from bert_jax.model import Bert, Readout
-from bert_jax.model.bilstm import BiLSTM
+from bert_jax.model.readout.bilstm import BiLSTM
 from tests.support.models import architecture, random_params
 
 IDS = np.random.default_rng(0).integers(5, 50, (1, 10))

@@ -26,6 +26,8 @@ class Gpt(Family):
         "num_segments": 0,
         "embedding_norm": False,
         "pooler": "none",
+        "mlm_transform": False,
+        "output_bias": False,
         "activation": "gelu_tanh",
         "layer_norm_epsilon": 1e-5,
     }

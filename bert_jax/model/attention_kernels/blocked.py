@@ -9,16 +9,18 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from bert_jax.model.attention_kernels import fused
-from bert_jax.model.attention_kernels.pattern import Heads, Pattern, plain_attention
+from bert_jax.model.attention_kernels.pattern import Pattern
 from bert_jax.model.context import may_attend
+from bert_jax.model.module import Heads
 
 LONGEST_PLAIN = 1024
 GLOBAL_BLOCK = 512
 SMALLEST_LOCAL_BLOCK = 64
-_NO_EXAMPLE = -1  # of what is added to fill a block
+_NO_EXAMPLE = -1  # the example id of the padding that fills a block
 
 
 def pays_off(length: int, window: int | None) -> bool:
+    """Whether blocks are cheaper than plain attention."""
     return length > LONGEST_PLAIN or _is_local(length, window)
 
 
@@ -30,12 +32,12 @@ def blocked_attention(query: Heads, key: Heads, value: Heads, pattern: Pattern) 
     queries = (_blocks(query, size), _blocks(ids, size, _NO_EXAMPLE), _blocks(index, size))
 
     @jax.checkpoint
-    def attend(own: tuple[Array, ...], others: tuple[Array, ...]) -> Heads:
-        (q, q_ids, [s]), (k, v, k_ids, [t]) = own, others
+    def attend(block: tuple[Array, ...], visible: tuple[Array, ...]) -> Heads:
+        (q, q_ids, [s]), (k, v, k_ids, [t]) = block, visible
         mask = pattern.windowed(may_attend(q_ids, k_ids, s, t, pattern.context.direction), s, t)
         if not is_local and fused.cudnn_applies(k, pattern):
             return fused.cudnn_attention(q, k, v, mask)
-        return plain_attention(q, k, v, mask, pattern, s, t)[0]
+        return pattern.attend(q, k, v, mask, s, t)
 
     if is_local:
         # Slicing the keys inside the loop would make each block's gradient as long as the row.
@@ -44,7 +46,7 @@ def blocked_attention(query: Heads, key: Heads, value: Heads, pattern: Pattern) 
         at_once = max(1, GLOBAL_BLOCK // size)
         heads = jax.lax.map(lambda both: attend(*both), (queries, bands), batch_size=at_once)
     else:
-        heads = jax.lax.map(lambda own: attend(own, (key, value, ids, index)), queries)
+        heads = jax.lax.map(lambda block: attend(block, (key, value, ids, index)), queries)
     return heads.swapaxes(0, 1).reshape(len(query), -1, *query.shape[2:])[:, :length]
 
 
@@ -54,7 +56,7 @@ def _is_local(length: int, window: int | None) -> bool:
 
 
 def _blocks(x: Array, size: int, fill: int = 0) -> Array:
-    """[b, s, ...] to [blocks, b, size, ...]"""
+    """Cuts [b, s, ...] into [blocks, b, size, ...]."""
     widths = [(0, 0), (0, -x.shape[1] % size), *[(0, 0)] * (x.ndim - 2)]
     return (
         jnp.pad(x, widths, constant_values=fill)

@@ -14,7 +14,8 @@ from flax import linen as nn
 from jaxtyping import Array
 
 from bert_jax.errors import InputError
-from bert_jax.model.attention_kernels.pattern import Heads, Mask, Pattern
+from bert_jax.model.attention_kernels.pattern import Mask, Pattern
+from bert_jax.model.module import Heads
 
 _TPU_TILE = 128
 

@@ -13,7 +13,7 @@ from bert_jax.config.curriculum import Phase
 from bert_jax.data.batches import Batch, DeviceBatch
 from bert_jax.errors import InputError
 from bert_jax.model import Bert, BertModule, BertOutput
-from bert_jax.model.bert import matmul_precision
+from bert_jax.model.base import matmul_precision
 from bert_jax.model.dropout import RowKeys
 from bert_jax.model.layer_losses import layer_sums
 from bert_jax.model.weights import Params, ParamSpecs, describe

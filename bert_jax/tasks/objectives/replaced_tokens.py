@@ -18,10 +18,9 @@ from bert_jax.config.schema import Scope, key
 from bert_jax.data.batches import Batch, DeviceBatch
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
-from bert_jax.model import Architecture, Bert, BertModule, Context, MaskedWordHead, pick
+from bert_jax.model import Architecture, Bert, BertModule, MaskedWordHead, pick
 from bert_jax.model.dropout import RowKeys, scramble
-from bert_jax.model.embeddings import Embeddings
-from bert_jax.model.encoder import Encoder
+from bert_jax.model.inputs import Inputs
 from bert_jax.tasks.losses import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Sums
 from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
@@ -91,7 +90,8 @@ class Electra(PretrainingObjective):
             hidden_size=heads * head_size,
             intermediate_size=max(1, round(fraction * arch.intermediate_size)),
             embedding_size=arch.table_width,
-            pooler="tanh",
+            mlm_transform=True,
+            output_bias=True,
         )
 
 
@@ -102,14 +102,20 @@ class Generator(BertModule):
     def __call__(
         self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None
     ) -> Float[Array, "b p v"]:
-        shared = Embeddings(bert.arch, self.dtype, project=False, parent=None)
+        shared = bert.part("embeddings", project=False, parent=None)
         shared = shared.bind({"params": bert.variables["params"]["embeddings"]})
-        positions = batch.get("position_ids")
-        x = shared(batch["token_ids"], batch["segment_ids"], positions, dropout_keys)
+        ids, segments, positions = (
+            batch["token_ids"],
+            batch["segment_ids"],
+            batch.get("position_ids"),
+        )
+        x = shared(ids, segments, positions, dropout_keys)
         if self.arch.embedding_size:
             x = self.dense("projection", self.arch.hidden_size, (None, "hidden"))(x)
-        context = Context.of(batch["mask"], "both", positions, dropout_keys, pallas=bert.pallas)
-        layers, _ = Encoder(self.arch, self.dtype, bert.remat, name="encoder")(x, context)
+        context = bert.context(
+            Inputs(ids, segments, batch["mask"], positions, dropout_keys=dropout_keys)
+        )
+        layers, _ = self.part("encoder", name="encoder")(x, context)
         head = MaskedWordHead(self.arch, self.dtype, name="mlm")
         return head(pick(layers[-1], batch["mlm_positions"]), shared.tokens)
 

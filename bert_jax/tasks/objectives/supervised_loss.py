@@ -8,9 +8,9 @@ from flax import linen as nn
 from bert_jax.config.curriculum import Phase
 from bert_jax.data.batches import Batch, DeviceBatch
 from bert_jax.model import Bert, Readout
-from bert_jax.model.bert import ENCODER_PARTS
 from bert_jax.model.dropout import RowKeys
-from bert_jax.model.heads import with_pooler
+from bert_jax.model.head import with_pooler
+from bert_jax.model.readout import ENCODER_PARTS
 from bert_jax.tasks.objectives.objective import Objective, Scalar, Sums
 from bert_jax.tasks.supervised.base import Supervised
 from bert_jax.tasks.supervised.packed_batches import PackedBatches

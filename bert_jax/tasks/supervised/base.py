@@ -118,7 +118,7 @@ class Supervised(abc.ABC, Generic[Record, Prediction]):
     """A record is a NamedTuple of JSON values. Its first, `where`, names the file and line."""
 
     slot: ClassVar = Slot("task", "data")
-    head: ClassVar[str]  # one of `model.heads.LINEAR_HEADS`, or "embed"
+    head: ClassVar[str]  # one of those in model/heads/tasks.py
     collection: ClassVar[str]  # the key under `data` that gives a sweep its folder
     layout: Layout
     best_by: str  # the score that chooses the best checkpoint, unless `eval.metric` does

@@ -35,7 +35,7 @@ class BiLSTM(BertModule):
 
         # Both directions in one loop over time, with the inputs' matmuls taken out of it.
         by_time = x.astype(self.dtype).swapaxes(0, 1)
-        ahead, back = (matmul(by_time, own) for own in kernel)
+        ahead, back = (matmul(by_time, one_way) for one_way in kernel)
         from_input = jnp.stack([ahead, back[::-1]], axis=1) + bias[:, None]
         example = jnp.stack([mask.T, mask.T[::-1]], axis=1)[..., None]
         hidden = _recur(recurrent, from_input, example == jnp.roll(example, 1, axis=0))

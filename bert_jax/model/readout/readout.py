@@ -1,8 +1,9 @@
 """What a task's head reads: any of the encoder's layers, through a BiLSTM or not."""
 
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
+import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
@@ -11,12 +12,14 @@ from bert_jax.config.kinds import COUNT, INTEGER, MODEL, SWITCH, tuple_of
 from bert_jax.config.registry import read
 from bert_jax.config.schema import FINETUNING, Scope, key, settings
 from bert_jax.model.architecture import Architecture
-from bert_jax.model.bilstm import BiLSTM
 from bert_jax.model.dropout import Dropout, RowKeys
-from bert_jax.model.module import BertModule, constrain_hidden
+from bert_jax.model.inputs import Inputs
+from bert_jax.model.module import BertModule, Hidden, constrain_hidden
+from bert_jax.model.readout.bilstm import BiLSTM
 
 Features = Float[Array, "b s k width"]  # H wide, or 2H with a twin
 _LSTM_LAYERS = 2
+ENCODER_PARTS = ("embeddings", "encoder", "twin")  # of the params, below the readout and the heads
 
 
 @settings("readout", Scope.STATE, read_in=FINETUNING)
@@ -57,6 +60,25 @@ class Readout:
             bilstm_size=stated.bilstm_size if stated.bilstm else 0,
             twin=stated.twin is not None,
         )
+
+    def read(
+        self, bert: Any, inputs: Inputs, layers: tuple[Hidden, ...]
+    ) -> Float[Array, "b s width"]:
+        """The vectors for a task's head. `bert` is being called, and has computed `layers`."""
+        if (features := inputs.features) is None:
+            features = jnp.stack([layers[number] for number in self.layers], axis=2)
+            if self.twin:
+                twin = bert.clone(
+                    arch=bert.arch.reversed(), heads=(), readout=Readout(), parent=bert, name="twin"
+                )
+                theirs = twin(
+                    *inputs[:3], position_ids=inputs.position_ids, dropout_keys=inputs.dropout_keys
+                ).layers
+                features = jnp.concatenate(
+                    [features, jnp.stack([theirs[n] for n in self.layers], axis=2)], axis=-1
+                )
+        reader = Reader(bert.arch, bert.dtype, self, name="readout")
+        return reader(features, inputs.mask, inputs.dropout_keys)
 
 
 class Reader(BertModule):
