@@ -19,7 +19,7 @@ from bert_jax.config.curriculum import phases_of
 from bert_jax.config.files import load_config
 from bert_jax.errors import InputError
 from bert_jax.model import Bert
-from bert_jax.tasks.catalog import TASKS
+from bert_jax.tasks.catalog import find_task
 from bert_jax.training.run import build_mesh
 from bert_jax.training.step import Steps
 from tests.support.models import architecture, objective_of, random_params
@@ -153,7 +153,7 @@ def test_the_ordinal_loss_is_corals(ranked):
     logits, ranks = np.random.default_rng(0).random((1, 3, 4), np.float32), np.array([[0, 2, 4]])
     above = np.array([[0, 0, 0, 0], [1, 1, 0, 0]])  # The third example has no weight.
     expected = -np.log(np.where(above, expit(logits[0, :2]), expit(-logits[0, :2]))).sum()
-    found = TASKS["ordinal"].loss(logits, {"labels": ranks, "weights": np.array([[1, 1, 0]])})
+    found = find_task("ordinal").loss(logits, {"labels": ranks, "weights": np.array([[1, 1, 0]])})
     assert found == pytest.approx(expected, rel=1e-5)
 
 

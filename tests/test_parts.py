@@ -16,13 +16,13 @@ from bert_jax.config import COUNT, Scope, checked, defaults
 from bert_jax.config.curriculum import phases_of
 from bert_jax.data.corpus import Corpus
 from bert_jax.errors import InputError
+from bert_jax.evaluation.forward import Wanted, run_model
 from bert_jax.model import Architecture, Bert, Context, declared
 from bert_jax.parallel.mesh import MeshShape, local_mesh
 from bert_jax.parallel.sharding import weight_shardings
 from bert_jax.parts import Classification, EncoderLayer, MaskedLM, Mlp, Optimizer, key, register
 from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.pretraining import Pretraining
-from bert_jax.training.forward import Wanted, run_model
 from bert_jax.training.step import Steps
 from tests.support.models import architecture, objective_of, random_params
 from tests.support.runs import micro_config, weights

@@ -18,10 +18,11 @@ from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Changes, Column, Experiment, Variant
 from bert_jax.model import Architecture, Readout
 from bert_jax.storage import files
-from bert_jax.tasks.catalog import TASKS, task_kind
+from bert_jax.tasks.catalog import task_kind
 from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tasks.pretraining import Pretraining
+from bert_jax.tasks.supervised import Supervised
 from bert_jax.tokenization import placeholder_tokenizer
 from bert_jax.training.flops import flops_per_step
 
@@ -187,7 +188,7 @@ def _points(grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _check_table(experiment: Experiment, columns: list[Column]) -> None:
-    if unknown := set(experiment.skip) - set(TASKS):
+    if unknown := set(experiment.skip) - set(Supervised.slot.parts):
         raise InputError(f"skip: there is no task {unknown.pop()!r}.")
     for kind, named in (("column", columns), ("variant", experiment.variants)):
         if not named or len({item.name for item in named}) < len(named):

@@ -13,13 +13,13 @@ from jaxtyping import Float
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.errors import InputError
+from bert_jax.evaluation.forward import Wanted, run_model
 from bert_jax.inference import feature_files
 from bert_jax.inference.feature_files import LineFeatures
 from bert_jax.inference.inputs import InputBuilder, TextInput, layer_numbers
 from bert_jax.inference.pooling import pool
 from bert_jax.storage import files
 from bert_jax.storage.text import read_lines
-from bert_jax.training.forward import Wanted, run_model
 
 PAIR_SEPARATOR = " ||| "
 _VALUES_AT_ONCE = 2**25  # 128 MB of vectors

@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from bert_jax.data.inputs import Input
+from bert_jax.evaluation.forward import Wanted, run_model
 from bert_jax.model import Architecture, Bert, MaskedWordHead
 from bert_jax.model.weights import Params
 from bert_jax.tokenization import Tokenizer
-from bert_jax.training.forward import Wanted, run_model
 
 _QUERIES_AT_ONCE = 2048
 _VECTORS_AT_ONCE = 64

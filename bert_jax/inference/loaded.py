@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Int
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.writer import save_model
 from bert_jax.errors import InputError
+from bert_jax.evaluation.forward import Wanted, head_logits, run_model
 from bert_jax.inference import likelihood
 from bert_jax.inference.inputs import InputBuilder, TextInput, layer_numbers
 from bert_jax.inference.predictor import predict_texts
@@ -21,7 +22,6 @@ from bert_jax.model import Bert
 from bert_jax.model.weights import Params
 from bert_jax.storage import files
 from bert_jax.tokenization.tokenizer import paired
-from bert_jax.training.forward import Wanted, head_logits, run_model
 
 Texts = str | Iterable[str]
 

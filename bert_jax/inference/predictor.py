@@ -11,13 +11,13 @@ from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config import checked, flatten
 from bert_jax.data.inputs import Input
 from bert_jax.errors import InputError
+from bert_jax.evaluation.forward import head_logits
 from bert_jax.inference.inputs import limit_reason, warn_beyond_training
 from bert_jax.model import Bert, OutputLayer
 from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
 from bert_jax.tasks.supervised.base import Logits, Setup, find_task
 from bert_jax.tasks.supervised.probabilities import Probabilities
-from bert_jax.training.forward import head_logits
 
 # What a head is taken to do when the model does not say, as an imported one does not.
 _USUAL_TASKS = {"classifier": "classify", "choice": "swag", "tagger": "ner", "span": "squad2"}

@@ -11,10 +11,10 @@ from jaxtyping import Float
 from bert_jax.config.curriculum import Phase
 from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
+from bert_jax.evaluation.forward import head_logits
 from bert_jax.model.weights import Params
 from bert_jax.parallel.feed import to_devices
 from bert_jax.tasks.objectives.objective import Objective
-from bert_jax.training.forward import head_logits
 from bert_jax.training.programs import Programs
 
 

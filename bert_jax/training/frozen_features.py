@@ -21,13 +21,13 @@ from jaxtyping import Float, Int
 from bert_jax.checkpoints import store
 from bert_jax.checkpoints.saved_model import fingerprint_of
 from bert_jax.data.inputs import Input
+from bert_jax.evaluation.forward import Wanted, run_model
 from bert_jax.model import Bert
 from bert_jax.model.weights import Params
 from bert_jax.parallel import hosts, sharding
 from bert_jax.storage import files
 from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.task import Task
-from bert_jax.training.forward import Wanted, run_model
 
 log = logging.getLogger(__name__)
 

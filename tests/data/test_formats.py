@@ -18,7 +18,7 @@ from bert_jax.data.prepare import units
 from bert_jax.data.prepare.sources import ReadOptions, check_flags_have_effect, sources_by_input
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.tasks.catalog import TASKS
+from bert_jax.tasks.catalog import find_task
 from tests.support.runs import in_process
 from tests.support.texts import WORDS, documents
 
@@ -137,7 +137,7 @@ def test_no_binary_file_becomes_text(tmp_path, encoding):
 
 
 def read_task(task, path, split="train", labelled=True):
-    kind = TASKS[task]
+    kind = find_task(task)
     records = kind.read(kind.layout.find(str(path), split), checked({"task": task}), labelled)
     return [record[1:] for record in records]
 

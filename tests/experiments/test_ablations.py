@@ -17,7 +17,7 @@ from bert_jax.experiments.experiment import Variant, load_experiment
 from bert_jax.experiments.plan import Plan, stated_values
 from bert_jax.model import Architecture
 from bert_jax.parallel.mesh import local_mesh
-from bert_jax.tasks.catalog import TASKS
+from bert_jax.tasks.catalog import find_task
 from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.training.origin import Origin
 from bert_jax.training.step import Steps
@@ -119,7 +119,7 @@ def test_each_distinct_model_and_objective_traces_a_step(bert, tmp_path):
         for run in plan.runs.values():
             source = plan.runs[run.parents["init_from"].run].config if run.parents else run.config
             arch, config = Architecture.from_config(source.model), run.config
-            head = config.task and TASKS[config.task].head
+            head = config.task and find_task(config.task).head
             # Every size is traced in pre-training, so a head is traced on one size alone.
             key = (
                 (head, arch.direction, repr(config.readout))

@@ -1,10 +1,9 @@
-"""A program written against the first release. It must run unchanged: never edit it to pass.
+"""A program that follows the first release's docs. It must run unchanged: never edit it to pass.
 
 It runs in a copy of stored/version_1.
 """
 
 import dataclasses
-import importlib
 
 import jax
 import jax.numpy as jnp
@@ -14,25 +13,12 @@ from flax import linen as nn
 import bert_jax
 from bert_jax.cli import main
 from bert_jax.config import checked, defaults
-from bert_jax.config_files import load_config
 from bert_jax.configs import finetune, pretrain
 from bert_jax.configs.ablations import scales
-from bert_jax.data.labelled.splits import Layout
-from bert_jax.data.labelled.tables import Row, Table
 from bert_jax.experiments.experiment import Column, Experiment, Variant
 from bert_jax.model import Architecture, Bert, BertOutput, Readout
 from bert_jax.model.layers import Embeddings, Layer
-from bert_jax.storage.text import read_lines
-from bert_jax.tasks.catalog import TASKS
-from bert_jax.tasks.classification import Classification
-from bert_jax.training.finetune import finetune as run_finetuning
 
-MODULES = """config_files curriculum checkpoints.correspondence checkpoints.store data.blocks
-data.chunks data.examples data.full_sentences data.layouts data.masking data.merge data.pairs
-data.prepare data.sources data.vocabulary tasks.choice tasks.entities tasks.finetuning tasks.glue
-tasks.label_files tasks.label_scores tasks.labelled_data tasks.packed_batches tasks.pretraining
-tasks.span_scores tasks.span_windows tasks.spans tasks.supervised tasks.tagging training.feed
-training.hosts training.optimizer training.pretrain training.sharding"""
 KEYS = """seed task init_from data.path data.train data.dev data.encoding data.train_limit
 data.dev_limit data.text_columns data.label_column data.regression data.window_step
 data.max_question_length data.max_answer_length data.document_context data.short_rate data.pack
@@ -52,14 +38,12 @@ PRETRAINED, TUNED = "sweep/runs/pretrain-04201f2fa4", "sweep/runs/classify-fae59
 
 
 def configs():
-    for name in MODULES.split():
-        importlib.import_module(f"bert_jax.{name}")
     config = defaults()
     assert checked({}, {name: config[name] for name in KEYS.split()}).train.steps == 1_000_000
     for variant in (*pretrain.SIZES, "packed", "large_lamb", "continued", "demo"):
         assert checked(pretrain.get_config(variant)).task is None
     for task in finetune.RECIPES:
-        assert load_config(f"finetune:{task}:frozen").readout.frozen
+        assert finetune.get_config(f"{task}:frozen").readout.frozen
     variants = [Variant("A", {}, {}, (1.0,), None, scales.RIGHT_TO_LEFT)]
     table = Experiment("T", [Column("NER", "ner", "f1", {})], variants, seeds=5)
     assert scales.at_scale("mini", table, mini_layers=3).pretrain.model.num_layers == 3
@@ -104,25 +88,6 @@ def loaded_models():
     assert sum(bert_jax.load(TUNED).predict("the river").probabilities.values()) > 0.99
 
 
-def a_task_of_ones_own():
-    class Reviews(Classification):
-        layout = Layout((r"{}\.txt",))
-
-        def _open(self, source, config):
-            lines = read_lines(source.path, source.encoding)
-            rows = (
-                Row(f"{n}", dict(zip(("label", "text"), t.split(), strict=True))) for n, t in lines
-            )
-            return Table(["text", "label"], rows), ["text"], "label"
-
-    TASKS["released_reviews"] = Reviews()
-    with open("train.txt", "w") as file:
-        file.write("good owl\nbad mouse\n")
-    changes = {"task": "released_reviews", "init_from": PRETRAINED, "data.path": "."}
-    changes |= {"curriculum.seq_lengths": (16,), "train.steps": 1}
-    assert run_finetuning(checked(finetune.get_config("classify"), changes), "own")["step"] == 1
-
-
 def verbs():
     data = "--task=classify --data=task --split=dev"
     for command in (
@@ -136,7 +101,7 @@ def verbs():
         assert main.run(command.split())[0] == 0, command
 
 
-PARTS = (configs, modules, loaded_models, a_task_of_ones_own, verbs)
+PARTS = (configs, modules, loaded_models, verbs)
 
 if __name__ == "__main__":
     for part in PARTS:

@@ -3,7 +3,7 @@ import pytest
 
 from bert_jax.config import checked
 from bert_jax.errors import InputError
-from bert_jax.tasks.catalog import TASKS
+from bert_jax.tasks.catalog import find_task
 from bert_jax.tasks.supervised.classification import Text
 from tests.support.runs import in_process
 
@@ -41,14 +41,14 @@ def test_constant_predictions_score_0_with_a_warning(tmp_path, capsys, caplog):
 
 
 def test_a_models_labels_are_matched_by_name_or_refused():
-    assert TASKS["mnli"].own_labels(["CONTRADICTION", "Neutral", "entailment"], "m") == (
+    assert find_task("mnli").own_labels(["CONTRADICTION", "Neutral", "entailment"], "m") == (
         "contradiction",
         "neutral",
         "entailment",
     )
-    assert TASKS["sst2"].own_labels(["LABEL_0", "LABEL_1"], "m") == ("negative", "positive")
+    assert find_task("sst2").own_labels(["LABEL_0", "LABEL_1"], "m") == ("negative", "positive")
     with pytest.raises(InputError, match="id2label"):
-        TASKS["rte"].own_labels(["LABEL_0", "LABEL_1"], "m")
+        find_task("rte").own_labels(["LABEL_0", "LABEL_1"], "m")
 
 
 @pytest.mark.parametrize(
@@ -63,4 +63,4 @@ def test_a_models_labels_are_matched_by_name_or_refused():
 def test_labels_that_look_like_a_mistake_are_refused(labels, message):
     records = [Text(f"line {n}", str(n), ("a",), label) for n, label in enumerate(labels)]
     with pytest.raises(InputError, match=message):
-        TASKS["classify"].labels_in(records, checked({"task": "classify"}))
+        find_task("classify").labels_in(records, checked({"task": "classify"}))

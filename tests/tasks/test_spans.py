@@ -11,13 +11,13 @@ from bert_jax.data.labelled.splits import Source
 from bert_jax.data.labelled.squad import GoldAnswer, Question
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.tasks.catalog import TASKS
+from bert_jax.tasks.catalog import find_task
 from bert_jax.tasks.supervised.base import Setup
 from bert_jax.tasks.supervised.span_windows import END, START, Answer, Span
 from tests.support.runs import in_process
 from tests.support.texts import wordpiece
 
-SQUAD1, SQUAD2 = TASKS["squad1"], TASKS["squad2"]
+SQUAD1, SQUAD2 = find_task("squad1"), find_task("squad2")
 NUMBERS = wordpiece(*map(str, range(100)), "q")
 
 

@@ -54,8 +54,6 @@ class Source:
             for number, record in enumerate(columnar.read_records(path), 1):
                 yield f"{path}, row {number}", record
 
-    tfds_records = records
-
 
 @dataclasses.dataclass(frozen=True)
 class Layout:

@@ -11,7 +11,7 @@ from bert_jax.config import checked
 from bert_jax.config.checks import find_key
 from bert_jax.data.labelled.conll import Sentence
 from bert_jax.errors import InputError
-from bert_jax.tasks.catalog import TASKS
+from bert_jax.tasks.catalog import find_task
 from bert_jax.tasks.supervised import Setup
 from bert_jax.tasks.supervised.labelled_data import LabelledData
 from bert_jax.tasks.supervised.tagging import Tagged
@@ -57,7 +57,7 @@ def test_tags_that_cannot_mark_entities_are_not_scored_as_if_they_did(read):
     def f1(gold, predicted):
         words = tuple("abcde")
         record, tagged = Sentence("here", words, gold.split()), Tagged(words, predicted.split())
-        return TASKS["ner"].scores([record], [tagged])["f1"]
+        return find_task("ner").scores([record], [tagged])["f1"]
 
     assert f1("B-ORG M-ORG M-ORG E-ORG O", "B-ORG M-ORG O E-ORG O") == 0
     assert f1("B-ORG M-ORG E-ORG W-LOC O", "B-ORG I-ORG I-ORG B-LOC O") == 100
@@ -159,7 +159,7 @@ def test_a_rare_minus_one_gets_a_warning_and_a_key_leaves_it_out(read, caplog):
 
 def test_an_answer_keeps_the_marks_of_its_last_letter():
     context, tokenizer = unicodedata.normalize("NFD", "the café is"), wordpiece("the", "cafe", "is")
-    kind, setup = TASKS["squad1"], Setup(checked({"task": "squad1"}), tokenizer)
+    kind, setup = find_task("squad1"), Setup(checked({"task": "squad1"}), tokenizer)
     records = kind.records_from(["the"], [context])
     [example] = kind.examples(records, setup, training=False)
     logits = np.repeat(example.inputs[0].ids[:, None] == tokenizer.vocab.index("cafe"), 2, axis=1)
@@ -180,7 +180,7 @@ def test_a_pipe_is_read_whole():
     reader, writer = os.pipe()
     os.write(writer, b"the O\nowl B-PER\n\n" * 2_000)
     os.close(writer)
-    kind = TASKS["ner"]
+    kind = find_task("ner")
     assert (
         len(kind.read(kind.layout.find(f"/dev/fd/{reader}", "dev"), checked({"task": "ner"})))
         == 2_000

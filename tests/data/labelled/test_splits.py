@@ -6,12 +6,12 @@ from tensorflow_datasets import features as f
 
 from bert_jax.config import checked
 from bert_jax.errors import InputError
-from bert_jax.tasks.catalog import TASKS
+from bert_jax.tasks.catalog import find_task
 from tests.support.tfds_sets import build_set
 
 
 def read(task, name, split, labelled=True):
-    kind = TASKS[task]
+    kind = find_task(task)
     return kind.read(kind.layout.find(str(name), split), checked({"task": task}), labelled)
 
 

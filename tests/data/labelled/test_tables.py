@@ -10,7 +10,7 @@ from bert_jax.config import checked
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage import files, spreadsheet
-from bert_jax.tasks.catalog import TASKS
+from bert_jax.tasks.catalog import find_task
 from bert_jax.tasks.supervised.labelled_data import LabelledData
 from tests.support.tasks import write_table
 
@@ -19,7 +19,7 @@ CLEAN = [('She said "no", twice', "neg"), ("One line\nand another; here", "pos")
 
 def read(path, task="classify", labelled=True, **changes):
     config = checked({"task": task, "data": changes})
-    records = TASKS[task].read(Source(files.as_path(path)), config, labelled)
+    records = find_task(task).read(Source(files.as_path(path)), config, labelled)
     return [(*record.texts, record.label) for record in records]
 
 
