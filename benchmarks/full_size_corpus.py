@@ -82,7 +82,8 @@ def measure(folder: str, first_step: int, steps: int) -> dict[str, object]:
     )
     mesh, [phase], started = local_mesh(), phases_of(config), time.monotonic()
     task = Pretraining.open(config, Pretraining.choose_tokenizer(config, None), 1)
-    with step_inputs(task, mesh, phase, first_step, config.data.threads) as inputs:
+    task.load_data()
+    with step_inputs(task, mesh, phase, first_step) as inputs:
         jax.block_until_ready(next(inputs))
         first = time.monotonic()
         row: dict[str, object] = {"first batch, s": f"{first - started:.1f}", "GB then": _peak_gb()}

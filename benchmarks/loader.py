@@ -14,8 +14,6 @@ from benchmarks.table import print_table
 from benchmarks.timing import time_program
 from bert_jax.config import checked
 from bert_jax.config.curriculum import phases_of
-from bert_jax.data.corpus import Corpus
-from bert_jax.model import Architecture
 from bert_jax.parallel.mesh import MeshShape
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.training.step_inputs import step_inputs
@@ -24,17 +22,18 @@ DEVICES, TOKENS_EACH = 8, 8_192
 STEPS, REPEATS, LATE_STEP = 100, 5, 900_000
 
 
-def measure(corpus: Corpus, length: int, pack: bool) -> dict[str, object]:
+def measure(folder: str, length: int, pack: bool) -> dict[str, object]:
     rows = DEVICES * TOKENS_EACH // length
     keys = {"curriculum.seq_lengths": length, "curriculum.fractions": 1}
-    config = checked(keys | {"train.batch_size": rows, "data.pack": pack})
-    task = Pretraining(config, Architecture.from_config(config.model), corpus)
+    config = checked(keys | {"train.batch_size": rows, "data.pack": pack, "data.path": folder})
+    task = Pretraining(config, Pretraining.choose_tokenizer(config, None))
+    task.load_data()
     mesh, [phase] = MeshShape().build(jax.devices()), phases_of(config)
 
     def seconds(first_step: int, steps: int) -> tuple[float, float]:
         """On the clock, and of all cores together."""
         started, used = time.perf_counter(), time.process_time()
-        with step_inputs(task, mesh, phase, first_step, config.data.threads) as inputs:
+        with step_inputs(task, mesh, phase, first_step) as inputs:
             for step in itertools.islice(inputs, steps):
                 jax.block_until_ready(step)
             return time.perf_counter() - started, time.process_time() - used
@@ -59,8 +58,7 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", DEVICES)
     with tempfile.TemporaryDirectory() as folder:
         time_program(prepare_command(args.data, folder))
-        corpus = Corpus.open(folder)
-        print_table(measure(corpus, *case) for case in ((128, False), (512, False), (512, True)))
+        print_table(measure(folder, *case) for case in ((128, False), (512, False), (512, True)))
 
 
 if __name__ == "__main__":

@@ -2,10 +2,11 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from bert_jax import moved_modules
+from bert_jax.config.schema import BUILT_IN_LOADERS
 from bert_jax.errors import Diverged, InputError, Interrupted
 
 if TYPE_CHECKING:
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
 __all__ = ["Diverged", "InputError", "Interrupted", "average", "load", "train"]
 
 moved_modules.install()
+
+
+@BUILT_IN_LOADERS.append
+def _load_built_ins() -> None:
+    """This waits for the first use of a config, so that `--help` need not import JAX."""
+    import bert_jax.built_ins  # noqa: F401
 
 
 def load(
@@ -54,6 +61,8 @@ def train(
     *,
     accept_changes: bool = False,
     rewind_to: int | None = None,
+    branch_from: str | os.PathLike[str] | None = None,
+    callbacks: Sequence[Any] = (),
 ) -> "LoadedBert":
     """Pre-trains or fine-tunes, as the config says, and returns the run's model.
 
@@ -64,9 +73,13 @@ def train(
       config: such as `bert_jax.configs.pretrain.get_config("tiny")`, with `data.path` set.
       workdir: the run's folder, local or `gs://`.
       accept_changes: resume although the config or the data has changed, and record the change.
-      rewind_to: resume from this earlier step, once. The later ones are set aside.
+      rewind_to: resume from this earlier step. The later ones are set aside.
+      branch_from: a checkpoint of another run to go on from, with its optimizer state and its place
+        in the data. The schedule, the mixture and the length of the run may differ from that run's.
+      callbacks: instances of `bert_jax.parts.Callback`, or functions that take the run.
     """
     from bert_jax.training.python_call import run_from_python
 
-    run_from_python(config, workdir, accept_changes, rewind_to)
+    flags = {"accept_changes": accept_changes, "rewind_to": rewind_to, "branch_from": branch_from}
+    run_from_python(config, workdir, callbacks=callbacks, **flags)
     return load(workdir)

@@ -21,6 +21,7 @@ from bert_jax.tasks.supervised.choice import Swag
 from bert_jax.tasks.supervised.classification import Classification, Label
 from bert_jax.tasks.supervised.spans import Squad
 from bert_jax.tasks.supervised.tagging import Tagging
+from bert_jax.training.callbacks import Callback, Run
 from bert_jax.training.optimizers import AdamW, Optimizer
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Attention",
     "Batch",
     "BertFamily",
+    "Callback",
     "Classification",
     "Decay",
     "DeviceBatch",
@@ -45,6 +47,7 @@ __all__ = [
     "OutputLayer",
     "Pairs",
     "PretrainingObjective",
+    "Run",
     "Setup",
     "Squad",
     "Sums",

@@ -19,8 +19,8 @@ from bert_jax.config.curriculum import phases_of
 from bert_jax.config.files import load_config
 from bert_jax.errors import InputError
 from bert_jax.model import Bert
-from bert_jax.tasks.catalog import find_task
-from bert_jax.training.run import build_mesh
+from bert_jax.tasks.supervised.base import find_task
+from bert_jax.training.setup import build_mesh
 from bert_jax.training.step import Steps
 from tests.support.models import architecture, objective_of, random_params
 from tests.support.runs import (

@@ -27,13 +27,13 @@ assert pruned.score(sentence) != bert.score(sentence)
 assert classifier.config.init_from == str(folder / "pruned")
 
 import signal, pytest
-from bert_jax.training.monitor import Monitor
-add = Monitor.add
-def interrupting(self, metrics):
-    add(self, metrics)
-    if self._step == 3:
+from bert_jax.parts import Run
+advance = Run.advance
+def interrupting(self, phase, metrics):
+    advance(self, phase, metrics)
+    if self.step == 3:
         signal.raise_signal(signal.SIGINT)
-Monitor.add = interrupting
+Run.advance = interrupting
 config = bert_jax.config.checked(bert.config, {"mesh.fsdp": None})
 with pytest.raises(bert_jax.Interrupted, match="saved at step 3"):
     bert_jax.train(config, folder / "again")

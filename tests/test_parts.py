@@ -14,7 +14,6 @@ from flax import linen as nn
 import bert_jax
 from bert_jax.config import COUNT, Scope, checked, defaults
 from bert_jax.config.curriculum import phases_of
-from bert_jax.data.corpus import Corpus
 from bert_jax.errors import InputError
 from bert_jax.evaluation.forward import Wanted, run_model
 from bert_jax.model import Architecture, Bert, Context, declared
@@ -22,10 +21,9 @@ from bert_jax.parallel.mesh import MeshShape, local_mesh
 from bert_jax.parallel.sharding import weight_shardings
 from bert_jax.parts import Classification, EncoderLayer, MaskedLM, Mlp, Optimizer, key, register
 from bert_jax.tasks.finetuning import Finetuning
-from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.training.step import Steps
 from tests.support.models import architecture, objective_of, random_params
-from tests.support.runs import micro_config, weights
+from tests.support.runs import micro_config, pretraining_of, weights
 from tests.support.tasks import task_config, task_file
 
 IDS = np.arange(5, 11)[None]
@@ -249,7 +247,7 @@ def test_an_objective_masks_in_its_own_way_within_the_rate(corpus):
     def first_batch(words):
         changes = {"objective.name": "first_words", "objective.first_words.words": words}
         config = micro_config(changes=changes)
-        task = Pretraining(config, Architecture.from_config(config.model), Corpus.open(corpus))
+        task = pretraining_of(config)
         return task.train_batch(phases_of(config)[0], 0).take(np.arange(8))
 
     assert (first_batch(1)["mlm_positions"] == [1, 0]).all()

@@ -13,7 +13,7 @@ from flax import traverse_util
 from ml_collections import ConfigDict
 
 from bert_jax.config.checks import checked
-from bert_jax.config.curriculum import config_at
+from bert_jax.config.curriculum import phase_config
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert, OutputLayer, Readout
 from bert_jax.model.head import HEADS
@@ -33,6 +33,7 @@ class SavedModel:
     step: int | None = None
     steps: tuple[int, ...] = ()  # all that its run has
     dtype: str = "float32"  # of the matmuls, when it is used
+    phase: int | None = None  # the index of the phase that it was last trained in
     trained_length: int = 0  # The longest input that it was trained on. 0 becomes max_positions.
     fingerprints: Mapping[str, str | None] = dataclasses.field(default_factory=dict)  # of its run
     has_blown_up: bool = False  # Its run's loss was worse than an untrained model's.
@@ -59,7 +60,8 @@ class SavedModel:
 
     @functools.cached_property
     def module(self) -> Bert:
-        arch = Architecture.from_config(config_at(self.config, self.step)["model"])
+        config = self.config if self.phase is None else phase_config(self.config, self.phase)
+        arch = Architecture.from_config(config.model)
         heads = tuple(
             h for h, kind in HEADS.items() if h in self.params or kind.is_implied_by(arch)
         )

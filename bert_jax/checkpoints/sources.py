@@ -1,22 +1,26 @@
 """What a SOURCE means: a workdir, one checkpoint, a model folder, or a Hugging Face name."""
 
+import logging
 import os
 
 from bert_jax.checkpoints import released, released_tokenizer, store
 from bert_jax.checkpoints.folders import open_folder
 from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.config.registry import code_fingerprints
 from bert_jax.data import corpus
 from bert_jax.errors import InputError
 from bert_jax.parallel import tpu_host
 from bert_jax.storage import files, links
 from bert_jax.tokenization import SentencePiece, Tokenizer, WordPiece
 
+log = logging.getLogger(__name__)
+
 
 def open_model(source: files.PathLike, step: int | None = None) -> SavedModel:
     """Reads the weights, config and tokenizer. It writes nothing to the source."""
     tpu_host.use_cpu_if_tpu_is_unavailable()
     if found := _find_checkpoint(files.as_path(source), step):
-        return store.read_model(*found)
+        return _with_warnings(store.read_model(*found))
     if step is not None:
         raise InputError(f"{source} is not a workdir, so it has no step {step}.")
     with open_folder(os.fspath(source)) as folder:
@@ -46,20 +50,33 @@ def open_tokenizer(
         return released_tokenizer.read_tokenizer(folder)
 
 
+def _with_warnings(model: SavedModel) -> SavedModel:
+    if model.has_blown_up:
+        log.warning(f"{model.source} has diverged: its loss is worse than an untrained model's.")
+    for name, digest in code_fingerprints(model.config).items():
+        is_in_the_model = name.startswith(
+            ("the code of model.", f"the code of data.{model.config.task}")
+        )
+        if is_in_the_model and model.fingerprints.get(name, digest) != digest:
+            log.warning(f"{model.source} was trained with other code: {name} differs from it now.")
+    return model
+
+
 def _find_checkpoint(
     path: files.Path, step: int | None
 ) -> tuple[files.Path, tuple[int, ...]] | None:
     """The checkpoint that is meant, and all the steps of its run. None if it is not ours."""
-    if store.is_checkpoint(path):
+    is_workdir = (path / store.RUN_RECORD).exists()
+    if store.is_checkpoint(path) and not is_workdir:
         if step is not None and step != (own := store.read_description(path)["step"]):
             raise InputError(
                 f"{path} is step {own}, not {step}. Give its workdir to choose a step."
             )
         siblings = store.list_steps(path.parent) if path.parent.name == store.CHECKPOINTS else []
         return path, tuple(siblings)
-    folder = path if path.name == store.CHECKPOINTS else path / store.CHECKPOINTS
+    folder = path if path.name == store.CHECKPOINTS and not is_workdir else path / store.CHECKPOINTS
     if not (steps := store.list_steps(folder)):
-        if (path / store.RUN_RECORD).exists():
+        if is_workdir:
             raise InputError(f"The run in {path} has not saved a checkpoint yet.")
         return None
     if step is not None and step not in steps:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -12,11 +12,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from bert_jax.checkpoints import digests
-from bert_jax.checkpoints.best import Best
-from bert_jax.checkpoints.health import Health
 from bert_jax.checkpoints.saved_model import SavedModel, fingerprint_of
 from bert_jax.config import checked
-from bert_jax.config.curriculum import Curriculum
+from bert_jax.config.curriculum import Curriculum, begun_phases
 from bert_jax.config.registry import read
 from bert_jax.config.schema import value_at
 from bert_jax.errors import BertJaxError, InputError
@@ -40,26 +38,56 @@ def list_steps(folder: files.Path) -> list[int]:
 
 def chosen_step(folder: files.Path) -> int:
     """The best on dev after fine-tuning, and otherwise the newest. 0 if there is none."""
-    return read_best(folder).step or max(list_steps(folder), default=0)
+    return best_step(folder) or max(list_steps(folder), default=0)
 
 
-def has_best(folder: files.Path) -> bool:
-    return bool(read_best(folder).step)
+def best_step(folder: files.Path) -> int:
+    """The step with the best dev score. 0 if none has one."""
+    newest_first = (read_description(folder / str(step)) for step in reversed(list_steps(folder)))
+    return best_of(itertools.takewhile(lambda stored: stored.get("best_by"), newest_first))
+
+
+def best_of(descriptions: Iterable[dict[str, Any]]) -> int:
+    merits = ((merit(x["scores"], x.get("best_by")), x["step"]) for x in descriptions)
+    return max((pair for pair in merits if pair[0] is not None), default=(0, 0))[1]
+
+
+def merit(scores: Mapping[str, Any], name: str | None) -> float | None:
+    """The score of that name, negated if it is a loss or an error, so that higher is better."""
+    if (score := scores.get(name or "")) is None:
+        return None
+    return -score if {"loss", "error"} & set(str(name).split("_")) else score
+
+
+def has_blown_up(description: Mapping[str, Any]) -> bool:
+    """Whether the loss at a checkpoint was worse than an untrained model's."""
+    return description.get("health", {}).get("is_worse_than_untrained", False)
+
+
+def is_in_a_run(path: files.Path) -> bool:
+    """Whether a path is where a workdir keeps one of its steps."""
+    return path.parent.name == CHECKPOINTS and (path.parent.parent / RUN_RECORD).exists()
+
+
+def can_be_resumed(checkpoint: files.Path) -> bool:
+    """False for a model that was saved on its own. An optimizer may have no state."""
+    was_training = "last_healthy" in read_description(checkpoint).get("health", {})
+    return was_training or (checkpoint / "optimizer").exists()
 
 
 def is_checkpoint(path: files.Path) -> bool:
     return any((path / name).exists() for name in ("run/metadata", "params/_METADATA", COMMITTED))
 
 
-def read_description(checkpoint: files.Path) -> dict[str, Any]:
+def read_description(checkpoint: files.Path, hint: bool = True) -> dict[str, Any]:
     """All but the arrays and the tokenizer: the version, step, config, labels and scores."""
     if not (checkpoint / COMMITTED).exists():
         raise InputError(f"{checkpoint} was not written or copied to the end: no {COMMITTED}.")
     links.inside(checkpoint)
-    with explaining_damage(checkpoint):
+    with explaining_damage(checkpoint, hint):
         description = _read_json_item(checkpoint / "run")
     files.check_format(description, FORMAT_VERSION, checkpoint, _DESCRIPTION)
-    with explaining_damage(checkpoint):
+    with explaining_damage(checkpoint, hint):
         _check_description(description)
     return description
 
@@ -87,11 +115,18 @@ def read_model(checkpoint: files.Path, steps: tuple[int, ...] = ()) -> SavedMode
         steps=steps or (description["step"],),
         trained_length=trained_length(description),
         fingerprints=description.get("fingerprints", {}),
-        has_blown_up=description.get("health", {}).get("is_worse_than_untrained", False),
+        has_blown_up=has_blown_up(description),
+        phase=phase_of(description),
     )
 
 
-def trained_length(description: dict[str, Any]) -> int:
+def phase_of(description: Mapping[str, Any]) -> int | None:
+    """The index of the phase that made a checkpoint. None if no run made it."""
+    begun = begun_phases(checked(description["config"]), description["step"])
+    return description.get("phase", len(begun) - 1 if begun else None)
+
+
+def trained_length(description: Mapping[str, Any]) -> int:
     """The longest input that a checkpoint's weights were trained on."""
     if length := description.get("trained_length"):
         return length
@@ -117,28 +152,41 @@ def read_shapes(checkpoint: files.Path, items: Iterable[str]) -> dict[str, Param
         return {name: handler.metadata(checkpoint / name).tree for name in items}
 
 
-def read_best(folder: files.Path) -> Best:
-    """Of a fine-tuning run. Another has no name and no step."""
-    newest_first = (read_description(folder / str(step)) for step in reversed(list_steps(folder)))
-    stored = list(itertools.takewhile(lambda own: own.get("best_by"), newest_first))
-    best = Best(stored[0]["best_by"] if stored else None)
-    for description in reversed(stored):
-        best.update(description["step"], description["scores"])
-        best.gained_at = description.get("gained_at") or best.gained_at
-    return best
-
-
-def read_health(folder: files.Path) -> Health:
-    """As of the newest step. One from before health was stored counts as healthy."""
-    step = max(list_steps(folder), default=0)
-    stored = read_description(folder / str(step)).get("health") if step else None
-    return Health(**stored or {"last_healthy": step})
-
-
 def read_fingerprint(checkpoint: files.Path) -> str:
     """`SavedModel.fingerprint`, without needing the code of the model's parts."""
     with explaining_damage(checkpoint):
         return fingerprint_of(_read_arrays(links.inside(checkpoint, "params")))
+
+
+def is_intact(checkpoint: files.Path) -> bool:
+    """Reads all of a checkpoint, and compares it with its digests."""
+    try:
+        description = read_description(checkpoint, hint=False)
+        with explaining_damage(checkpoint, hint=False):
+            _checked_tokenizer(checkpoint, description)
+            for item in (name for name in _ARRAY_ITEMS if (checkpoint / name).exists()):
+                arrays = {item: _read_arrays(checkpoint / item)}
+                digests.check_arrays(arrays, description.get("digests"))
+    except InputError:
+        return False
+    return True
+
+
+def copy_checkpoint(checkpoint: files.Path, target: files.Path) -> None:
+    """The copy counts as a checkpoint only once it is whole."""
+    pending = [path for path in files.list_dir(links.inside(checkpoint)) if path.name != COMMITTED]
+    for path in pending:  # The list grows by the contents of each folder.
+        pending += files.list_dir(path) if path.is_dir() else []
+    for path in (*pending, checkpoint / COMMITTED):
+        if not path.is_dir():
+            copy = target / str(path).removeprefix(f"{checkpoint}/")
+            files.make_dir(copy.parent)
+            path.copy(copy, overwrite=True)
+
+
+def delete_checkpoint(checkpoint: files.Path) -> None:
+    (checkpoint / COMMITTED).unlink(missing_ok=True)  # What a kill leaves is then no checkpoint.
+    checkpoint.rmtree(missing_ok=True)
 
 
 def remove_unfinished(folder: files.Path) -> None:
@@ -189,7 +237,8 @@ def _read_arrays(item: files.Path) -> Params:
 
 
 @contextlib.contextmanager
-def explaining_damage(checkpoint: files.Path) -> Iterator[None]:
+def explaining_damage(checkpoint: files.Path, hint: bool = True) -> Iterator[None]:
+    """Turns a failure to read into a message. With `hint`, that names the last good step."""
     try:
         yield
     except (MemoryError, jax.errors.JaxRuntimeError):
@@ -199,7 +248,7 @@ def explaining_damage(checkpoint: files.Path) -> Iterator[None]:
         if files.is_remote(checkpoint) and not _shows_damage(error):
             raise BertJaxError(f"{checkpoint} could not be reached: {brief(error)}") from error
         message = f"{checkpoint} is damaged or cut short: {brief(error)}"
-        if (good := _last_good_step(checkpoint)) is not None:
+        if hint and (good := _last_good_step(checkpoint)) is not None:
             message += (
                 f"\nThe last good checkpoint is step {good}. Load that step or, to resume from it, "
                 f"pass --rewind_to={good}"
@@ -208,17 +257,9 @@ def explaining_damage(checkpoint: files.Path) -> Iterator[None]:
 
 
 def _last_good_step(damaged: files.Path) -> int | None:
-    for step in reversed(list_steps(damaged.parent) if damaged.name.isdecimal() else []):
-        checkpoint = damaged.parent / str(step)
-        if step < int(damaged.name):
-            with contextlib.suppress(Exception):
-                _check_description(description := _read_json_item(links.inside(checkpoint) / "run"))
-                _checked_tokenizer(checkpoint, description)
-                for item in (name for name in _ARRAY_ITEMS if (checkpoint / name).exists()):
-                    arrays = {item: _read_arrays(checkpoint / item)}
-                    digests.check_arrays(arrays, description.get("digests"))
-                return step
-    return None
+    steps = list_steps(damaged.parent) if damaged.name.isdecimal() else []
+    earlier = (step for step in reversed(steps) if step < int(damaged.name))
+    return next((step for step in earlier if is_intact(damaged.parent / str(step))), None)
 
 
 def _shows_damage(error: BaseException) -> bool:

@@ -1,9 +1,10 @@
 """Writing checkpoints: a run's, which it also resumes from, and a model's on its own."""
 
+import concurrent.futures
 import contextlib
-import dataclasses
+import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,9 +15,6 @@ from ml_collections import ConfigDict
 
 from bert_jax.checkpoints import digests, store, train_state
 from bert_jax.checkpoints.saved_model import SavedModel
-from bert_jax.config.kinds import COUNT, NATURAL
-from bert_jax.config.registry import read
-from bert_jax.config.schema import Scope, key, settings
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.model.weights import Params
 from bert_jax.storage import files
@@ -26,17 +24,8 @@ from bert_jax.tokenization import Tokenizer
 _COMMIT_BY_FILE = ocp.path.atomicity.CommitFileTemporaryPath
 
 
-@settings("train", Scope.RESUMABLE)
-class Retention:
-    checkpoint_every: int = key(5_000, COUNT, "Steps between checkpoints.")
-    keep_last: int = key(3, COUNT, "How many of the newest checkpoints are kept.")
-    keep_every: int = key(
-        100_000, NATURAL, "Also save and keep every multiple of this step. 0: none."
-    )
-
-
 class CheckpointWriter:
-    """Saves in the background and prunes old steps. Every host makes every call."""
+    """Writes a run's checkpoints in the background. Every host makes every call."""
 
     def __init__(
         self,
@@ -44,21 +33,17 @@ class CheckpointWriter:
         config: ConfigDict,
         tokenizer: Tokenizer,
         labels: Sequence[str] = (),
-        best_by: str | None = None,
     ) -> None:
-        self._folder, self._config, self._tokenizer = folder, config, tokenizer
-        self._labels, self._retention = labels, read(Retention, config)
-        self.best = dataclasses.replace(store.read_best(folder), name=best_by)
-        self.health = store.read_health(folder)
-        policies = ocp.checkpoint_managers
-        keep: list[Any] = [policies.LatestN(self._retention.keep_last), self.best, self.health]
-        if self._retention.keep_every:
-            keep.append(policies.EveryNSteps(self._retention.keep_every))
-        options = ocp.CheckpointManagerOptions(
-            preservation_policy=policies.AnyPreservationPolicy(keep),
-            temporary_path_class=_COMMIT_BY_FILE,
+        self._folder, self._config, self._tokenizer, self._labels = (
+            folder,
+            config,
+            tokenizer,
+            labels,
         )
+        options = ocp.CheckpointManagerOptions(temporary_path_class=_COMMIT_BY_FILE)
         self._manager = _Manager(folder, options=options)
+        self._background = concurrent.futures.ThreadPoolExecutor(1)
+        self._completion: concurrent.futures.Future | None = None
 
     def restore(self, step: int, params: Params, optimizer: Any) -> tuple[Params, Any]:
         """Arrays with the shapes and shardings of those that are passed."""
@@ -76,38 +61,45 @@ class CheckpointWriter:
             digests.check_arrays(items, description.get("digests"))
         return train_state.from_items(items, optimizer, version, step)
 
-    def is_due(self, step: int) -> bool:
-        periods = (self._retention.checkpoint_every, self._retention.keep_every)
-        return any(period and step % period == 0 for period in periods)
-
-    def save(self, step: int, params: Params, optimizer: Any, scores: dict[str, Any]) -> None:
-        self.wait()  # The save in progress must still keep what was best and healthy before it.
-        self.best.update(step, scores)
-        self.health.last_healthy = step if self.health.is_healthy else self.health.last_healthy
+    def save(self, step: int, params: Params, optimizer: Any, facts: Mapping[str, Any]) -> None:
+        """`facts` go into the checkpoint's description."""
+        self.wait()
         arrays = train_state.to_items(params, optimizer, store.FORMAT_VERSION)
-        progress: dict[str, Any] = {"best_by": self.best.name, "gained_at": self.best.gained_at}
-        progress |= {"scores": scores, "health": dataclasses.asdict(self.health)}
-        items = _items(step, self._config, self._tokenizer, self._labels, progress, arrays)
+        items = _items(step, self._config, self._tokenizer, self._labels, facts, arrays)
         with self._explaining_failure():
             self._manager.save(step, args=items, force=True)
 
-    def way_back(self) -> str:
-        self.wait()
-        return self.health.way_back(store.list_steps(self._folder))
+    def complete(self, step: int, facts: Mapping[str, Any], expired: Sequence[int]) -> None:
+        """Once the step is whole, `facts` replace its mark `pending`, and `expired` steps go."""
+        facts, is_leader = copy.deepcopy(facts), jax.process_index() == 0
+
+        def complete() -> None:
+            self._manager.wait_until_finished()
+            if is_leader:
+                stored = store.read_description(checkpoint := self._folder / str(step))
+                kept = {name: x for name, x in stored.items() if name not in ("pending", "digest")}
+                files.write_json(checkpoint / "run/metadata", _with_digest(kept | dict(facts)))
+                for old in expired:
+                    store.delete_checkpoint(self._folder / str(old))
+
+        self._completion = self._background.submit(complete)
 
     def check(self) -> None:
         """Raises if a save in the background has failed."""
-        with self._explaining_failure():
-            self._manager.check_for_errors()
+        if self._completion and self._completion.done():
+            self.wait()
 
     def wait(self) -> None:
-        """Until the save in progress is whole."""
+        """Returns once the save in progress is whole."""
+        completion, self._completion = self._completion, None
         with self._explaining_failure():
+            if completion:
+                completion.result()
             self._manager.wait_until_finished()
 
     def close(self) -> None:
-        with self._explaining_failure():
-            self._manager.close()
+        with self._background, self._explaining_failure(), contextlib.closing(self._manager):
+            self.wait()
 
     @contextlib.contextmanager
     def _explaining_failure(self) -> Iterator[None]:
@@ -134,16 +126,19 @@ def save_model(model: SavedModel, folder: files.Path) -> None:
     """A checkpoint that has no optimizer state, in a new folder."""
     if files.list_dir(folder) or (folder.exists() and not folder.is_dir()):
         raise InputError(f"{folder} exists. Choose a new folder.")
+    if store.is_in_a_run(folder):
+        raise InputError(f"{folder} would pass for a step of the run there. Choose another folder.")
     scores = {"null_threshold": model.null_threshold} if model.null_threshold else {}
     arrays = {"params": jax.tree.map(np.asarray, model.params)}
-    progress = {
+    facts = {
         "scores": scores,
         "best_by": None,
         "trained_length": model.trained_length,
+        "phase": model.phase,
         "fingerprints": dict(model.fingerprints),
         "health": {"is_worse_than_untrained": model.has_blown_up},
     }
-    items = _items(model.step or 0, model.config, model.tokenizer, model.labels, progress, arrays)
+    items = _items(model.step or 0, model.config, model.tokenizer, model.labels, facts, arrays)
     files.make_dir(folder.parent)
     handler = ocp.CompositeCheckpointHandler(
         composite_options=ocp.CompositeOptions(temporary_path_class=_COMMIT_BY_FILE)
@@ -159,7 +154,7 @@ def _items(
     config: ConfigDict,
     tokenizer: Tokenizer,
     labels: Sequence[str],
-    progress: dict[str, Any],
+    facts: Mapping[str, Any],
     arrays: train_state.Items,
 ) -> ocp.args.Composite:
     description = {
@@ -167,15 +162,19 @@ def _items(
         "step": step,
         "config": config.to_dict(),
         "labels": list(labels),
-        **progress,
+        **facts,
         "digests": digests.of_arrays(arrays),
         "tokenizer_digest": digests.of_json(tokenizer.to_json()),
     }
     return ocp.args.Composite(
-        run=ocp.args.JsonSave(description | {"digest": digests.of_json(description)}),
+        run=ocp.args.JsonSave(_with_digest(description)),
         tokenizer=ocp.args.JsonSave(tokenizer.to_json()),
         **{name: ocp.args.StandardSave(tree) for name, tree in arrays.items()},
     )
+
+
+def _with_digest(description: dict[str, Any]) -> dict[str, Any]:
+    return description | {"digest": digests.of_json(description)}
 
 
 def _check_same_arrays(

@@ -37,8 +37,10 @@ def define_run(values: flags.FlagValues) -> None:
         "Resume although the config or the data has changed, and record the change in run.json.",
         flag_values=values,
     )
-    meaning = "Resume from this earlier step, once. The later ones move to WORKDIR/rewound."
+    meaning = "Resume from this earlier step. The later ones move to WORKDIR/rewound."
     flags.DEFINE_integer("rewind_to", None, meaning, lower_bound=1, flag_values=values)
+    meaning = "Start from this step of another run, with its optimizer state and place in the data."
+    flags.DEFINE_string("branch_from", None, meaning, flag_values=values)
     define_check(values)
 
 
@@ -56,11 +58,15 @@ def run_or_check(values: flags.FlagValues, verb: str) -> dict[str, Any]:
     config = read_config(values)
 
     from bert_jax.training.dry_run import check_run
-    from bert_jax.training.run import run
+    from bert_jax.training.run import run_training
+    from bert_jax.training.setup import stage_of
+    from bert_jax.training.workdir.start import StartFlags
 
+    stage_of(config, verb)
+    start: dict[str, Any] = {name: values[name].value for name in StartFlags._fields}
     if values.check:
-        return check_run(config, values.workdir, values.accept_changes, verb, values.check)
-    return run(config, values.workdir, values.accept_changes, verb, values.rewind_to)
+        return check_run(config, values.workdir, values.check, StartFlags(**start))
+    return run_training(config, values.workdir, **start)
 
 
 def read_overrides(values: flags.FlagValues) -> dict[str, str]:

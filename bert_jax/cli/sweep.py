@@ -39,7 +39,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     from bert_jax.experiments.plan import Plan
     from bert_jax.experiments.sweep import check_sweep, list_runs, sweep
 
-    plan = Plan(load_experiment(values.config, read_overrides(values)))
+    workdir = values.workdir if values.check in (None, "all") else None
+    plan = Plan(load_experiment(values.config, read_overrides(values)), workdir)
     if values.list:
         for entry in (runs := list_runs(plan)):
             log.info("%-20s for %s", entry["name"], "; ".join(entry["variants"]))

@@ -7,6 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from bert_jax.config.kinds import MODEL
 from bert_jax.config.registry import DEFINED_IN, SLOTS, Slot
 from bert_jax.config.schema import (
     FINETUNING,
@@ -79,6 +80,11 @@ def changed_values(config: Config) -> dict[str, Any]:
         if name not in keys
         or (keys[name].scope is not Scope.RESUMABLE and value != keys[name].default)
     }
+
+
+def model_keys() -> list[str]:
+    """The keys that name a model, such as `init_from`."""
+    return [name for name, key in all_keys().items() if key.kind is MODEL]
 
 
 def run_kind(config: Config) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -79,9 +80,14 @@ class Curriculum:
     warmups: tuple | None = per_phase("train.warmup", WARMUP)
     decays: tuple | None = per_phase("train.decay", PART)
 
-    def bounds(self, steps: int) -> list[int]:
-        """Where each phase starts, and where the last ends."""
-        return [0, *(round(steps * x) for x in itertools.accumulate(self.fractions[:-1])), steps]
+    def bounds(self, steps: int, begun: Sequence[int] = (), done: int = 0) -> list[int]:
+        """Where each phase starts, and where the last ends.
+
+        After `done` steps, the phases that have `begun` keep their starts, whatever `steps` is now.
+        """
+        planned = [0, *(round(steps * x) for x in itertools.accumulate(self.fractions[:-1]))]
+        later = (max(start, done) for start in planned[len(begun) :])
+        return [*begun[: len(planned)], *later, steps]
 
     def check(self, others: "PretrainingCurriculum") -> None:
         for name, values in (vars(self) | vars(others)).items():
@@ -117,14 +123,14 @@ class Phase:
     rotary_base: float | None = None
 
 
-def phases_of(config: Config) -> list[Phase]:
-    """The config's phases that have at least one step."""
+def phases_of(config: Config, begun: Sequence[int] = (), done: int = 0) -> list[Phase]:
+    """The config's phases that have at least one step. See `Curriculum.bounds` for the rest."""
     curriculum, steps = read(Curriculum, config), value_at(config, "train.steps")
     curriculum.check(pretraining := read(PretrainingCurriculum, config))
     if steps is None:
         raise InputError("Set train.steps. Only fine-tuning can count in epochs.")
     count = len(curriculum.seq_lengths)
-    bounds = curriculum.bounds(steps)
+    bounds = curriculum.bounds(steps, begun, done)
     own = [_overrides(config, index) for index in range(count)]
     # A schedule runs on until a phase brings one of its own.
     restarts = [i for i in range(1, count) if any(f"train.{k}" in own[i] for k in _SCHEDULE_KEYS)]
@@ -162,13 +168,11 @@ def phase_config(config: Config, index: int) -> ConfigDict:
     return result
 
 
-def config_at(config: Config, step: int | None) -> Config:
-    """The config as the phase saw it that made the checkpoint of `step`."""
-    if not step:
-        return config
+def begun_phases(config: Config, step: int) -> list[int]:
+    """The starts of the phases that a run has begun by `step`, if its length never changed."""
     # Not through `phases_of`: opening a model must not need the code of its schedule.
-    starts = read(Curriculum, config).bounds(value_at(config, "train.steps"))[:-1]
-    return phase_config(config, sum(start < step for start in starts) - 1)
+    starts = read(Curriculum, config).bounds(value_at(config, "train.steps"))[:-1] if step else []
+    return [start for start in starts if start < step]
 
 
 def key_of(config: Config, name: str, phase: Phase) -> str:

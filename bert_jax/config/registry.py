@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from bert_jax.config import schema
+from bert_jax.config.code_digest import Code
 from bert_jax.config.kinds import NAME
-from bert_jax.config.schema import KEYS, Config, Key, Scope, key_names, value_at
+from bert_jax.config.schema import KEYS, Config, Key, Scope, flatten, key_names, value_at
 from bert_jax.errors import InputError
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ class Part:
     cls: type
     defined_in: str | None = None  # None if it is built in
     arguments: tuple[tuple[str, Any], ...] = ()
+    code: Code | None = dataclasses.field(default=None, repr=False, compare=False)  # a user's
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.cls(*args, **dict(self.arguments) | kwargs)
@@ -46,9 +48,9 @@ class Slot:
 
     def names_in(self, values: Mapping[str, Any]) -> set[str]:
         """The parts that a flat config names."""
-        per_phase = values.get(self.per_phase_key or "")
-        others = per_phase if isinstance(per_phase, list | tuple) else [per_phase]
-        return {name for name in (values.get(self.key), *others) if isinstance(name, str)}
+        stated = (values.get(key or "") for key in (self.key, self.per_phase_key))
+        lists = (value if isinstance(value, list | tuple) else [value] for value in stated)
+        return {name for names in lists for name in names if isinstance(name, str)}
 
     def origin_key(self, name: str) -> str:
         return f"{self.section}.{name}.{DEFINED_IN}"
@@ -93,6 +95,7 @@ def register(name: str, **arguments: Any) -> Callable[[type[T]], type[T]]:
         part = Part(name, _as_dataclass(cls), _module_of(cls), tuple(arguments.items()))
         section = f"{slot.section}.{name}"
         if part.defined_in is not None:
+            part = dataclasses.replace(part, code=Code(cls, arguments))
             _make_room(slot, part, section)
             KEYS[slot.origin_key(name)] = Key(
                 part.defined_in, NAME, "Its module.", Scope.RESUMABLE, owner=cls, of_part=True
@@ -101,6 +104,18 @@ def register(name: str, **arguments: Any) -> Callable[[type[T]], type[T]]:
         return schema.declare(cls, section, slot.scope, of_part=True)
 
     return decorate
+
+
+def code_fingerprints(config: Config) -> dict[str, str]:
+    """A digest of the code of each of the user's parts that the config names, if imported."""
+    values = flatten(config)
+    return {
+        f"the code of {slot.section}.{name}": code.digest
+        for slot in SLOTS.values()
+        if slot.scope is not Scope.RESUMABLE
+        for name in sorted(slot.names_in(values) & set(slot.parts))
+        if (code := slot.parts[name].code)
+    }
 
 
 def read(cls: type[T], config: Config, **others: Any) -> T:
@@ -129,7 +144,7 @@ def _arguments(cls: type, config: Config) -> dict[str, Any]:
     for field, name in key_names(cls).items():
         value = value_at(config, name)
         if value is not None or KEYS[name].scope is not Scope.WEIGHTS:
-            is_part = name in SLOTS and value is not None
+            is_part = name in SLOTS and isinstance(value, str)
             arguments[field] = SLOTS[name].find(value, config) if is_part else value
     return arguments
 

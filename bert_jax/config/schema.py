@@ -9,8 +9,6 @@ A key is one field of the dataclass that reads it:
 
 import dataclasses
 import enum
-import functools
-import importlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
@@ -47,6 +45,8 @@ class Key:
 
 
 KEYS: dict[str, Key] = {}  # Complete only through `all_keys`.
+# The package's top adds one, since the modules that declare keys lie above this one.
+BUILT_IN_LOADERS: list[Callable[[], None]] = []
 
 
 def key(
@@ -108,10 +108,10 @@ def declare(cls: type[T], section: str, scope: Scope, **facts: Any) -> type[T]:
     return cls
 
 
-@functools.cache
 def load_built_ins() -> None:
-    """A run's set-up imports every module that declares a key or a part. It lies above this one."""
-    importlib.import_module("bert_jax.training.run")
+    """Registers the built-in keys and parts, if that has not happened yet."""
+    while BUILT_IN_LOADERS:
+        BUILT_IN_LOADERS.pop()()
 
 
 def all_keys() -> dict[str, Key]:

@@ -10,20 +10,21 @@ import jax
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.sources import open_tokenizer
+from bert_jax.config.checks import checked
 from bert_jax.config.curriculum import Phase, key_of, phases_of
+from bert_jax.config.schema import value_at
 from bert_jax.errors import InputError
 from bert_jax.experiments.hlo_cost import cost_of
 from bert_jax.experiments.tpu_slices import GIB, Chip, Slice
 from bert_jax.model import Architecture
 from bert_jax.parallel import sharding
 from bert_jax.storage import files
-from bert_jax.tasks.catalog import task_kind
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tasks.pretraining import Pretraining, check_batches_split
 from bert_jax.tokenization import placeholder_tokenizer
 from bert_jax.training.flops import flops_per_step
-from bert_jax.training.origin import Origins
-from bert_jax.training.run import build_mesh
+from bert_jax.training.setup import build_mesh, stage_of
+from bert_jax.training.sources import SourceModels
 from bert_jax.training.step import Steps
 
 log = logging.getLogger(__name__)
@@ -34,22 +35,26 @@ _ESTIMATE = (
 
 
 def steps_for_slice(config: ConfigDict, tpu: Slice) -> Steps:
-    origins, path = Origins.find(config, None), config.data.path
-    origin, tokenizer = origins.start, origins.start.tokenizer or origins.teacher.tokenizer
+    sources, path = SourceModels(config), config.data.path
+    tokenizer = sources.tokenizer
     if tokenizer is None and path and not files.is_remote(path) and files.as_path(path).exists():
         tokenizer = open_tokenizer(path)
-    config = origin.fill(config, tokenizer.vocab_size) if tokenizer else origin.fill(config)
+    if tokenizer is None and (teacher := value_at(config, "objective.teacher")):
+        tokenizer = open_tokenizer(teacher)
+    if tokenizer is None:  # BERT's own size, unless the config states one.
+        size = Architecture.from_config(config.model).vocab_size
+        config, tokenizer = checked(config, {"model.vocab_size": size}), placeholder_tokenizer()
+    config = sources.complete(config, tokenizer)
     log.info("Compiling for a vocabulary of %d; see model.vocab_size.", config.model.vocab_size)
     mesh = build_mesh(config, phases_of(config), tpu.devices())
     check_batches_split(config, sharding.batch_shards(mesh))
     arch = Architecture.from_config(config.model)
-    tokenizer = tokenizer or placeholder_tokenizer()
-    objective = build_objective(config, arch, tokenizer, origins.teacher_for(config, tokenizer))
+    objective = build_objective(config, arch, tokenizer, **sources.stage_arguments(config))
     return Steps(objective, config, mesh)
 
 
 def compile_for_slice(config: ConfigDict, name: str) -> dict[str, Any]:
-    if task_kind(config) is not Pretraining:
+    if stage_of(config) is not Pretraining:
         raise InputError(f"task is {config.task}, and compile takes pre-training configs only.")
     tpu = Slice.named(name)
     steps = steps_for_slice(config, tpu)

@@ -10,7 +10,7 @@ from bert_jax.config.schema import value_at
 from bert_jax.experiments.plan import Plan, distinguishing
 from bert_jax.model import Architecture
 from bert_jax.storage import files, links
-from bert_jax.tasks.catalog import task_kind
+from bert_jax.training.setup import stage_of
 
 FORMAT_VERSION = 1
 EXPERIMENTS = "experiments"
@@ -63,7 +63,7 @@ def _differing_keys(plan: Plan) -> dict[str, dict[str, Any]]:
     for trial in plan.trials:
         runs = first.setdefault(trial.variant, {})
         for stage, name in (("pretrain", trial.pretraining), ("finetune", trial.run)):
-            if name and stage == task_kind(plan.runs[name].config).verb:
+            if name and stage == stage_of(plan.runs[name].config).verb:
                 runs.setdefault(stage, plan.runs[name].config)
     keys: dict[str, dict[str, Any]] = {name: {} for name in first}
     for stage in next(iter(first.values())):

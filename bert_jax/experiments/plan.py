@@ -1,4 +1,6 @@
-"""The runs that an experiment needs. A run is named by its settings, so equal runs are one."""
+"""The runs that an experiment needs. A run is named by its settings and by the code of the
+user's parts, so equal runs are one.
+"""
 
 import dataclasses
 import hashlib
@@ -10,21 +12,30 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.store import CHECKPOINTS
-from bert_jax.config.checks import changed_values, checked, find_key, refuse_shadowed_keys
+from bert_jax.config.checks import (
+    changed_values,
+    checked,
+    find_key,
+    model_keys,
+    refuse_shadowed_keys,
+)
 from bert_jax.config.curriculum import check_lengths, phases_of
 from bert_jax.config.files import load_config
+from bert_jax.config.registry import code_fingerprints
 from bert_jax.config.schema import flatten
 from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Changes, Column, Experiment, Variant
 from bert_jax.model import Architecture, Readout
 from bert_jax.storage import files
-from bert_jax.tasks.catalog import task_kind
 from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tasks.supervised import Supervised
 from bert_jax.tokenization import placeholder_tokenizer
 from bert_jax.training.flops import flops_per_step
+from bert_jax.training.setup import stage_of
+from bert_jax.training.workdir import Workdir
+from bert_jax.training.workdir.provenance import changed_contents
 
 RUNS = "runs"
 DATA_PATHS = ("data.path", "data.train", "data.dev")
@@ -63,8 +74,8 @@ class Trial(NamedTuple):
 
 
 class Plan:
-    def __init__(self, experiment: Experiment) -> None:
-        self.experiment = experiment
+    def __init__(self, experiment: Experiment, workdir: files.PathLike | None = None) -> None:
+        self.experiment, self._workdir = experiment, workdir
         self.columns = [c for c in experiment.columns if c.task not in experiment.skip]
         _check_table(experiment, self.columns)
         self.runs: dict[str, Run] = {}  # Each comes after its parents.
@@ -139,11 +150,25 @@ class Plan:
         return self._add(config.task, config, parents)
 
     def _add(self, kind: str, config: ConfigDict, parents: Mapping[str, Parent]) -> str:
-        identity = [distinguishing(config), parents]
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        name = f"{kind}-{digest[:10]}"
+        identity, code = [distinguishing(config), parents], code_fingerprints(config)
+        name = _name(kind, identity)
+        if code and not self._holds(name, code):
+            name = _name(kind, [*identity, code])
         self.runs.setdefault(name, Run(name, config, parents))
         return name
+
+    def _holds(self, name: str, code: Mapping[str, str]) -> bool:
+        """Whether the workdir has a run of this code from when names did not depend on code."""
+        if self._workdir is None:
+            return False
+        stored = Workdir(files.as_path(self._workdir) / RUNS / name).provenance()
+        return stored is not None and not changed_contents(stored.fingerprints, code)
+
+
+def _name(kind: str, identity: list[Any]) -> str:
+    return (
+        f"{kind}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]}"
+    )
 
 
 def _flops(config: ConfigDict) -> float:
@@ -158,7 +183,7 @@ def _flops(config: ConfigDict) -> float:
 def stated_values(config: ConfigDict) -> dict[str, Any]:
     """The keys that affect the results, less those at their defaults: a new key renames no run."""
     values = changed_values(config)
-    if task_kind(config) is Pretraining and config.init_from is None:
+    if stage_of(config) is Pretraining and config.init_from is None:
         own = Architecture.from_config(config.model)
         for name in set(own.fixed_by_weights()) & set(values) - {"model.vocab_size"}:
             if _is_derived_anyway(config, name, own):
@@ -168,7 +193,7 @@ def stated_values(config: ConfigDict) -> dict[str, Any]:
 
 def distinguishing(config: ConfigDict) -> dict[str, Any]:
     """Those, and the resumable keys that can still change a planned run's result."""
-    names = ["init_from", "readout.twin", "objective.teacher", *DATA_PATHS]
+    names = [*model_keys(), *DATA_PATHS]
     names += ["eval.every"] if config.task else []
     values = flatten(config)
     if values["eval.standard_tokens"] != find_key("eval.standard_tokens").default:

@@ -15,8 +15,8 @@ from bert_jax.experiments.manifest import read_manifests
 from bert_jax.experiments.plan import RUNS
 from bert_jax.experiments.stale_runs import Parents, stale_runs
 from bert_jax.storage import files
-from bert_jax.training.metrics import read_metrics
 from bert_jax.training.workdir import Workdir
+from bert_jax.training.workdir.metrics import read_metrics
 
 MEAN = "Mean"
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from bert_jax.checkpoints import store
 from bert_jax.config.schema import flatten
 from bert_jax.storage import files
-from bert_jax.training.workdir import RECORD, Workdir
+from bert_jax.training.workdir.folder import RECORD, Workdir
+from bert_jax.training.workdir.provenance import changed_contents
 
 # The keys which, beside the files' contents, decide a fingerprint of labelled data.
 _READING = (
@@ -22,18 +23,20 @@ def stale_runs(folder: files.Path, names: Iterable[str]) -> dict[str, str]:
     found = collections.defaultdict(list)
     for name in names:
         workdir = Workdir(folder / name)
-        if (config := workdir.stored_config()) is None or not (workdir.path / RECORD).exists():
+        if (stored := workdir.provenance()) is None or not (workdir.path / RECORD).exists():
             continue
-        values, started = flatten(config), (workdir.path / RECORD).stat().mtime
-        for key, fingerprint in workdir.record()["fingerprints"].items():
-            is_labelled = key in ("data.train", "data.dev")
-            reading = [config.task, *(values[f"data.{k}"] for k in _READING)] if is_labelled else []
-            found[key, values[key], repr(reading)].append((started, fingerprint or "", name))
+        values, started = flatten(stored.config), (workdir.path / RECORD).stat().mtime
+        for key, fingerprint in stored.fingerprints.items():
+            reading = []
+            if key in ("data.train", "data.dev"):
+                reading = [values["task"], *(values[f"data.{k}"] for k in _READING)]
+                reading += [values["data.order_version"]] if values["data.dev_fraction"] else []
+            found[key, values.get(key), repr(reading)].append((started, name, {key: fingerprint}))
     return {
         name: key
         for (key, *_), runs in found.items()
-        for _, fingerprint, name in runs
-        if fingerprint != max(runs)[1]
+        for _, name, fingerprints in runs
+        if changed_contents(fingerprints, max(runs)[2])
     }
 
 
@@ -43,12 +46,11 @@ class Parents:
     def __init__(self, folder: files.Path) -> None:
         self._folder, self._fingerprint = folder, functools.cache(store.read_fingerprint)
 
-    def has_changed(
-        self, parent: str, step: int | None, child: str, key: str = "init_from"
-    ) -> bool:
-        """Since the child started from it."""
-        recorded = Workdir(self._folder / child).record()["fingerprints"].get(key)
-        if recorded is None or not (own := Workdir(self._folder / parent)).is_finished():
+    def has_changed(self, parent: str, step: int | None, child: str) -> bool:
+        """Whether the parent's weights differ from those that the child started from."""
+        workdir = Workdir(self._folder / parent)
+        checkpoint = workdir.checkpoint(step or workdir.latest_step())
+        if not (workdir.is_finished() and checkpoint.exists()):
             return False
-        checkpoint = own.checkpoints / str(step or own.latest_step())
-        return checkpoint.exists() and self._fingerprint(checkpoint) != recorded
+        recorded = Workdir(self._folder / child).record()["fingerprints"]
+        return bool(changed_contents(recorded, {"init_from": self._fingerprint(checkpoint)}))

@@ -1,27 +1,33 @@
 """Doing an experiment's runs, one after another. The same call again goes on where it stopped."""
 
 import dataclasses
+import functools
 import logging
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
-from bert_jax.checkpoints.sources import open_tokenizer
+from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.config import checked
+from bert_jax.config.checks import model_keys
+from bert_jax.config.registry import code_fingerprints
+from bert_jax.config.schema import value_at
 from bert_jax.errors import BertJaxError, Diverged, InputError, Interrupted, Preempted
 from bert_jax.experiments.manifest import write_manifest
 from bert_jax.experiments.plan import RUNS, Plan, Run, stated_values
-from bert_jax.experiments.stale_runs import Parents
 from bert_jax.parallel import hosts
 from bert_jax.storage import files
 from bert_jax.storage.lock import InUse
-from bert_jax.tasks.catalog import task_kind
-from bert_jax.training import dry_run, stopping
-from bert_jax.training.run import run as train
+from bert_jax.training import dry_run
+from bert_jax.training.callbacks import signals
+from bert_jax.training.run import run_training
+from bert_jax.training.setup import set_up, stage_of
 from bert_jax.training.workdir import Workdir
+from bert_jax.training.workdir.provenance import changed_contents
+from bert_jax.training.workdir.start import StartFlags
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +42,7 @@ def list_runs(plan: Plan) -> list[dict[str, Any]]:
     return [
         {
             "name": run.name,
-            "verb": task_kind(run.config).verb,
+            "verb": stage_of(run.config).verb,
             "variants": list(variants[run.name]),
             "needs": [parent.run for parent in run.parents.values()],
             "config": stated_values(run.config),
@@ -53,7 +59,7 @@ def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
         runs = _with_data(plan)
         if hosts.is_leader():
             write_manifest(plan, folder, name)
-    parents = Parents(folder / RUNS)
+    fingerprint = functools.cache(_fingerprint_of_model)
     states: dict[str, str] = {}
     errors: dict[str, tuple[int, str]] = {}
     for second_round in (False, True):
@@ -66,9 +72,9 @@ def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
             if any(states[parent.run] != FINISHED for parent in run.parents.values()):
                 states[run.name] = WAITING
                 continue
-            stopping.raise_if_signalled_late()
+            signals.raise_if_signalled_late()
             states[run.name], code, message = _attempt(
-                run, folder, parents, f"{number} of {len(runs)}"
+                run, folder, fingerprint, f"{number} of {len(runs)}"
             )
             if states[run.name] == FAILED:
                 errors[run.name] = code, message
@@ -83,26 +89,30 @@ def check_sweep(plan: Plan, workdir: files.PathLike, paths: str) -> dict[str, An
     sources = {run.config.init_from for run in plan.runs.values()} - {None}
     given |= {f"init_from={source}": source for source in sorted(sources)}
     paths = dry_run.without_closed_buckets(paths, [workdir, *given.values()])
-    _with_data(plan, paths)
+    runs, is_readable = _with_data(plan, paths), dry_run.check_workdir_path(workdir, paths)
     for source in sources:
         if dry_run.may_read(source, paths):
             open_tokenizer(source)
-    return dry_run.summary(given, paths, dry_run.check_workdir_path(workdir, paths))
+    folder, fingerprint = files.as_path(workdir), functools.cache(_fingerprint_of_model)
+    if is_readable and all(dry_run.may_read(path, paths) for path in given.values()):
+        for run in runs:
+            begun = Workdir(folder / RUNS / run.name)
+            if begun.provenance() and not _is_done(run, folder, fingerprint):
+                set_up(run.config_in(folder), begun, StartFlags())
+    return dry_run.summary(given, paths, is_readable)
 
 
-def _attempt(run: Run, folder: files.Path, parents: Parents, position: str) -> tuple[str, int, str]:
+def _attempt(
+    run: Run, folder: files.Path, fingerprint: Callable[[str], str | None], position: str
+) -> tuple[str, int, str]:
     """Its state, and if it failed the exit code and the message. All hosts get the leader's."""
     outcome = FINISHED, 0, ""
     try:
-        config, workdir = run.config_in(folder), Workdir(folder / RUNS / run.name)
         with hosts.together():
-            for key, parent in run.parents.items() if hosts.is_leader() else ():
-                if parents.has_changed(*parent, run.name, key):
-                    raise InputError(f"its {key}, {parent.run}, was made again since. Delete it.")
-            is_done = hosts.is_leader() and _is_done(workdir, run.fingerprints)
+            is_done = hosts.is_leader() and _is_done(run, folder, fingerprint)
         if not hosts.exchange(is_done)[0]:
             log.info("Run %s: %s", position, run.name)
-            train(config, workdir.path)
+            run_training(run.config_in(folder), folder / RUNS / run.name)
     except (Preempted, Interrupted):
         raise
     except InUse:
@@ -116,17 +126,31 @@ def _attempt(run: Run, folder: files.Path, parents: Parents, position: str) -> t
     return tuple(hosts.exchange(outcome)[0])
 
 
-def _is_done(workdir: Workdir, fingerprints: Mapping[str, str]) -> bool:
-    """If the data has changed, or it blew up, the run itself is started, to say so."""
-    is_whole = workdir.is_finished() and not workdir.has_blown_up()
-    return is_whole and fingerprints.items() <= workdir.record()["fingerprints"].items()
+def _is_done(run: Run, folder: files.Path, fingerprint: Callable[[str], str | None]) -> bool:
+    """Any other run is started. If it blew up, or what it was made from changed, it says so."""
+    workdir, config = Workdir(folder / RUNS / run.name), run.config_in(folder)
+    stored = workdir.provenance()
+    if stored is None or not workdir.is_finished() or workdir.has_blown_up():
+        return False
+    code = code_fingerprints(stored.config)
+    models = {key: fingerprint(name) for key in model_keys() if (name := value_at(config, key))}
+    changes = changed_contents(stored.fingerprints, {**run.fingerprints, **models, **code})
+    return not changes and code.keys() <= stored.fingerprints.keys()
+
+
+def _fingerprint_of_model(name: str) -> str | None:
+    """None if the model is gone, which a finished run does not mind."""
+    try:
+        return open_model(name).fingerprint()
+    except BertJaxError:
+        return None
 
 
 def _with_data(plan: Plan, paths: str = "all") -> list[Run]:
     """Reads all the data now, and not after days of pre-training."""
     runs, read = [], {}
     for run in plan.runs.values():
-        config, kind = run.config, task_kind(run.config)
+        config, kind = run.config, stage_of(run.config)
         key = kind.collection(config)
         hint = f" To do without it: --config.skip={config.task}" if config.task else ""
         if config.data.path is None and config.data.train is None:

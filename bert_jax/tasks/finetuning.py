@@ -23,12 +23,12 @@ from bert_jax.tasks.objectives.supervised_loss import SupervisedLoss
 from bert_jax.tasks.objectives.teacher import Teacher
 from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.scores.analysis import Tables
+from bert_jax.tasks.stage import Evaluator, Stage
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, find_task
 from bert_jax.tasks.supervised.dev_loss import DevLoss
 from bert_jax.tasks.supervised.labelled_data import LabelledData
 from bert_jax.tasks.supervised.packed_batches import PackedBatches, steps_per_epoch
 from bert_jax.tasks.supervised.weighting import Weighting
-from bert_jax.tasks.task import Evaluator, Task
 from bert_jax.tokenization import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class _Dev(NamedTuple):
     loss: DevLoss | None
 
 
-class Finetuning(Task):
+class Finetuning(Stage):
     verb = "finetune"
     scored_on = "dev"
 

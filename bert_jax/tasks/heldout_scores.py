@@ -11,12 +11,12 @@ from bert_jax.config.curriculum import Phase
 from bert_jax.config.kinds import NATURAL
 from bert_jax.config.schema import PRETRAINING, Scope, key, settings
 from bert_jax.data.batches import Batch, GlobalBatch
-from bert_jax.data.corpus import Corpus
+from bert_jax.data.pretraining.corpora import TrainingCorpus
 from bert_jax.data.pretraining.examples import Examples
 from bert_jax.data.randomness import Keys
 from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
 from bert_jax.tasks.objectives.yardstick import yardstick_for
-from bert_jax.tasks.task import Evaluator
+from bert_jax.tasks.stage import Evaluator
 
 BASELINES = ("unigram_loss", "standard_mlm_loss")
 _KEYS = Keys.from_seed(0).fold("heldout")  # The same in every run, so that runs can be compared.
@@ -32,7 +32,7 @@ class HeldoutSettings:
 
 class Heldout:
     def __init__(
-        self, corpus: Corpus, objective: PretrainingObjective, limits: HeldoutSettings
+        self, corpus: TrainingCorpus, objective: PretrainingObjective, limits: HeldoutSettings
     ) -> None:
         self._corpus, self._objective, self._limits = corpus, objective, limits
         self._yardstick = yardstick_for(objective) if limits.standard_tokens else None
@@ -81,7 +81,7 @@ class Heldout:
 
     def _compute_unigram_loss(self, phase: Phase) -> float:
         """On the same targets, of a model that knows only how often each token occurs."""
-        counts = self._corpus.token_counts + 1
+        counts = self._corpus.corpus.token_counts + 1
         batches = (batch.take(np.arange(batch.size)) for batch in self.batches(phase))
         targets = np.concatenate([b["mlm_labels"][b["mlm_weights"] > 0] for b in batches])
         return float(-np.log(counts[targets] / counts.sum()).mean())
@@ -91,5 +91,5 @@ class Heldout:
         has_pairs = split.num_documents < split.num_sentences
         nsp = rows.nsp and has_pairs and split.num_documents > 1
         rows = dataclasses.replace(rows, nsp=nsp, sop=rows.sop and has_pairs)
-        tokenizer = self._corpus.tokenizer
+        tokenizer = objective.tokenizer
         return Examples(split, tokenizer, rows, phase.seq_length, _KEYS, objective.mask)

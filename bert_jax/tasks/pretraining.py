@@ -1,20 +1,26 @@
 """Pre-training: an objective on the rows of one corpus, or of a mixture."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
-import numpy as np
-from jaxtyping import Int
 from ml_collections import ConfigDict
 
-from bert_jax.config.curriculum import Phase, key_of, phase_config, phases_of
+from bert_jax.config.behavior import OLDEST, Behavior
+from bert_jax.config.curriculum import Phase, key_of, phases_of
 from bert_jax.config.registry import read
-from bert_jax.data.batches import Batch, GlobalBatch
-from bert_jax.data.corpus import Corpus, Split, read_manifest
-from bert_jax.data.pretraining.corpora import CorpusSettings, Source, corpus_paths, shared_tokenizer
-from bert_jax.data.pretraining.examples import Examples
-from bert_jax.data.pretraining.mixture import Mixture
+from bert_jax.data.batches import GlobalBatch
+from bert_jax.data.corpus import Corpus, read_manifest
+from bert_jax.data.pretraining.corpora import (
+    CorpusSettings,
+    TrainingCorpus,
+    corpus_paths,
+    shared_tokenizer,
+)
+from bert_jax.data.pretraining.examples import Masker
+from bert_jax.data.pretraining.position import Position
+from bert_jax.data.pretraining.row_format import RowFormat
+from bert_jax.data.pretraining.stream import RowStream
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
@@ -27,14 +33,14 @@ from bert_jax.tasks.objectives.pretraining_objective import (
 )
 from bert_jax.tasks.objectives.teacher import Teacher
 from bert_jax.tasks.scores import Scores
-from bert_jax.tasks.task import Evaluator, Task
+from bert_jax.tasks.stage import Evaluator, Stage
 from bert_jax.tokenization import Tokenizer, placeholder_tokenizer
 from bert_jax.tokenization.added_words import added_words
 
 log = logging.getLogger(__name__)
 
 
-class Pretraining(Task):
+class Pretraining(Stage):
     verb = "pretrain"
     scored_on = "heldout"
     objective: PretrainingObjective
@@ -78,43 +84,56 @@ class Pretraining(Task):
         teacher: Teacher | None = None,
     ) -> Self:
         check_batches_split(config, batch_shards)
-        cached = read(CorpusSettings, config).cached_shards
-        corpora = [Corpus.open(path, cached) for path in corpus_paths(config)]
-        return cls(config, Architecture.from_config(config.model), corpora, teacher)
+        return cls(config, tokenizer, teacher)
 
     def __init__(
-        self,
-        config: ConfigDict,
-        arch: Architecture,
-        corpus: Corpus | Sequence[Corpus],
-        teacher: Teacher | None = None,
+        self, config: ConfigDict, tokenizer: Tokenizer, teacher: Teacher | None = None
     ) -> None:
-        corpora = [corpus] if isinstance(corpus, Corpus) else list(corpus)
-        self.config, self.tokenizer = config, corpora[0].tokenizer
-        self.objective = build_objective(config, arch, self.tokenizer, teacher)
-        self.fingerprints = {"data.path": ",".join(corpus.fingerprint for corpus in corpora)}
-        self._sources, limits = Source.all_of(config, corpora), read(HeldoutSettings, config)
-        self._heldouts = [Heldout(corpus, self.objective, limits) for corpus in corpora]
+        self.config, self.tokenizer = config, tokenizer
+        self.objective = build_objective(
+            config, Architecture.from_config(config.model), tokenizer, teacher
+        )
+        self.fingerprints = self.check_data(config)
+
+    def load_data(
+        self,
+        source: str | None = None,
+        checkpoint: Mapping[str, Any] = {},
+        trained_on: Mapping[str, str | None] = {},
+    ) -> None:
+        config, cached = self.config, read(CorpusSettings, self.config).cached_shards
+        opened = [Corpus.open(path, cached) for path in corpus_paths(config)]
+        self._corpora, limits = TrainingCorpus.all_of(config, opened), read(HeldoutSettings, config)
+        self._heldouts = [Heldout(corpus, self.objective, limits) for corpus in self._corpora]
         self.scoring_objectives = max((heldout.objectives for heldout in self._heldouts), key=len)
-        self.scores_its_start = bool(self.scoring_objectives) and not _starts_anew(config)
-        for source in self._sources:
+        self.scores_its_start = bool(self.scoring_objectives and source)
+        for corpus in self._corpora:
             if self.objective.rows.has_pair_labels:
-                source.check_has_pairs(self.objective.rows)
-            if not source.corpus.heldout.num_documents:
-                log.warning("%s has no held-out documents, so it will have no scores.", source.path)
-        self._train = {phase: self._mixture(phase) for phase in phases_of(config)}
+                corpus.check_has_pairs(self.objective.rows)
+            if not corpus.heldout.num_documents:
+                log.warning("%s has no held-out documents, so it will have no scores.", corpus.path)
+        keys = Keys.from_seed(config.seed)
+        if source and read(Behavior, config).order_version != OLDEST:
+            keys = keys.fold(source)  # The source may have been trained with the same seed.
+
+        def rows_of(phase: Phase) -> tuple[RowFormat, Masker]:
+            objective = self.objective.in_phase(phase)
+            return objective.rows, objective.mask
+
+        self._rows = RowStream(config, self._corpora, keys, rows_of, checkpoint, trained_on)
+        self.phases = self._rows.phases
 
     def batch_sizes(self, phase: Phase) -> list[int]:
         return [phase.batch_size]
 
     def train_batch(self, phase: Phase, step: int) -> GlobalBatch:
-        first, objective = (step - phase.start) * phase.batch_size, self.objective.in_phase(phase)
+        objective = self.objective.in_phase(phase)
+        return GlobalBatch(
+            phase.batch_size, lambda rows: objective.prepare(*self._rows.batch(phase, step, rows))
+        )
 
-        def take(rows: Int[np.ndarray, " b"]) -> Batch:
-            keys = self._keys(phase).fold("row", first + rows)
-            return objective.prepare(self._train[phase].batch(first + rows), keys)
-
-        return GlobalBatch(phase.batch_size, take)
+    def position(self, step: int) -> Position:
+        return self._rows.position(step)
 
     def heldout_batches(self, phase: Phase) -> Iterator[GlobalBatch]:
         """With the run's own masking."""
@@ -125,54 +144,27 @@ class Pretraining(Task):
         each = [heldout.means(phase, model) for heldout in self._heldouts]
         if len(each) == 1:
             return self._scores(each[0])
-        sizes, means = [source.corpus.num_tokens for source in self._sources], {}
+        sizes, means = [listed.corpus.num_tokens for listed in self._corpora], {}
         for name in dict.fromkeys(name for own in each for name in own):
             known = [
                 (own[name], size) for own, size in zip(each, sizes, strict=True) if name in own
             ]
             means[name] = sum(x * size for x, size in known) / sum(size for _, size in known)
         return self._scores(means) | {
-            f"{source.name}/{name}": score
-            for source, own in zip(self._sources, each, strict=True)
+            f"{corpus.name}/{name}": score
+            for corpus, own in zip(self._corpora, each, strict=True)
             for name, score in self._scores(own).items()
         }
 
     def progress(self, step: int) -> dict[str, float]:
-        seen = [
-            mixture.epochs(max(0, min(step, phase.stop) - phase.start) * phase.batch_size)
-            for phase, mixture in self._train.items()
-        ]
-        names = [f"epochs/{source.name}" for source in self._sources]
-        totals = np.sum(seen, axis=0).tolist()
-        return dict(zip(names if len(names) > 1 else ["epochs"], totals, strict=True))
+        names = [f"epochs/{corpus.name}" for corpus in self._corpora]
+        return dict(
+            zip(names if len(names) > 1 else ["epochs"], self._rows.epochs(step), strict=True)
+        )
 
     def _scores(self, means: dict[str, float]) -> Scores:
         own = {name: mean for name, mean in means.items() if name not in BASELINES}
         return self.objective.scores(own) | {name: means.get(name) for name in BASELINES}
-
-    def _keys(self, phase: Phase) -> Keys:
-        return Keys.from_seed(self.config.seed).fold("phase", phase.index)
-
-    def _mixture(self, phase: Phase) -> Mixture:
-        own, keys = self.objective.in_phase(phase), self._keys(phase)
-
-        def examples_of(split: Split, keys: Keys) -> Examples:
-            return Examples(split, self.tokenizer, own.rows, phase.seq_length, keys, own.mask)
-
-        rows = [
-            source.rows(own.rows, keys.fold("corpus", index) if index else keys, examples_of)
-            for index, source in enumerate(self._sources)
-        ]
-        mixture = Mixture(
-            rows, read(CorpusSettings, phase_config(self.config, phase.index)).weights
-        )
-        epochs = mixture.epochs((phase.stop - phase.start) * phase.batch_size)
-        seen = (f"{x:.2f} epochs of {s.name}" for x, s in zip(epochs, self._sources, strict=True))
-        log.info(
-            f"Steps {phase.start + 1:,} to {phase.stop:,}: {phase.batch_size:,} rows of "
-            f"{phase.seq_length} each, {', '.join(seen)}."
-        )
-        return mixture
 
 
 def _starts_anew(config: ConfigDict) -> bool:

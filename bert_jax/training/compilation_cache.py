@@ -7,16 +7,28 @@ from collections.abc import Iterator
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
+from bert_jax.config.kinds import PATH
+from bert_jax.config.registry import read
+from bert_jax.config.schema import Config, Scope, key, settings
 from bert_jax.storage import files
 
 
+@settings("train", Scope.RESUMABLE)
+class CacheSettings:
+    compilation_cache: str | None = key(
+        None,
+        PATH,
+        "Folder for compiled steps, or `off`. None: in a `gs://` workdir, else in the local cache.",
+    )
+
+
 @contextlib.contextmanager
-def compilation_cache_for(setting: str | None, workdir: files.Path) -> Iterator[None]:
-    """`setting` is `train.compilation_cache`. Afterwards, JAX's own setting holds again."""
+def compilation_cache_for(config: Config, workdir: files.Path) -> Iterator[None]:
+    """Afterwards, JAX's own setting holds again."""
     # Only host 0 writes to the cache, and a TPU's disks do not outlive it, so a bucket is better.
     home = workdir if files.is_remote(workdir) else files.cache_dir()
     before = jax.config.values["jax_compilation_cache_dir"]
-    folder = setting or before or home / "compiled"
+    folder = read(CacheSettings, config).compilation_cache or before or home / "compiled"
     _use(None if folder == "off" else os.fspath(files.as_path(folder)))
     try:
         yield

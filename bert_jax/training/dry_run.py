@@ -7,44 +7,44 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from bert_jax.config.checks import checked
+from bert_jax.config.checks import model_keys
 from bert_jax.config.kinds import MODEL, PATH
-from bert_jax.config.schema import Config, all_keys, flatten
+from bert_jax.config.schema import all_keys, flatten
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.training.origin import Origins
-from bert_jax.training.run import kind_for
+from bert_jax.training.callbacks import callback_name, callbacks_of
+from bert_jax.training.setup import set_up, stage_of
 from bert_jax.training.workdir import Workdir
+from bert_jax.training.workdir.start import StartFlags
 
 log = logging.getLogger(__name__)
 
 
 def check_run(
-    config: Config, workdir: files.PathLike, accept_changes: bool, verb: str, paths: str
+    config: ConfigDict, workdir: files.PathLike, paths: str, flags: StartFlags
 ) -> dict[str, Any]:
-    """Writes nothing. `paths` says which may be read: all, local, buckets or none."""
-    config, folder = checked(config), Workdir(workdir)
-    kind = kind_for(config, verb)
-    kind.check_config(config)
-    inputs = {n: v for n, v in flatten(config).items() if v and all_keys()[n].kind in (MODEL, PATH)}
+    """Does a run's set-up. `paths` says which may be read: all, local, buckets or none."""
+    keys = all_keys()
+    inputs = {n: v for n, v in flatten(config).items() if v and keys[n].kind in (MODEL, PATH)}
     inputs.pop("train.compilation_cache", None)
+    inputs |= {"--branch_from": flags.branch_from} if flags.branch_from else {}
     if config.task is None and "data.path" in inputs:  # A mixture has several.
         first, *others = files.comma_separated(inputs["data.path"])
         inputs |= {"data.path": first} | {f"data.path[{n}]": p for n, p in enumerate(others, 1)}
     paths = without_closed_buckets(paths, [workdir, *inputs.values()])
     unread = {name for name, path in inputs.items() if not may_read(path, paths)}
-    if not any(name.startswith("data.") for name in unread):
-        kind.check_data(config, for_sweep=False)
-    own = folder if check_workdir_path(workdir, paths) else None
+    folder = Workdir(workdir) if check_workdir_path(workdir, paths) else None
+    callbacks = [callback_name(callback) for callback in callbacks_of(config, ())]
     if not unread:
-        origins = Origins.find(config, own)
-        tokenizer = kind.choose_tokenizer(config, origins.start.tokenizer)
-        config = origins.grown_for(tokenizer).fill(config, tokenizer.vocab_size)
-        origins.teacher_for(config, tokenizer)
-        _check_resumes(config, own, accept_changes)
-    elif config.task and not {"init_from", "objective.teacher"} & set(inputs):
-        kind.choose_tokenizer(config, None)  # Says what is missing.
-    return summary(inputs, paths, own is not None)
+        set_up(config, folder, flags, callbacks=callbacks)
+    else:
+        kind = stage_of(config)
+        kind.check_config(config)
+        if not any(name.startswith("data.") for name in unread):
+            kind.check_data(config, for_sweep=False)
+        if config.task and not set(model_keys()) & set(inputs):
+            kind.choose_tokenizer(config, None)  # It says what is missing.
+    return summary(inputs, paths, folder is not None)
 
 
 def without_closed_buckets(paths: str, used: Iterable[files.PathLike]) -> str:
@@ -64,7 +64,7 @@ def may_read(path: files.PathLike, paths: str) -> bool:
 
 
 def check_workdir_path(workdir: files.PathLike, paths: str) -> bool:
-    """That it could be made. False if it may not be looked at."""
+    """Checks that the workdir could be made. Returns False if it may not be looked at."""
     path = files.as_path(workdir)
     if not may_read(path, paths):
         return False
@@ -85,8 +85,3 @@ def summary(inputs: dict[str, str], paths: str, is_workdir_read: bool) -> dict[s
     log.info("The config is valid.%s", f" Not read here: {', '.join(unread)}." if unread else "")
     local = [files.as_path(path) for path in inputs.values() if not files.is_remote(path)]
     return {"unread": unread, "local": [os.fspath(path) for path in local if path.exists()]}
-
-
-def _check_resumes(config: ConfigDict, workdir: Workdir | None, accept_changes: bool) -> None:
-    if workdir is not None and config.task is None:  # A task's data decides some of its keys.
-        workdir.changes_for(config, None, accept_changes)

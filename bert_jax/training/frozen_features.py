@@ -27,7 +27,7 @@ from bert_jax.model.weights import Params
 from bert_jax.parallel import hosts, sharding
 from bert_jax.storage import files
 from bert_jax.tasks.finetuning import Finetuning
-from bert_jax.tasks.task import Task
+from bert_jax.tasks.stage import Stage
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 def attach_frozen_features(
-    task: Task, mesh: Mesh, inherited: Params, checkpoint: files.Path | None
+    task: Stage, mesh: Mesh, inherited: Params, checkpoint: files.Path | None
 ) -> None:
     """If the task's encoder is frozen. A run that resumes has its weights in the `checkpoint`."""
     if isinstance(task, Finetuning) and task.objective.frozen():

@@ -14,18 +14,21 @@ import numpy as np
 from humanize import naturalsize
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from bert_jax.checkpoints import store
-from bert_jax.checkpoints.writer import Retention
+from bert_jax.checkpoints import digests
+from bert_jax.config.kinds import MODEL, PATH
+from bert_jax.config.schema import all_keys, flatten
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.parallel import hosts, sharding
 from bert_jax.storage import files
 from bert_jax.storage.lock import LOCK_FOLDER
+from bert_jax.training.workdir.retention import Retention
+from bert_jax.training.workdir.start import Start
 
 log = logging.getLogger(__name__)
 
 
 def check_devices(mesh: Mesh) -> None:
-    """That all hosts have the same devices, and that a sum over the mesh comes out right."""
+    """Checks that all hosts have the same devices, and that a sum over the mesh comes out right."""
     own = f"{jax.local_device_count()} of {jax.local_devices()[0].device_kind}"
     seen = hosts.exchange((socket.gethostname(), own))
     [(usual, _)] = collections.Counter(devices for _, devices in seen).most_common(1)
@@ -43,7 +46,7 @@ def check_devices(mesh: Mesh) -> None:
 
 
 def check_workdir(workdir: files.Path, flag: str = "--workdir") -> None:
-    """That every host can write to it, and sees what the others write."""
+    """Checks that every host can write to it, and sees what the others write."""
     stem = hosts.exchange(uuid.uuid4().hex)[0]
     probes = [workdir / LOCK_FOLDER / f"probe-{stem}-{i}" for i in range(jax.process_count())]
     own = probes[jax.process_index()]
@@ -65,16 +68,31 @@ def check_workdir(workdir: files.Path, flag: str = "--workdir") -> None:
         )
 
 
-def check_room(checkpoints: files.Path, state: Any, retention: Retention, last_step: int) -> None:
+def check_hosts_agree(start: Start) -> None:
+    """Paths may differ between hosts. What lies there may not."""
+    paths = {name for name, key in all_keys().items() if key.kind in (MODEL, PATH)}
+    values = {name: x for name, x in flatten(start.provenance.config).items() if name not in paths}
+    views = hosts.exchange({"the config": digests.of_json(values), **start.provenance.fingerprints})
+    for host, view in enumerate(views):
+        if different := [name for name in view if view[name] != views[0].get(name)]:
+            raise InputError(f"Hosts 0 and {host} differ in {' and '.join(different)}.")
+
+
+def check_room(start: Start, state: Any, retention: Retention) -> None:
     """Refuses a disk that the next few checkpoints would fill, and warns if later ones would."""
+    checkpoints, done = start.workdir.checkpoints, start.step
     if files.is_remote(checkpoints):
         return
     size = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(state))
-    present = store.list_steps(checkpoints)
-    done, every = max(present, default=0), retention.keep_every or last_step + 1
-    to_come = -(-(last_step - done) // retention.checkpoint_every)
+    last_step = start.provenance.config.train.steps
+    every, to_come = (
+        retention.keep_every or last_step + 1,
+        -((done - last_step) // retention.checkpoint_every),
+    )
+    present = set(start.found_steps) - retention.protected_steps(start.workdir)
     replaced = min(len(present), retention.keep_last)
-    soon = min(to_come, retention.keep_last + 1 - replaced)  # The oldest goes after the next save.
+    # The oldest goes only after the next save, and a branch first copies its parent's step.
+    soon = min(to_come + start.branches, retention.keep_last + 1 - replaced)
     cure = "Free some room, use another --workdir, or lower train.keep_last."
     files.check_room(checkpoints.parent, soon * size, f"{soon} more checkpoint(s)", cure)
     in_all = (soon + last_step // every - done // every) * size

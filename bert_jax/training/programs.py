@@ -11,7 +11,7 @@ from bert_jax.config.curriculum import Phase
 from bert_jax.errors import InputError
 from bert_jax.parallel import hosts
 from bert_jax.tasks.objectives.objective import Objective
-from bert_jax.tasks.task import Task
+from bert_jax.tasks.stage import Stage
 from bert_jax.training.step import Steps
 
 log = logging.getLogger(__name__)
@@ -22,13 +22,13 @@ class Programs:
         self.steps = steps
         self._compiled: dict[tuple[Phase, Hashable], Any] = {}
 
-    def compile_ahead(self, task: Task, phases: list[Phase]) -> None:
+    def compile_ahead(self, stage: Stage, phases: list[Phase]) -> None:
         """Every phase now, so that nothing fails for the first time at step 900,000."""
         for phase in phases:
             started = time.monotonic()
             log.info("Compiling for length %d in %s.", phase.seq_length, self.steps.dtype)
-            self._train(phase, max(task.batch_sizes(phase)))  # If the largest fits, all do.
-            for objective in task.scoring_objectives:
+            self._train(phase, max(stage.batch_sizes(phase)))  # If the largest fits, all do.
+            for objective in stage.scoring_objectives:
                 self.evaluate(objective, phase)
             log.info("That took %.0f s.", time.monotonic() - started)
         hosts.exchange(None)

@@ -3,27 +3,26 @@
 import contextlib
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 from absl import flags
 
 from bert_jax.config.schema import Config
 from bert_jax.storage import files
-from bert_jax.training import stopping
-from bert_jax.training.run import run
+from bert_jax.training.callbacks import signals
+from bert_jax.training.run import run_training
 
 
-def run_from_python(
-    config: Config, workdir: files.PathLike, accept_changes: bool, rewind_to: int | None = None
-) -> None:
+def run_from_python(config: Config, workdir: files.PathLike, **options: Any) -> None:
     flags.FLAGS.mark_as_parsed()  # Grain and Orbax read flags of their own.
     with _showing_logs():
-        run(config, workdir, accept_changes, rewind_to=rewind_to)
-    stopping.raise_if_signalled_late()  # The caller may be about to start another run.
+        run_training(config, workdir, **options)
+    signals.raise_if_signalled_late()  # The caller may be about to start another run.
 
 
 @contextlib.contextmanager
 def _showing_logs() -> Iterator[None]:
-    """Unless the caller has chosen a level for our logger, and so decided what to see."""
+    """Shows our log, unless the caller has chosen a level for it."""
     logger, handler = logging.getLogger("bert_jax"), logging.StreamHandler()
     with contextlib.ExitStack() as undo:
         if logger.level == logging.NOTSET:

@@ -23,7 +23,6 @@ from bert_jax.model.stack import REMAT_POLICIES
 from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
 from bert_jax.tasks.objectives.objective import Objective, Scalar, Sums
-from bert_jax.training import lora  # noqa: F401  (It registers itself.)
 from bert_jax.training.optimizers import OptimizerSettings
 from bert_jax.training.trained import Freezing, TrainedWeights, merged
 
@@ -122,6 +121,11 @@ class Steps:
         program = jax.jit(make, out_shardings=self.shardings, donate_argnums=1)
         return program(np.int32(seed), self.place(inherited or {}))
 
+    def resumed_state(self, restored: TrainState, given: Params) -> TrainState:
+        """Adds those parts of the `given` weights that no checkpoint holds."""
+        unsaved = {part: x for part, x in given.items() if part not in restored.params}
+        return restored._replace(params=restored.params | self.place(unsaved))
+
     def place(self, parts: Params) -> Params:
         """Some of the top-level parts of the weights, from host memory onto the mesh."""
         return sharding.place(parts, {part: self.shardings.params[part] for part in parts})
@@ -198,6 +202,7 @@ class Steps:
             **metrics,
             "grad_norm": optax.tree.norm(grads),
             "tokens": (inputs.batch["mask"] > 0).sum(),
+            "empty_rows": (inputs.batch["mask"][:, 0] == 0).mean(),
         }
 
     def _initial_optimizer_state(self, params: Params) -> optax.OptState:

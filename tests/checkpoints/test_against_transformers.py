@@ -15,15 +15,12 @@ from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.config.curriculum import phases_of
 from bert_jax.config.files import load_config
-from bert_jax.data.corpus import Corpus
 from bert_jax.data.prepare import prepare
 from bert_jax.errors import InputError
-from bert_jax.model import Architecture
-from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tokenization import KINDS
 from bert_jax.training.run import pretrain
 from tests.support.models import saved_model
-from tests.support.runs import flat, in_process, micro_config, rows, weights
+from tests.support.runs import flat, in_process, micro_config, pretraining_of, rows, weights
 from tests.support.texts import WORDS, documents, wordpiece
 
 pytestmark = pytest.mark.full
@@ -131,7 +128,7 @@ def test_googles_weights_score_well_on_our_examples(data, tmp_path):
     config = load_config("pretrain:continued")
     config.init_from, config.data.path = BASE, str(tmp_path / "corpus")
     bert = bert_jax.load(BASE)
-    task = Pretraining(config, bert.module.arch, Corpus.open(config.data.path))
+    task = pretraining_of(config)
     batches = [b.take(np.arange(32)) for b in task.heldout_batches(phases_of(config)[0])][:4]
     score = jax.jit(lambda p, b: (task.objective.sums(p, b, None), task.objective.counts(b)))
     sums, counts = jax.tree.map(
@@ -263,7 +260,7 @@ def test_thirty_steps_give_the_losses_of_transformers_with_torchs_adamw(
     optimizer = torch.optim.AdamW(groups, lr=3e-3, eps=1e-6)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, 5, 30)
     task, losses = (
-        Pretraining(config, Architecture.from_config(start.config.model), Corpus.open(corpus)),
+        pretraining_of(config),
         [],
     )
     for phase in phases_of(config):

@@ -10,15 +10,13 @@ from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.config import checked
 from bert_jax.config.curriculum import phases_of
 from bert_jax.config.files import load_config
-from bert_jax.data.corpus import Corpus
 from bert_jax.data.prepare import prepare
 from bert_jax.errors import InputError
-from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tokenization import KINDS
 from bert_jax.training.inheritance import inherited_params
 from tests.support.families import AWKWARD, PAIRS, SMALL, save_small
 from tests.support.models import saved_model
-from tests.support.runs import column, flat
+from tests.support.runs import column, flat, pretraining_of
 from tests.support.tasks import task_config, task_file
 from tests.support.texts import documents
 
@@ -164,7 +162,7 @@ def test_twenty_steps_give_transformers_losses(text_file, tmp_path, family):
 
     peer, _ = open_peer(source, auto)
     optimizer, losses = torch.optim.Adam(peer.parameters(), 1e-2, eps=1e-6), []
-    task = Pretraining(bert.config, bert.module.arch, Corpus.open(tmp_path / "corpus"))
+    task = pretraining_of(bert.config)
     for step in range(20):
         arrays = task.train_batch(phases_of(bert.config)[0], step).take(np.arange(4))
         batch = {name: torch.tensor(array).long() for name, array in arrays.items()}

@@ -18,7 +18,7 @@ from bert_jax.data.prepare import units
 from bert_jax.data.prepare.sources import ReadOptions, check_flags_have_effect, sources_by_input
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.tasks.catalog import find_task
+from bert_jax.tasks.supervised.base import find_task
 from tests.support.runs import in_process
 from tests.support.texts import WORDS, documents
 

@@ -19,10 +19,8 @@ from bert_jax.data.prepare import prepare, units
 from bert_jax.data.prepare.sources import ReadOptions
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.storage import files
-from bert_jax.tasks.pretraining import Pretraining
-from bert_jax.training.origin import Origin
 from bert_jax.training.run import pretrain
-from tests.support.runs import MICRO, column, micro_config, rows, weights
+from tests.support.runs import MICRO, column, micro_config, pretraining_of, rows, weights
 from tests.support.texts import wordpiece
 
 DOCUMENTS, SENTENCES = 600, 6
@@ -56,7 +54,7 @@ def reader(path, changes=(), length=64):
     """The task, and a function from row numbers to a batch."""
     one_phase = {"curriculum.seq_lengths": (length,), "curriculum.fractions": (1,)}
     config = micro_config(path, one_phase | UNMASKED | dict(changes))
-    task = Pretraining.open(Origin().fill(config, TOKENIZER.vocab_size), TOKENIZER, 1)
+    task = pretraining_of(config)
     return task, task.train_batch(phases_of(config)[0], 0).take
 
 

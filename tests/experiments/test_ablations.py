@@ -17,9 +17,8 @@ from bert_jax.experiments.experiment import Variant, load_experiment
 from bert_jax.experiments.plan import Plan, stated_values
 from bert_jax.model import Architecture
 from bert_jax.parallel.mesh import local_mesh
-from bert_jax.tasks.catalog import find_task
 from bert_jax.tasks.finetuning import Finetuning
-from bert_jax.training.origin import Origin
+from bert_jax.tasks.supervised.base import find_task
 from bert_jax.training.step import Steps
 from tests.support.models import objective_of
 from tests.support.runs import in_process
@@ -138,7 +137,7 @@ def test_each_distinct_model_and_objective_traces_a_step(bert, tmp_path):
         if head is not None:
             task = {"classifier": "classify", "span": "squad2", "tagger": "ner"}[head]
             changes = {"task": task, "data.train": task_file(task, tmp_path)}
-            config = Origin(arch).fill(checked(config, changes))
+            config = checked(config, changes | arch.fixed_by_weights())
             finetuning = Finetuning(config, bert.tokenizer, row_multiple=1)
             objective, config = finetuning.objective, finetuning.config
         steps, phase = Steps(objective, config, local_mesh()), phases_of(config)[-1]

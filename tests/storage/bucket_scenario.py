@@ -24,7 +24,7 @@ from bert_jax.data.prepare import prepare, units
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.storage.lock import FolderLock
-from bert_jax.training.metrics import read_metrics
+from bert_jax.training.workdir.metrics import read_metrics
 from tests.support.processes import alone, on_pod
 from tests.support.runs import CHECKOUT, column, pretrain_arguments, weights
 

@@ -28,15 +28,15 @@ def get_config():
 
 def arrange(name, moment, step, host="0"):
     from bert_jax.checkpoints.writer import CheckpointWriter
-    from bert_jax.training.monitor import Monitor
+    from bert_jax.training.callbacks import Run
 
-    owner, method = (Monitor, "add") if moment == "step" else (CheckpointWriter, "save")
+    owner, method = (Run, "advance") if moment == "step" else (CheckpointWriter, "save")
     original, begin, writers = getattr(owner, method), CheckpointWriter.__init__, []
     CheckpointWriter.__init__ = lambda self, *rest: writers.append(self) or begin(self, *rest)
 
     def faulty(self, first, *rest):
         result = original(self, first, *rest)
-        now = self._step if moment == "step" else first
+        now = self.step if moment == "step" else first
         if name == "WAIT_FOR_SLURM":
             time.sleep(15 * (now >= int(step) and "SLURM_RESTART_COUNT" not in os.environ))
         elif now == int(step) and os.environ.get("BERT_JAX_HOST_INDEX", "0") == host:

@@ -13,6 +13,8 @@ from bert_jax.checkpoints.sources import open_model
 from bert_jax.cli import main
 from bert_jax.config import checked
 from bert_jax.config.files import load_config
+from bert_jax.training.setup import set_up
+from bert_jax.training.workdir.start import StartFlags
 
 CHECKOUT = pathlib.Path(__file__).parents[2]
 MICRO = str(CHECKOUT / "tests/support/micro_config.py")
@@ -71,3 +73,10 @@ def snapshot(folder):
         path: path.is_file() and (path.stat().st_mtime_ns, path.read_bytes())
         for path in folder.rglob("*")
     }
+
+
+def pretraining_of(config):
+    """The stage, ready to give batches."""
+    stage, sources, *_ = set_up(checked(config), None, StartFlags())
+    stage.load_data(sources.start_fingerprint)
+    return stage

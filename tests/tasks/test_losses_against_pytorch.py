@@ -16,11 +16,11 @@ from bert_jax.checkpoints.sources import open_tokenizer
 from bert_jax.config import checked
 from bert_jax.config.curriculum import phases_of
 from bert_jax.config.registry import read, values_of
+from bert_jax.model import Architecture
 from bert_jax.parallel.mesh import local_mesh
-from bert_jax.tasks.catalog import task_kind
 from bert_jax.tasks.objectives.replaced_tokens import sample
 from bert_jax.tasks.objectives.teacher import Teacher, Teaching
-from bert_jax.training.origin import Origin
+from bert_jax.training.setup import stage_of
 from bert_jax.training.step import Steps
 from tests.support.models import saved_model
 from tests.support.runs import micro_config
@@ -39,9 +39,11 @@ class Case:
         import torch
 
         self.tokenizer, self.folder, self.peers = tokenizer, folder, []
-        config = Origin().fill(config, tokenizer.vocab_size)
+        config = checked(
+            config, values_of(Architecture.from_config(config.model, tokenizer.vocab_size))
+        )
         taught = teacher and Teacher(teacher.module, teacher.labels, read(Teaching, config))
-        self.task = task_kind(config).open(config, tokenizer, 1, taught)
+        self.task = stage_of(config).open(config, tokenizer, 1, taught)
         self.objective, phase = self.task.objective, phases_of(self.task.config)[0]
         steps, rng = Steps(self.objective, self.task.config, local_mesh()), np.random.default_rng(0)
         self.params = jax.tree.map(

@@ -11,8 +11,7 @@ from bert_jax.data.labelled.splits import Source
 from bert_jax.data.labelled.squad import GoldAnswer, Question
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.tasks.catalog import find_task
-from bert_jax.tasks.supervised.base import Setup
+from bert_jax.tasks.supervised.base import Setup, find_task
 from bert_jax.tasks.supervised.span_windows import END, START, Answer, Span
 from tests.support.runs import in_process
 from tests.support.texts import wordpiece

@@ -10,9 +10,8 @@ from bert_jax.data.labelled.conll import Sentence, conll_text, read_sentences
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.tasks.catalog import find_task
 from bert_jax.tasks.scores import entities
-from bert_jax.tasks.supervised.base import Setup
+from bert_jax.tasks.supervised.base import Setup, find_task
 from bert_jax.tasks.supervised.tagging import Tagged
 from tests.support.texts import wordpiece
 

@@ -9,15 +9,14 @@ from scipy.special import log_softmax
 
 import bert_jax
 from bert_jax.config.curriculum import phases_of
-from bert_jax.tasks.pretraining import Pretraining
-from tests.support.runs import micro_config, rows
+from tests.support.runs import micro_config, pretraining_of, rows
 
 ON = {"eval.standard_tokens": 640, "curriculum.fractions": (0, 1)}
 
 
 def standard_rows(config):
     """All that the yardstick is scored on, less the rows that fill a batch."""
-    task, seen = Pretraining.open(config, None, batch_shards=1), []
+    task, seen = pretraining_of(config), []
 
     def means(objective, phase, batches):
         seen.append([batch.take(np.arange(batch.size)) for batch in batches])
@@ -62,7 +61,7 @@ def test_the_logged_loss_is_the_models_on_those_targets(corpus, tmp_path):
 
 def test_each_phase_masks_at_its_own_rate(corpus):
     config = micro_config(corpus, {"curriculum.masking_rates": (0.5, None), "masking.rate": 0.1})
-    task = Pretraining.open(config, None, batch_shards=1)
+    task = pretraining_of(config)
     for phase, rate in zip(phases_of(config), (0.5, 0.1), strict=True):
         batch = task.train_batch(phase, phase.start).take(np.arange(8))
         expected = np.round(rate * (batch["mask"] > 0).sum(axis=1)).clip(1)

@@ -11,7 +11,6 @@ import pytest
 
 import bert_jax
 from bert_jax.checkpoints import digests
-from bert_jax.checkpoints.health import Health
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.checkpoints.writer import CheckpointWriter, save_model
 from bert_jax.config import checked
@@ -19,6 +18,7 @@ from bert_jax.data.corpus import Corpus
 from bert_jax.errors import Diverged, InputError
 from bert_jax.parallel.mesh import MeshShape, local_mesh
 from bert_jax.storage import files
+from bert_jax.training.callbacks.health import Health
 from bert_jax.training.run import pretrain
 from bert_jax.training.step import Steps
 from tests.formats.test_stored import STORED
@@ -122,7 +122,7 @@ def test_a_run_that_blows_up_keeps_its_last_healthy_step(unbroken, corpus, tmp_p
         shutil.rmtree(run / f"checkpoints/{step}")
     sane = micro_config(corpus, {"train.keep_last": 1})
     for _ in range(2):  # Nor does it count as finished the second time.
-        with pytest.raises(Diverged, match=r"worse than an untrained.*\[8, 20\].*--rewind_to=8"):
+        with pytest.raises(Diverged, match=r"worse than an untrained.*\[4, 8, 20\].*--rewind_to=8"):
             pretrain(checked(sane, {"train.learning_rate": 200}), run, accept_changes=True)
     assert "far above its best" in caplog.text
     blown = weights(run)

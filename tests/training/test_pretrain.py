@@ -15,7 +15,6 @@ from bert_jax.errors import Diverged, InputError
 from bert_jax.storage import files
 from bert_jax.storage.lock import FolderLock
 from bert_jax.tasks.heldout_scores import Heldout
-from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.training.compilation_cache import compilation_cache_for
 from bert_jax.training.run import pretrain
 from bert_jax.training.step import Steps
@@ -24,6 +23,7 @@ from tests.support.runs import (
     in_process,
     micro_config,
     pretrain_arguments,
+    pretraining_of,
     rows,
     snapshot,
     weights,
@@ -87,10 +87,15 @@ def test_held_out_scores_count_each_example_once_whatever_the_batch(unbroken, co
 def test_resuming_exactly_at_the_switch_of_length(copy, corpus, unbroken):
     shutil.rmtree(copy / "checkpoints/20")
     (copy / "checkpoints/16/commit_success.txt").unlink()  # half-written
-    pretrain(micro_config(corpus, {"train.keep_last": 1, "train.keep_every": 8}), copy)
+    pretrain(
+        micro_config(
+            corpus, {"train.keep_last": 1, "train.keep_every": 8, "train.checkpoint_every": 2}
+        ),
+        copy,
+    )
     np.testing.assert_array_equal(weights(copy), weights(unbroken))
     assert column(copy, "loss") == column(unbroken, "loss") and rows(copy)[12]["learning_rate"] > 0
-    assert bert_jax.load(copy).steps == [8, 16, 20]
+    assert bert_jax.load(copy).steps == [4, 8, 12, 16, 20]
 
 
 def test_a_change_that_affects_the_results_is_refused_unless_accepted(copy, corpus):
@@ -232,7 +237,7 @@ def test_full_sentences_need_only_one_segment(corpus, tmp_path):
 def test_the_unigram_loss_is_worked_out_once_for_each_phase(corpus, monkeypatch):
     config, calls = micro_config(corpus), []
     monkeypatch.setattr(Heldout, "_compute_unigram_loss", lambda _, phase: calls.append(phase))
-    task = Pretraining.open(config, None, batch_shards=1)
+    task = pretraining_of(config)
     for phase in phases_of(config) * 3:
         task.evaluate(phase, SimpleNamespace(means=lambda *_: {"mlm_loss": 1.0}))
     assert calls == phases_of(config)
@@ -243,8 +248,10 @@ def test_the_configs_compilation_cache_wins_over_the_environments(
     tmp_path, monkeypatch, setting, used
 ):
     monkeypatch.chdir(tmp_path)
-    with compilation_cache_for("from_jax", files.Path(tmp_path)):  # as its variable sets it
-        with compilation_cache_for(setting, files.Path(tmp_path)):
+    with compilation_cache_for(
+        {"train": {"compilation_cache": "from_jax"}}, files.Path(tmp_path)
+    ):  # as its variable sets it
+        with compilation_cache_for({"train": {"compilation_cache": setting}}, files.Path(tmp_path)):
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
             jax.jit(lambda x: x + 1)(np.ones(3))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

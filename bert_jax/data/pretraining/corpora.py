@@ -1,23 +1,27 @@
 """The corpora that `data.path` names, and the rows of each."""
 
 import dataclasses
+import functools
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
 
+from bert_jax.config.behavior import OLDEST, Behavior
 from bert_jax.config.curriculum import phase_config
 from bert_jax.config.kinds import COUNT, NATURAL, WEIGHTS
 from bert_jax.config.registry import read
 from bert_jax.config.schema import PRETRAINING, Config, Scope, key, settings, value_at
 from bert_jax.data.corpus import Corpus, Split, read_manifest, read_tokenizer
 from bert_jax.data.corpus.store import CACHED_SHARDS
+from bert_jax.data.pretraining.allowances import OldestShardSample, ShardSample
 from bert_jax.data.pretraining.examples import Examples
 from bert_jax.data.pretraining.mixture import Rows
+from bert_jax.data.pretraining.overlap import without_copies
 from bert_jax.data.pretraining.row_format import RowFormat
-from bert_jax.data.pretraining.windows import WindowedShards, Windows
+from bert_jax.data.pretraining.windows import WindowReader, Windows
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.storage import files
@@ -67,49 +71,65 @@ def shared_tokenizer(paths: list[str]) -> Tokenizer:
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class TrainingCorpus:
     """One corpus of a run."""
 
     path: str
     name: str  # in the metrics
     corpus: Corpus
-    windowed: WindowedShards | None  # None if it is held whole
+    heldout: Split  # the documents that are scored
+    reader: WindowReader | None  # None if the corpus is held whole
 
     @classmethod
-    def all_of(cls, config: Config, corpora: list[Corpus]) -> list[Self]:
-        window, sources = read(CorpusSettings, config).shuffle_tokens, []
-        paths = files.comma_separated(value_at(config, "data.path") or "the corpus")
-        names = [os.path.basename(os.path.abspath(path)) for path in paths]
+    def all_of(cls, config: Config, corpora: Sequence[Corpus]) -> list[Self]:
+        """No document is both trained on and scored, though two corpora may share it.
+
+        Held-out text loses what a corpus in memory trains on. A larger corpus cannot be searched,
+        so its windows lose what the others hold out.
+        """
+        window, paths = read(CorpusSettings, config).shuffle_tokens, corpus_paths(config)
+        is_oldest = read(Behavior, config).order_version == OLDEST
+        is_whole = [isinstance(c.stored, Split) or c.num_tokens <= window for c in corpora]
+        names, result = [os.path.basename(os.path.abspath(path)) for path in paths], []
         for index, (path, name, corpus) in enumerate(zip(paths, names, corpora, strict=True)):
-            windowed = None
-            if not isinstance(corpus.stored, Split) and corpus.num_tokens > window:
-                windowed = WindowedShards(corpus.stored, window)
+            others = [n for n in range(len(corpora)) if n != index]
+            in_memory = (corpora[n].train for n in others if is_whole[n])
+            heldout = functools.reduce(without_copies, in_memory, corpus.heldout)
+            if shared := corpus.heldout.num_documents - heldout.num_documents:
+                log.info(f"{shared:,} held-out documents of {path} are trained on, so not scored.")
+            reader = None
+            if not (is_whole[index] or isinstance(corpus.stored, Split)):
+                sample = (OldestShardSample if is_oldest else ShardSample)(corpus.stored)
+                excluded = [] if is_oldest else [corpora[n].heldout for n in others]
+                reader = WindowReader(sample, window, excluded)
             name = name if names.count(name) == 1 else f"{name}_{index}"
-            sources.append(cls(path, name, corpus, windowed))
-        return sources
+            result.append(cls(path, name, corpus, heldout, reader))
+        return result
 
     def rows(
         self, rows: RowFormat, keys: Keys, examples_of: Callable[[Split, Keys], Examples]
     ) -> Rows:
-        def checked_examples(split: Split, keys: Keys) -> Examples:
-            examples = examples_of(split, keys)
-            is_sample = self.windowed and any(split is x for x in self.windowed.samples.values())
-            if rows.nsp and not is_sample:
-                self._check_has_random_pairs(split, examples)
-            return examples
-
-        if self.windowed:
-            return Windows(self.windowed, rows, keys, checked_examples)
-        return checked_examples(self.corpus.train, keys)
+        check = self._check_has_random_pairs if rows.nsp else lambda *_: None
+        if self.reader:
+            return Windows(self.reader, rows, keys, examples_of, check)
+        examples = examples_of(self.corpus.train, keys)
+        check(self.corpus.train, examples)
+        return examples
 
     def check_has_pairs(self, rows: RowFormat) -> None:
-        """That most of the text is in documents in which a B can follow an A."""
-        splits = self.windowed.samples.values() if self.windowed else [self.corpus.train]
-        if rows.nsp and not self.windowed:
-            self._check_has_random_pairs(self.corpus.train)
-        tokens = np.concatenate([split.document_tokens() for split in splits])
-        is_lone = np.concatenate([np.diff(split.document_starts) == 1 for split in splits])
-        if (lone := tokens[is_lone].sum() / tokens.sum()) > 0.5:
+        """Checks that most of the text is in documents in which a B can follow an A."""
+
+        def lone_tokens(split: Split) -> int:
+            return split.document_tokens()[np.diff(split.document_starts) == 1].sum()
+
+        if self.reader:
+            tokens = self.reader.sample.shards.table["tokens"]
+            lone = self.reader.sample.estimate(lone_tokens, tokens).sum() / self.corpus.num_tokens
+        else:
+            lone = lone_tokens(self.corpus.train) / self.corpus.num_tokens
+            if rows.nsp:
+                self._check_has_random_pairs(self.corpus.train)
+        if lone > 0.5:
             raise InputError(
                 f"data.path: {lone:.0%} of {self.path} is in documents of one sentence, where no B "
                 "can follow A. Check the --layout that prepare printed, "
@@ -120,7 +140,7 @@ class Source:
             log.warning(f"{lone:.1%} of the text is in one-sentence documents, which {fate}.")
 
     def _check_has_random_pairs(self, split: Split, examples: Examples | None = None) -> None:
-        what = f"a window of {self.path} (see data.shuffle_tokens)" if self.windowed else self.path
+        what = f"a window of {self.path} (see data.shuffle_tokens)" if self.reader else self.path
         if split.num_documents < 2:
             raise InputError(
                 f"data.path: {what} has one document to train on, and NSP draws its random B from "

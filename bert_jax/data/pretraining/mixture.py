@@ -32,20 +32,32 @@ class Mixture:
             round(_PRECISION * weight / sum(weights[index:])) if weight else 0
             for index, weight in enumerate(weights)
         ]
+        self._offsets = [0] * len(sources)
+
+    def go_on_from(self, row: int, taken: Sequence[int]) -> None:
+        """From `row` on, each source goes on after the `taken` rows that it has already given."""
+        dealt = self.taken(row)
+        self._offsets = [
+            x + new - old for x, new, old in zip(self._offsets, taken, dealt, strict=True)
+        ]
 
     def batch(self, rows: Int[np.ndarray, " b"]) -> Batch:
         parts, places = [], np.arange(len(rows))
-        for source, share in zip(self.sources, self._shares, strict=True):
+        for source, share, offset in zip(self.sources, self._shares, self._offsets, strict=True):
             taken_before = rows * share // _PRECISION
-            if (is_own := (rows + 1) * share // _PRECISION > taken_before).any():
-                parts.append((places[is_own], source.batch(taken_before[is_own])))
-            places, rows = places[~is_own], (rows - taken_before)[~is_own]
+            if (is_taken := (rows + 1) * share // _PRECISION > taken_before).any():
+                parts.append((places[is_taken], source.batch(offset + taken_before[is_taken])))
+            places, rows = places[~is_taken], (rows - taken_before)[~is_taken]
         return in_row_order(parts, self.sources[0].shape.empty_batch(sum(len(p) for p, _ in parts)))
 
+    def taken(self, rows: int) -> list[int]:
+        """How many of the first `rows` come from each source."""
+        counts = []
+        for share, offset in zip(self._shares, self._offsets, strict=True):
+            counts.append(offset + (dealt := rows * share // _PRECISION))
+            rows -= dealt
+        return counts
+
     def epochs(self, rows: int) -> list[float]:
-        """Of each source, in the first `rows`."""
-        epochs = []
-        for source, share in zip(self.sources, self._shares, strict=True):
-            epochs.append((taken := rows * share // _PRECISION) / source.rows_per_epoch)
-            rows -= taken
-        return epochs
+        """The same in each source's epochs."""
+        return [n / s.rows_per_epoch for n, s in zip(self.taken(rows), self.sources, strict=True)]

@@ -6,7 +6,7 @@ from tensorflow_datasets import features as f
 
 from bert_jax.config import checked
 from bert_jax.errors import InputError
-from bert_jax.tasks.catalog import find_task
+from bert_jax.tasks.supervised.base import find_task
 from tests.support.tfds_sets import build_set
 
 

@@ -10,7 +10,7 @@ from bert_jax.config import checked
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage import files, spreadsheet
-from bert_jax.tasks.catalog import find_task
+from bert_jax.tasks.supervised.base import find_task
 from bert_jax.tasks.supervised.labelled_data import LabelledData
 from tests.support.tasks import write_table
 

@@ -12,6 +12,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from bert_jax.errors import InputError
@@ -37,17 +38,21 @@ def read_metrics(workdir: files.Path) -> list[dict[str, Any]]:
     return rows
 
 
-class MetricsWriter:
-    """Takes up after `step`. Later rows came from steps that will be run again, and are dropped."""
+def write_metrics(workdir: files.Path, rows: Iterable[dict[str, Any]]) -> None:
+    files.write_bytes(workdir / METRICS, b"".join(map(_line, rows)))
 
-    def __init__(self, workdir: files.Path, step: int) -> None:
+
+class MetricsWriter:
+    """Appends rows to those in the workdir, from `first_step` on."""
+
+    def __init__(self, workdir: files.Path, first_step: int) -> None:
         self._bucket = workdir if files.is_remote(workdir) else None
         self._folder = pathlib.Path(tempfile.mkdtemp() if self._bucket else workdir)
         self.tensorboard = self._folder / TENSORBOARD
         self.tensorboard.mkdir(exist_ok=True)
-        kept = [_line(row) for row in read_metrics(workdir) if step and row["step"] <= step]
-        files.write_bytes(files.Path(self._folder / METRICS), b"".join(kept))
-        self._events = _summary_writer(self.tensorboard, step + 1 if step else 0)
+        if self._bucket:
+            write_metrics(files.Path(self._folder), read_metrics(workdir))
+        self._events = _summary_writer(self.tensorboard, first_step)
         self._uploader = concurrent.futures.ThreadPoolExecutor(1)
         self._uploaded: dict[pathlib.Path, int] = {}
         self._next_upload = 0.0
@@ -63,7 +68,7 @@ class MetricsWriter:
             self._uploader.submit(self._upload)
 
     def sync(self) -> None:
-        """Call before a checkpoint, so that a run resumed from it finds every earlier row."""
+        """Returns once every row so far is in the workdir."""
         self._events.flush()
         self._uploader.submit(self._upload).result()
 

@@ -1,19 +1,21 @@
-"""What a run asks of its task. There are two kinds: `Pretraining` and `Finetuning`."""
+"""What the loop asks of a stage of training. There are two: `Pretraining` and `Finetuning`."""
 
 import abc
+import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from bert_jax.config.curriculum import Phase
+from bert_jax.config.curriculum import Phase, phases_of
 from bert_jax.config.kinds import MODEL, PART, PATH, SEED
 from bert_jax.config.registry import Part
 from bert_jax.config.schema import Scope, key, settings
 from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
+from bert_jax.data.pretraining.position import Position
 from bert_jax.tasks.objectives.objective import Objective
 from bert_jax.tasks.objectives.teacher import Teacher
 from bert_jax.tasks.scores import Scores
@@ -49,7 +51,7 @@ class Evaluator(Protocol):
     def logits(self, inputs: Sequence[Input], head: str) -> list[Float[np.ndarray, "..."]]: ...
 
 
-class Task(abc.ABC):
+class Stage(abc.ABC):
     """An objective and its data."""
 
     verb: ClassVar[str]
@@ -68,7 +70,7 @@ class Task(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def check_config(cls, config: ConfigDict) -> list[Phase]:
-        """What can be checked without the model or the data. The phases' steps may be unknown."""
+        """Checks what it can without the model or the data. The phases' steps may be unknown."""
 
     @classmethod
     @abc.abstractmethod
@@ -78,7 +80,7 @@ class Task(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def check_data(cls, config: ConfigDict, for_sweep: bool = True) -> dict[str, str]:
-        """That a run can train on it, and a sweep score on it too. Gives its `fingerprints`."""
+        """Checks that a run can train on the data and a sweep score on it. Gives `fingerprints`."""
 
     @classmethod
     @abc.abstractmethod
@@ -94,7 +96,29 @@ class Task(abc.ABC):
         batch_shards: int,
         teacher: Teacher | None = None,
     ) -> Self:
-        """Reads the data, for batches that split into `batch_shards`. The model's keys are set."""
+        """The stage, for batches that split into `batch_shards`. The model's keys must be set."""
+
+    def load_data(  # noqa: B027
+        self,
+        source: str | None = None,
+        checkpoint: Mapping[str, Any] = {},
+        trained_on: Mapping[str, str | None] = {},
+    ) -> None:
+        """Opens what `open` has left for a run that really trains, and finds its place there.
+
+        Args:
+          source: the fingerprint of the model that the run started from, if there is one.
+          checkpoint: the description of the checkpoint that it goes on from, if there is one.
+          trained_on: the fingerprints that this checkpoint was made with.
+        """
+
+    @functools.cached_property
+    def phases(self) -> list[Phase]:
+        return phases_of(self.config)
+
+    def position(self, step: int) -> Position | None:
+        """The place in the data after `step`, if the step alone does not tell it."""
+        return None
 
     @abc.abstractmethod
     def batch_sizes(self, phase: Phase) -> Sequence[int]:
