@@ -1,12 +1,9 @@
 """A corpus in many shards and windows, and mixtures of corpora."""
 
 import collections
-import contextlib
 import os
 import shutil
-import sqlite3
 
-import diskcache
 import numpy as np
 import pytest
 
@@ -177,43 +174,33 @@ def test_a_passing_failure_is_retried_and_a_lasting_one_is_named(bucket, sharded
         assert raised.type is kind
 
 
-def test_the_cache_is_used_and_checked_and_never_unpickles(bucket, sharded, tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "unpickled"),)
-
+def test_the_cache_is_used_checked_and_may_be_full(bucket, sharded, tmp_path, monkeypatch, caplog):
     folder, _, reads = bucket
     expected = Corpus.open(sharded).train.tokens
-    damaged, pickled = Corpus.open(folder).stored.table["name"][3:5].astype(str).tolist()
+    name = Corpus.open(folder).stored.table["name"][3].decode()
     np.testing.assert_array_equal(Corpus.open(folder).train.tokens, expected)
-    with diskcache.Cache(tmp_path / "cache/shard_cache") as cache:
-        cache[damaged], cache[pickled], cache[Trap()] = b"rot", Trap(), b""
+    (tmp_path / "cache/shards" / name).write_bytes(b"rot")
     reads.clear()  # In a cold cache, two threads may both fetch a file that shards share.
     np.testing.assert_array_equal(Corpus.open(folder).train.tokens, expected)
-    assert reads == {damaged: 1, pickled: 1}
-    store.ShardStore(files.as_path(folder), 1)._cache.put("evicts every key", b"")
-    assert not (tmp_path / "unpickled").exists()
+    assert reads == {name: 1}
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    shutil.rmtree(tmp_path / "cache")
+    monkeypatch.setattr(os, "fsync", full)
+    np.testing.assert_array_equal(Corpus.open(folder).train.tokens, expected)
+    assert "cannot cache shards" in caplog.text and not list((tmp_path / "cache/shards").iterdir())
 
 
-def test_the_cache_keeps_the_last_shards_and_shrinks_on_request(bucket, sharded, tmp_path):
+def test_corpora_share_a_cache_of_the_last_shards_that_shrinks_on_request(
+    bucket, sharded, tmp_path
+):
+    folder, cache = files.as_path(bucket[0]), tmp_path / "cache/shards"
     names = Corpus.open(sharded).stored.table["name"].astype(str).tolist()
-    for capacity, downloaded in ((4, names[:6]), (2, names[6:8])):
-        shards = store.ShardStore(files.as_path(bucket[0]), capacity)
-        for name in downloaded:
-            shards.read(name)
-        with diskcache.Cache(tmp_path / "cache/shard_cache") as cache:
-            assert list(cache) == downloaded[-capacity:]
-
-
-@pytest.mark.parametrize("fault", ["full", "damaged"])
-def test_reading_goes_on_without_a_cache(bucket, sharded, tmp_path, caplog, fault):
-    # With a limit of one page, SQLite fails as on a full disk once its file has to grow.
-    diskcache.Cache(tmp_path / "cache/shard_cache", sqlite_journal_mode="delete").close()
-    with contextlib.closing(sqlite3.connect(tmp_path / "cache/shard_cache/cache.db")) as database:
-        database.execute("INSERT INTO Settings VALUES ('sqlite_max_page_count', 1)")
-        database.commit()
-    if fault == "damaged":
-        (tmp_path / "cache/shard_cache/cache.db").write_bytes(b"rot" * 1000)
-    expected = Corpus.open(sharded).train.tokens
-    np.testing.assert_array_equal(Corpus.open(bucket[0]).train.tokens, expected)
-    assert "cannot cache shards" in caplog.text
+    for number in (0, 1, 2, 0, 3):
+        store.ShardStore(folder, 3).read(names[number])
+    assert set(os.listdir(cache)) == {names[2], names[0], names[3]}
+    os.utime(cache / names[0], (0, 0))
+    store.ShardStore(folder, 2)
+    assert set(os.listdir(cache)) == {names[2], names[3]}

@@ -9,7 +9,6 @@ import sys
 import tempfile
 from unittest import mock
 
-import diskcache
 import fsspec
 import numpy as np
 import pytest
@@ -93,7 +92,7 @@ def sharded_corpus(text_file, tokenizer):
     np.testing.assert_allclose(
         column(cache / "two", "loss"), column(cache / "one", "loss"), atol=1e-4
     )
-    assert len(diskcache.Cache(cache / "a/shard_cache")) == 2
+    assert len(list((cache / "a/shards").glob("[!.]*"))) == 2
     shutil.rmtree(cache)
 
 

@@ -3,14 +3,16 @@
 Reads from a bucket are retried, and go through a bounded cache on this machine's disk.
 """
 
+import contextlib
 import functools
 import hashlib
 import logging
+import os
 import socket
-import sqlite3
+import threading
 from typing import Any
 
-import diskcache
+import cachetools
 import tenacity
 
 from bert_jax.errors import BertJaxError, InputError
@@ -22,7 +24,6 @@ FOLDER = "shards"
 NAME_CHARS = 24
 CACHED_SHARDS = 512
 RETRY_SECONDS = (1, 4, 15, 60)
-_CACHE_ERRORS = (OSError, KeyError, sqlite3.Error, diskcache.Timeout)
 
 
 def name_of(content: bytes) -> str:
@@ -31,8 +32,9 @@ def name_of(content: bytes) -> str:
 
 class ShardStore:
     def __init__(self, corpus: files.Path, cached_shards: int = 0) -> None:
-        self._corpus = corpus
-        self._cache = _ShardCache(cached_shards) if cached_shards else None
+        self._corpus, self._cache = corpus, None
+        if cached_shards and files.is_remote(corpus):
+            self._cache = _shared_cache(files.cache_dir() / FOLDER, cached_shards)
 
     def write(self, content: bytes) -> str:
         files.make_dir(self._corpus / FOLDER)
@@ -87,52 +89,58 @@ def _download(path: files.Path) -> bytes:
         raise BertJaxError(f"{path} could not be reached: {cause}") from cause
 
 
-class _NoPickle(diskcache.Disk):
-    """Returns keys and values as they are stored. The base class would unpickle some."""
+class _CachedPaths(cachetools.LRUCache):
+    """Maps names to files, and deletes a file when it is evicted."""
 
-    def get(self, key: Any, raw: bool) -> Any:
-        return key
-
-    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> Any:
-        return value
+    def popitem(self) -> tuple[str, files.Path]:
+        name, path = super().popitem()
+        with contextlib.suppress(OSError):  # Another process may have deleted it.
+            path.unlink()
+        return name, path
 
 
 class _ShardCache:
-    """The last `capacity` files that were downloaded. Threads and processes may share it."""
+    """The `capacity` files that were used last, as plain files that other processes may share."""
 
-    def __init__(self, capacity: int) -> None:
-        self._folder, self._capacity = files.cache_dir() / "shard_cache", capacity
-        self._has_warned = False
-
-    @functools.cached_property
-    def _database(self) -> diskcache.Cache:
-        return diskcache.Cache(
-            self._folder,
-            disk=_NoPickle,
-            eviction_policy="none",  # Its own limit is in bytes, and ours is in files.
-            disk_min_file_size=2**40,  # A separate file would be left behind by a kill.
-            sqlite_journal_mode="delete",  # The default does not work on a network file system.
-        )
+    def __init__(self, folder: files.Path, capacity: int) -> None:
+        self._folder, self._paths = folder, _CachedPaths(capacity)
+        self._lock, self._has_warned = threading.Lock(), False
+        with contextlib.suppress(OSError):
+            files.remove_partial_files(folder, idle_seconds=600)
+            for path in sorted(folder.glob("[!.]*"), key=_last_used):
+                self._paths[path.name] = path
 
     def get(self, name: str) -> bytes | None:
-        try:
-            with self._database as cache:
-                content = cache.get(name)
-        except _CACHE_ERRORS:
-            return None
-        return content if isinstance(content, bytes) and name_of(content) == name else None
+        with contextlib.suppress(OSError, InputError):
+            content = _read_checked(self._folder / name)
+            self._mark_used(name)
+            return content
+        return None
 
     def put(self, name: str, content: bytes) -> None:
         try:
-            with self._database as cache, cache.transact():
-                cache.delete(name)
-                while len(cache) >= self._capacity:
-                    del cache[next(iter(cache))]  # the oldest
-                cache[name] = content
-        except _CACHE_ERRORS as error:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            files.write_bytes(self._folder / name, content)
+            self._mark_used(name)
+        except OSError as error:
             if not self._has_warned:
                 log.warning(
                     f"{socket.gethostname()} cannot cache shards in {self._folder}: {error}. The "
                     "run goes on from the bucket. See data.cached_shards and BERT_JAX_CACHE."
                 )
             self._has_warned = True
+
+    def _mark_used(self, name: str) -> None:
+        with self._lock:
+            self._paths[name] = self._folder / name
+        with contextlib.suppress(OSError):
+            os.utime(self._folder / name)  # The next process to start orders the files by this.
+
+
+def _last_used(path: files.Path) -> float:
+    with contextlib.suppress(FileNotFoundError):
+        return os.path.getmtime(path)
+    return 0
+
+
+_shared_cache = functools.cache(_ShardCache)  # The corpora of a mixture share one limit.
