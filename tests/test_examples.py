@@ -62,7 +62,7 @@ def all_three(folder, corpus, tmp_path_factory):
     return config, workdir
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", sorted(path.stem for path in CHECKOUT.glob("examples/*.py")))
 def test_each_is_short_and_uses_public_names_alone(name):
     lines = (CHECKOUT / f"examples/{name}.py").read_text().splitlines()
     modules = {line.split()[1] for line in lines if line.startswith("from bert_jax")}

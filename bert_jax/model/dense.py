@@ -1,16 +1,12 @@
 """A dense layer over any number of axes."""
 
-import contextlib
-import functools
 import string
 
-import jax
-import jax.numpy as jnp
 from flax import linen as nn
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from bert_jax.model.cpu_gradients import einsum
 from bert_jax.model.weights import Axes, declared
 
 Tensor = Float[Array, "..."]
@@ -45,32 +41,4 @@ def matmul(x: Tensor, kernel: Tensor, inputs: int = 1) -> Tensor:
     batch, letters = x.ndim - inputs, string.ascii_lowercase
     kernel_axes = letters[batch : batch + kernel.ndim]
     equation = f"{letters[: x.ndim]},{kernel_axes}->{letters[:batch]}{kernel_axes[inputs:]}"
-    device = jax.sharding.get_abstract_mesh().abstract_device
-    einsum = _cpu_einsum if device and device.device_kind == "cpu" else jnp.einsum
     return einsum(equation, x, kernel)
-
-
-# JAX computes a kernel's gradient transposed and then transposes it, which XLA runs at half speed
-# on a CPU. A custom gradient rules out forward-mode derivatives, so only a mesh of CPUs gets it.
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _cpu_einsum(equation: str, x: Tensor, kernel: Tensor) -> Tensor:
-    return jnp.einsum(equation, x, kernel)
-
-
-def _forward(equation: str, x: Tensor, kernel: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    return jnp.einsum(equation, x, kernel), (x, kernel)
-
-
-def _backward(equation: str, saved: tuple[Tensor, Tensor], dy: Tensor) -> tuple[Tensor, Tensor]:
-    (x, kernel), (i, k, o) = saved, equation.replace("->", ",").split(",")
-    # Not inlined: fused with the computation of x, its transpose takes ten times as long.
-    # But a call must hold no collective. XLA's CPU runtime does not order those in a call against
-    # the others, so devices could start them in different orders and wait for each other forever.
-    is_one_device = jax.sharding.get_abstract_mesh().size == 1
-    with set_xla_metadata(inlineable="false") if is_one_device else contextlib.nullcontext():
-        dkernel = _jitted_einsum(f"{i},{o}->{k}", x, dy)
-    return jnp.einsum(f"{o},{k}->{i}", dy, kernel), dkernel
-
-
-_jitted_einsum = jax.jit(jnp.einsum, static_argnums=0)
-_cpu_einsum.defvjp(_forward, _backward)

@@ -34,8 +34,10 @@ class Shrinking(Mlp):
         return super().__call__(x, context)
 
 
-def steps_with(mlp):
-    config = micro_config(changes={"model.mlp": mlp, "model.num_layers": 2, "data.pack": True})
+def steps_with(mlp, scan=True):
+    config = micro_config(
+        changes={"model.mlp": mlp, "model.num_layers": 2, "data.pack": True, "train.scan": scan}
+    )
     return Steps(objective_of(config, 50), config, local_mesh()), phases_of(config)[0]
 
 
@@ -49,7 +51,8 @@ def test_the_loss_is_a_mean_over_real_tokens_and_layers_however_the_step_runs():
     params, keys = random_params(steps.objective.model()), row_keys(jax.random.key(0), np.arange(2))
     sizes = np.array([layer["feed_forward"]["size"] for layer in params["encoder"].values()])
     loss = position * (sizes**2).mean()
-    for change in ({}, {"accumulation": 2, "remat": True}):
+    for scan, change in ((False, {}), (True, {"accumulation": 2, "remat": True})):
+        steps, _ = steps_with("shrinking", scan)
         run = functools.partial(steps.gradients, dataclasses.replace(phase, **change))
         grads, metrics = jax.jit(run)(params, batch, keys)
         names = ("loss", "layer_loss", "layer_size_loss", "layer_position")

@@ -18,6 +18,7 @@ from jaxtyping import Array, Int
 from bert_jax.model import layer_losses
 from bert_jax.model.architecture import ENCODER
 from bert_jax.model.context import Context
+from bert_jax.model.cpu_gradients import stack
 from bert_jax.model.dropout import ScannedKeys
 from bert_jax.model.module import Hidden, Probabilities, default_part
 from bert_jax.model.stack import EncoderOutput, LayerStack, call_layer
@@ -64,8 +65,10 @@ class Encoder(BertEncoder):
             return []
         stop = first + turns * period
         groups = [range(start, stop, period) for start in range(first, first + period)]
+        # Without any remat, a scan would store every elementwise result, where XLA stores few.
+        inner = context.replace(output_positions=None, remat=context.remat or "save_dense")
         try:
-            last, outputs, sown = self._scan(groups, x, context.replace(output_positions=None))
+            last, outputs, sown = self._scan(groups, x, inner)
         except Exception as error:  # A true fault comes again when the layers run one by one.
             log.debug("The layers from %d on are not scanned: %r", first, error)
             return []
@@ -87,7 +90,7 @@ class Encoder(BertEncoder):
 
         def stacked(group: range) -> Params:
             layers = [self.get_variable("params", self.layer_name(index), {}) for index in group]
-            return jax.tree.map(lambda *weights: jnp.stack(weights), *layers)
+            return jax.tree.map(lambda *weights: stack(weights), *layers)
 
         def turn(x: Hidden, inputs: tuple[Int[Array, ""], list[Params]]) -> tuple[Hidden, Any]:
             (number, params), outputs, sown = inputs, [], []
