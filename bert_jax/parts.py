@@ -16,7 +16,7 @@ from bert_jax.tasks.losses import cross_entropy_sums, soft_label_losses
 from bert_jax.tasks.objectives.masked_lm import MaskedLM
 from bert_jax.tasks.objectives.objective import Sums
 from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
-from bert_jax.tasks.supervised import Example, Setup, Supervised
+from bert_jax.tasks.supervised.base import Example, Setup, Supervised
 from bert_jax.tasks.supervised.choice import Swag
 from bert_jax.tasks.supervised.classification import Classification, Label
 from bert_jax.tasks.supervised.spans import Squad

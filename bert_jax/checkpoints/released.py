@@ -57,7 +57,7 @@ def read_model(folder: ModelFolder) -> SavedModel:
         config, fields = task_settings.from_export(theirs, arch)
     except (TypeError, ValueError) as error:
         raise InputError(f"{folder.name}: the bert_jax part of its config: {error}") from None
-    config = checked(config, task_settings.of_problem_type(theirs, arch, heads, labels))
+    config = checked(config, task_settings.from_problem_type(theirs, arch, heads, labels))
     config = checked(config, sentence_model.read_keys(folder, arch))
     return SavedModel(folder.name, config, tokenizer, params, labels, **fields)
 

@@ -15,7 +15,7 @@ _POOLINGS = {"cls": "cls_token", "mean": "mean_tokens", "max": "max_tokens", "la
 
 
 def read_keys(folder: ModelFolder, arch: Architecture) -> dict[str, Any]:
-    """Our config keys for them. None of them if the folder holds no sentence model."""
+    """Returns the `model.embed_` keys that the files state, or none if there are no such files."""
     listed = folder.json(_MODULES, list) or []
     paths = {str(module.get("type")).split(".")[-1]: module.get("path") for module in listed}
     if "Pooling" not in paths:
@@ -38,7 +38,7 @@ def read_keys(folder: ModelFolder, arch: Architecture) -> dict[str, Any]:
 
 
 def files_for(arch: Architecture, max_length: int) -> dict[str, bytes]:
-    """By name. None of them unless the model states its pooling."""
+    """Returns the files' contents by name, or none unless the model states its pooling."""
     if arch.embed_pooling not in _POOLINGS:
         return {}
     kinds = ["Transformer", "Pooling", *["Normalize"] * arch.embed_normalize]

@@ -1,4 +1,4 @@
-"""How a fine-tuned model reads its input. In an export, transformers carries this along unread."""
+"""The settings by which a model reads its input, in the `bert_jax` part of an export's config."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,8 @@ from bert_jax.config.kinds import NATURAL
 from bert_jax.config.registry import values_of
 from bert_jax.config.schema import flatten, key_names
 from bert_jax.model import Architecture
-from bert_jax.tasks.supervised.base import InputSettings, Supervised
+from bert_jax.tasks.supervised.base import Supervised
+from bert_jax.tasks.supervised.base.setup import InputSettings
 
 INPUT_KEYS = ("curriculum.seq_lengths", "curriculum.fractions", *key_names(InputSettings).values())
 _SECTION = "bert_jax"  # of config.json
@@ -38,10 +39,10 @@ def for_export(model: SavedModel) -> dict[str, Any]:
     return exported | ({"problem_type": kind} if kind else {})
 
 
-def of_problem_type(
+def from_problem_type(
     theirs: dict[str, Any], arch: Architecture, heads: Sequence[str], labels: Sequence[str]
 ) -> dict[str, Any]:
-    """Our keys for a released classifier whose outputs are not those of one softmax."""
+    """Returns our keys for a released classifier of several labels or several numbers."""
     key = _PROBLEM_TYPES.get(str(theirs.get("problem_type")))
     is_usual = key is None or (key == "data.regression" and len(labels) == 1)
     if is_usual or "classifier" not in heads or _SECTION in theirs:

@@ -32,6 +32,8 @@ _TOKENS_PER_DEVICE = {"cpu": 1024, "gpu": 16_384, "tpu": 16_384}
 
 
 class Wanted(NamedTuple):
+    """The outputs to fetch from the devices."""
+
     layers: tuple[int, ...] = ()
     attentions: bool = False
     pooled: bool = False
@@ -39,7 +41,7 @@ class Wanted(NamedTuple):
 
 
 class Result(NamedTuple):
-    """What was wanted of one input, without padding."""
+    """The wanted outputs for one input, without padding."""
 
     layers: dict[int, Float[np.ndarray, "s h"]]
     attentions: Float[np.ndarray, "layers n s t"] | None
@@ -65,9 +67,8 @@ def run_model(
         params = jax.device_put(
             {part: params[part] for part in module.param_specs()}, sharding.replicated(mesh)
         )
-    for rows, computed in _one_ahead(
-        _computed(module, params, inputs, wanted, mesh, table, length)
-    ):
+    batches = _run_batches(module, params, inputs, wanted, mesh, table, length)
+    for rows, computed in _one_ahead(batches):
         computed, ends = jax.device_get(computed), np.cumsum(lengths[rows], axis=1)
         for row, slot in zip(*np.nonzero(rows != packing.EMPTY), strict=True):
             index, end = int(rows[row, slot]), ends[row, slot]
@@ -77,7 +78,7 @@ def run_model(
 def _rows_for(
     lengths: Int[np.ndarray, " n"], most: int, usual: Sequence[int]
 ) -> tuple[int, Int[np.ndarray, "rows e"]]:
-    """The rows' length, and their inputs. Short rows attend less, and long ones pack better."""
+    """Returns the cheapest row length, and each row's inputs. Longer rows pack more tightly."""
     needed = (max(lengths.max(), min(lengths.sum(), length), _SHORTEST_ROW) for length in usual)
     tables = {
         length: packing.pack(lengths, length, slots_in_row(length))
@@ -86,7 +87,7 @@ def _rows_for(
     return min(tables.items(), key=lambda x: len(x[1]) * x[0] * (1 + _ATTENTION_COST * x[0]))
 
 
-def _computed(
+def _run_batches(
     module: Bert,
     params: Params,
     inputs: Sequence[Input],
@@ -95,7 +96,7 @@ def _computed(
     table: Int[np.ndarray, "rows e"],
     length: int,
 ) -> Iterator[tuple[Int[np.ndarray, "b e"], Result]]:
-    """Each batch's part of the table, and its results on the devices."""
+    """Yields each batch's rows of the table, and its results, which are still on the devices."""
     shards, platform = sharding.batch_shards(mesh), mesh.devices.flat[0].platform
     most_rows = shards * max(1, _TOKENS_PER_DEVICE.get(platform, 1024) // length)
     for first in range(0, len(table), most_rows):
@@ -109,7 +110,7 @@ def _computed(
 
 
 def _one_ahead(items: Iterator[Any]) -> Iterator[Any]:
-    """The devices then work on the next batch while the host takes one apart."""
+    """Yields the items one late, so that the devices work on a batch as the host unpacks one."""
     previous = next(items)
     for item in items:
         yield previous
@@ -120,7 +121,7 @@ def _one_ahead(items: Iterator[Any]) -> Iterator[Any]:
 def head_logits(
     module: Bert, params: Params, inputs: Sequence[Input], head: str, mesh: Mesh | None = None
 ) -> list[Float[np.ndarray, "*s outputs"]]:
-    """In input order."""
+    """Returns the head's logits for each input, in input order."""
     results = run_model(module.clone(heads_only=True), params, inputs, Wanted(head=head), mesh)
     logits: list[Any] = [None] * len(inputs)
     for index, result in tqdm.tqdm(results, total=len(inputs), leave=False, disable=None, delay=5):

@@ -30,7 +30,7 @@ from bert_jax.storage import files
 from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tasks.pretraining import Pretraining
-from bert_jax.tasks.supervised import Supervised
+from bert_jax.tasks.supervised.base import Supervised
 from bert_jax.tokenization import placeholder_tokenizer
 from bert_jax.training.flops import flops_per_step
 from bert_jax.training.setup import stage_of

@@ -21,7 +21,7 @@ class LineFeatures(NamedTuple):
     vectors: Float[np.ndarray, "names layers h"]
 
 
-# Takes the file, the lines, the layers' numbers and the hidden size.
+# A writer takes the file, the lines, the layers' numbers and the hidden size.
 Writer = Callable[[IO[bytes], Iterable[LineFeatures], list[int], int], object]
 
 
@@ -42,7 +42,7 @@ def writer_for(path: files.Path, per: str) -> Writer:
 def _write_json_lines(
     file: IO[bytes], lines: Iterable[LineFeatures], layers: list[int], hidden_size: int
 ) -> None:
-    """The layout of Google's extract_features.py."""
+    """Writes the layout of Google's extract_features.py."""
     for index, line in enumerate(lines):
         features = [
             {
@@ -59,7 +59,7 @@ def _write_json_lines(
 def _write_array(
     file: IO[bytes], lines: Iterable[LineFeatures], layers: list[int], hidden_size: int
 ) -> list[int]:
-    """All vectors as one matrix, the layers side by side. Returns where each line starts."""
+    """Writes one matrix with the layers side by side, and returns the first row of each line."""
     starts = [0]
     # The header comes first and holds the number of rows, so the rows wait on disk.
     with tempfile.TemporaryFile() as rows:

@@ -1,4 +1,4 @@
-"""Streaming a text file through a model, to vectors for each token, word or line."""
+"""The work of `features`: writing vectors for each token, word or line of a text file."""
 
 import dataclasses
 import functools
@@ -17,12 +17,18 @@ from bert_jax.evaluation.forward import Wanted, run_model
 from bert_jax.inference import feature_files
 from bert_jax.inference.feature_files import LineFeatures
 from bert_jax.inference.inputs import InputBuilder, TextInput, layer_numbers
-from bert_jax.inference.pooling import pool
 from bert_jax.storage import files
 from bert_jax.storage.text import read_lines
+from bert_jax.tokenization import Tokenizer
 
 PAIR_SEPARATOR = " ||| "
 _VALUES_AT_ONCE = 2**25  # 128 MB of vectors
+_POOLINGS = {
+    "mean": lambda vectors: vectors.mean(axis=0),
+    "cls": lambda vectors: vectors[0],
+    "max": lambda vectors: vectors.max(axis=0),
+    "last": lambda vectors: vectors[-1],
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +39,6 @@ class FeatureOptions:
     truncate: bool = False
     encoding: str = "utf-8"
     overwrite: bool = False
-    normalize: bool = False  # a sentence's vectors
 
 
 def write_features(
@@ -44,10 +49,9 @@ def write_features(
     layers = layer_numbers(model.module.arch, options.layers)
     per = options.per or ("token" if target.suffix in feature_files.JSON_SUFFIXES else "sentence")
     write = feature_files.writer_for(target, per)
-    if per == "sentence" and options.pooling is None:
-        arch = model.module.arch
-        own_pooling, normalize = arch.sentence_pooling(), arch.embed_normalize
-        options = dataclasses.replace(options, pooling=own_pooling, normalize=normalize)
+    arch = model.module.arch
+    pooling = (options.pooling or arch.sentence_pooling()) if per == "sentence" else None
+    normalize = arch.embed_normalize and options.pooling is None
     if target == path or (target.exists() and not options.overwrite):
         raise InputError(f"--output: {target} exists. Choose another name, or pass --overwrite.")
     new_builder = functools.partial(InputBuilder, model, options.truncate, per == "sentence")
@@ -55,26 +59,27 @@ def write_features(
     if files.is_remote(path) or os.path.isfile(path):  # A pipe can be read only once.
         # This pass finds bad lines before the work.
         total = sum(1 for _ in _inputs(new_builder(), path, options.encoding, per))
-    builder, counts = new_builder(), {"examples": 0}
+    builder = new_builder()
 
     def lines() -> Iterator[LineFeatures]:
         inputs = _inputs(builder, path, options.encoding, per)
-        for group in _groups(
-            inputs, _VALUES_AT_ONCE // (len(layers) * model.module.arch.hidden_size)
-        ):
+        for group in _groups(inputs, _VALUES_AT_ONCE // (len(layers) * arch.hidden_size)):
             built = [text.input for text in group]
             results = dict(run_model(model.module, model.params, built, Wanted(tuple(layers))))
             for index, text in enumerate(group):
                 vectors = np.stack([results[index].layers[layer] for layer in layers], axis=1)
-                counts["examples"] += 1
-                yield _select(model, text, vectors, per, options)
+                if pooling:
+                    yield _sentence_features(vectors, pooling, normalize)
+                else:
+                    yield _token_features(model.tokenizer, text, vectors, per)
 
     files.make_dir(target.parent)
     with files.atomic_writer(target) as file:
         progress = tqdm.tqdm(lines(), total=total, unit="line", disable=None)
-        write(file, progress, layers, model.module.arch.hidden_size)
+        write(file, progress, layers, arch.hidden_size)
     builder.log_warnings()
-    return {**counts, "truncated": builder.texts_cut, "output": os.fspath(target), "per": per}
+    counts = {"examples": builder.texts, "truncated": builder.texts_cut}
+    return {**counts, "output": os.fspath(target), "per": per}
 
 
 def _inputs(
@@ -97,25 +102,26 @@ def _groups(inputs: Iterator[TextInput], tokens: int) -> Iterator[list[TextInput
     yield group
 
 
-def _select(
-    model: SavedModel,
-    text: TextInput,
-    vectors: Float[np.ndarray, "s layers h"],
-    per: str,
-    options: FeatureOptions,
+def _sentence_features(
+    vectors: Float[np.ndarray, "s layers h"], pooling: str, normalize: bool
 ) -> LineFeatures:
-    if per == "sentence":
-        pooling = options.pooling or "mean"
-        return LineFeatures(
-            [f"[{pooling.upper()}]"], pool(vectors, pooling, options.normalize)[None]
-        )
+    pooled = _POOLINGS[pooling](vectors.astype(np.float32))
+    if normalize:
+        pooled = pooled / np.maximum(np.linalg.norm(pooled, axis=-1, keepdims=True), 1e-12)
+    return LineFeatures([f"[{pooling.upper()}]"], pooled[None])
+
+
+def _token_features(
+    tokenizer: Tokenizer, text: TextInput, vectors: Float[np.ndarray, "s layers h"], per: str
+) -> LineFeatures:
+    """Returns the vector of each token, or of each word's first piece."""
     ids = text.input.ids
     if per == "token":
-        return LineFeatures([model.tokenizer.vocab[index] for index in ids], vectors)
+        return LineFeatures([tokenizer.vocab[index] for index in ids], vectors)
     firsts = np.flatnonzero(text.word_starts)
-    specials = {*model.tokenizer.template.separator, *model.tokenizer.template.suffix}
+    specials = {*tokenizer.template.separator, *tokenizer.template.suffix}
     words = [
-        model.tokenizer.decode([i for i in ids[first:end] if i not in specials])
+        tokenizer.decode([i for i in ids[first:end] if i not in specials])
         for first, end in itertools.pairwise([*firsts, len(ids)])
     ]
     return LineFeatures(words, vectors[firsts])

@@ -27,7 +27,8 @@ class InputBuilder:
         """With `for_sentences`, a model that states a length for `embed` cuts texts to it."""
         stated = model.module.arch.embed_length if for_sentences else None
         self._model, self._truncate, self._longest = model, truncate or bool(stated), 0
-        self.limit, self.texts_cut = min(stated or model.max_length, model.max_length), 0
+        self.limit = min(stated or model.max_length, model.max_length)
+        self.texts = self.texts_cut = 0
 
     def from_ids(self, a: Sequence[int], b: Sequence[int] | None, where: str) -> Input:
         """`where` names the text in errors."""
@@ -38,6 +39,7 @@ class InputBuilder:
                 f"{limit_reason(self._model)}. Split the text, or allow cutting its end with "
                 "truncate=True (--truncate in `features`)."
             )
+        self.texts += 1
         self.texts_cut += built.tokens_cut > 0
         self._longest = max(self._longest, len(built))
         return built

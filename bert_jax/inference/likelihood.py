@@ -1,4 +1,4 @@
-"""The MLM head on chosen tokens: their distributions, and from those a text's likelihood."""
+"""The probabilities that the MLM head gives to tokens, and the likelihood of a text."""
 
 import dataclasses
 import functools
@@ -32,9 +32,10 @@ class _Query(NamedTuple):
 def log_probabilities(
     arch: Architecture, params: Params, vectors: Float[np.ndarray, "p h"]
 ) -> Iterator[Float[np.ndarray, " v"]]:
-    """For each vector of the last layer. They go in equal groups, so that one shape compiles."""
+    """Yields the log-probability of every token, for each of these last-layer vectors."""
     for first in range(0, len(vectors), _VECTORS_AT_ONCE):
         group = vectors[first : first + _VECTORS_AT_ONCE]
+        # Every group is padded to one size, so that only one shape compiles.
         padded = np.pad(group, ((0, _VECTORS_AT_ONCE - len(group)), (0, 0)))
         scores = _log_softmax(arch, params.get("mlm", {}), params["embeddings"]["tokens"], padded)
         yield from np.asarray(scores)[: len(group)]
@@ -43,7 +44,7 @@ def log_probabilities(
 def log_likelihoods(
     module: Bert, params: Params, tokenizer: Tokenizer, inputs: Sequence[Input]
 ) -> Float[np.ndarray, " n"]:
-    """The summed log-probabilities of each text's own tokens, in nats."""
+    """Returns the summed log-probabilities of each text's tokens, in nats."""
     totals = np.zeros(len(inputs))
     queries = _queries(inputs, tokenizer, module.arch.direction)
     while group := list(itertools.islice(queries, _QUERIES_AT_ONCE)):

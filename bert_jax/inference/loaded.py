@@ -1,4 +1,4 @@
-"""What `bert_jax.load` returns."""
+"""The loaded model, which `bert_jax.load` returns."""
 
 import dataclasses
 import os
@@ -28,7 +28,7 @@ Texts = str | Iterable[str]
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Encoded:
-    """In input order, as long as the longest input, and 0 at the padding."""
+    """The result of `encode`. Arrays are in input order, and padded with 0 to the longest input."""
 
     sequence: Float[np.ndarray, "b s h"]  # the last layer
     pooled: Float[np.ndarray, "b h"] | None  # None if the model has no pooler
@@ -92,7 +92,7 @@ class LoadedBert:
         *,
         truncate: bool = False,
     ) -> Encoded:
-        """The vectors of each text, or of each text and its pair.
+        """Returns the vectors of each text, or of each text and its pair.
 
         Args:
           texts: one text or many.
@@ -140,7 +140,7 @@ class LoadedBert:
         )
 
     def embed(self, texts: Texts, *, truncate: bool = False) -> Float[np.ndarray, "n h"]:
-        """A vector for each text: pooled as the model states, and otherwise its tokens' mean.
+        """Returns a vector for each text, pooled as the model states, or else its tokens' mean.
 
         A model that states its length, as sentence-transformers' do, cuts texts to it unasked.
         """
@@ -156,7 +156,7 @@ class LoadedBert:
         return vectors
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[list[Prediction]]:
-        """The likeliest tokens for each `[MASK]`, or the model's own mask token, in the text."""
+        """Returns the likeliest tokens for each `[MASK]`, or the model's own mask token."""
         self._require("mlm", "fill masks")
         if (direction := self.module.arch.direction) != "both":
             raise InputError(f"{self.source} reads {direction}, and has never seen a [MASK].")
@@ -179,7 +179,7 @@ class LoadedBert:
         ]
 
     def score(self, texts: Texts, *, truncate: bool = False) -> Float[np.ndarray, " n"]:
-        """Each text's pseudo-log-likelihood in nats: every token is masked in turn and predicted.
+        """Returns each text's pseudo-log-likelihood in nats, by masking every token in turn.
 
         A one-directional model gives the log-likelihood, in one pass.
         """
@@ -190,7 +190,7 @@ class LoadedBert:
     def next_sentence_probability(
         self, texts: Texts, pairs: Texts, *, truncate: bool = False
     ) -> float | Float[np.ndarray, " b"]:
-        """The probability that each pair follows its text. One text gives one number."""
+        """Returns the probability that each pair follows its text. One text gives one number."""
         self._require("nsp", "tell whether B follows A")
         inputs = [text.input for text in self._inputs(texts, pairs, truncate)]
         logits = np.reshape(head_logits(self.module, self.params, inputs, "nsp"), (-1, 2))
@@ -198,7 +198,7 @@ class LoadedBert:
         return float(follows[0]) if isinstance(texts, str) else follows
 
     def predict(self, texts: str | Iterable[Any], pairs: Any = None) -> Any:
-        """What a fine-tuned model makes of raw text. One text gives one result, many a list.
+        """Returns a fine-tuned model's prediction for one text, or a list of them for many.
 
         head        texts                       pairs                result
         classifier  texts                       their B, if any      Label, Labels or a number
@@ -210,7 +210,8 @@ class LoadedBert:
         model = self._model()
         if isinstance(texts, str):
             return predict_texts(model, [texts], None if pairs is None else [pairs])[0]
-        return predict_texts(model, list(texts), None if pairs is None else _as_list(pairs))
+        pairs = [pairs] if isinstance(pairs, str) else pairs
+        return predict_texts(model, list(texts), None if pairs is None else list(pairs))
 
     def evaluate(
         self,
@@ -219,7 +220,7 @@ class LoadedBert:
         split: str = "dev",
         overrides: Mapping[str, Any] = {},
     ) -> dict[str, Any]:
-        """The scores that `bert-jax evaluate` prints.
+        """Returns the scores that `bert-jax evaluate` prints.
 
         Args:
           task: its name, such as "mrpc".
@@ -230,7 +231,7 @@ class LoadedBert:
         return evaluate_loaded(TaskData(task, os.fspath(data), split, overrides), self._model())
 
     def replace(self, *, params: Params) -> "LoadedBert":
-        """A new model with these weights. Names and shapes are checked; heads may be left out."""
+        """Returns a new model with these weights, which are checked. Heads may be left out."""
         floats = jax.tree.map(lambda weight: np.array(weight, np.float32), params)
         return LoadedBert(dataclasses.replace(self._saved, params=floats))
 
@@ -239,7 +240,7 @@ class LoadedBert:
         save_model(self._model(), files.as_path(path))
 
     def _model(self) -> SavedModel:
-        """With `params` as they are now, in case they were edited in place."""
+        """Returns the model with `params` as they are now, since users may edit them in place."""
         return dataclasses.replace(self._saved, params=self.params)
 
     def _inputs(self, texts: Texts, pairs: Texts | None, truncate: bool) -> list[TextInput]:
@@ -254,7 +255,3 @@ class LoadedBert:
     def _require(self, head: str, action: str) -> None:
         if head not in self.module.heads:
             raise InputError(f"{self.source} has no {head.upper()} head, so it cannot {action}.")
-
-
-def _as_list(texts: Texts) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)

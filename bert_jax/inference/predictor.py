@@ -1,4 +1,4 @@
-"""A fine-tuned model, or an ensemble, as one function from records to predictions."""
+"""Predicting a task's records with a fine-tuned model, or with an ensemble."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Int
+from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config import checked, flatten
@@ -16,10 +17,10 @@ from bert_jax.inference.inputs import limit_reason, warn_beyond_training
 from bert_jax.model import Bert, OutputLayer
 from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
+from bert_jax.tasks.scores.probabilities import Probabilities
 from bert_jax.tasks.supervised.base import Logits, Setup, find_task
-from bert_jax.tasks.supervised.probabilities import Probabilities
 
-# What a head is taken to do when the model does not say, as an imported one does not.
+# The task of a released model, by its head.
 _USUAL_TASKS = {"classifier": "classify", "choice": "swag", "tagger": "ner", "span": "squad2"}
 _USUAL_WINDOW_FOR_SPANS = 384
 _MOST_LABELS_IN_A_DICT = 1_000
@@ -36,38 +37,15 @@ class Predictor:
         mesh: Mesh | None = None,
     ) -> None:
         self._models, self._mesh, first = models, mesh, models[0]
-        # The keys of a task of the user's own do not go with another task.
-        others = f"data.{first.config.task}." if task != first.config.task else ()
-        stored = {k: v for k, v in flatten(first.config).items() if not k.startswith(others)}
-        if first.config.task is None:  # Of pre-training, only the model's keys mean anything here.
-            stored = {k: v for k, v in stored.items() if k.startswith("model.")}
-        config = checked(stored, {**_settings(first, task, find_task(task).head), **overrides})
-        self.kind = find_task(task, config)
-        if config.data.multi_label and not self.kind.takes_multi_label:
+        config = checked(_config_for(first, task), overrides)
+        self.task = find_task(task, config)
+        if config.data.multi_label and not self.task.takes_multi_label:
             raise InputError(f"{first.source} gives several labels, which only classify takes.")
-        self._modules: list[Any] = [model.module.for_head(self.kind.head) for model in models]
-        for model, module in zip(models, self._modules, strict=True):
-            if module is None:
-                raise InputError(
-                    f"{model.source} has no {self.kind.head} head, which {task} needs. "
-                    "Fine-tune it first."
-                )
-            if _class_of(model.module.output_layer) is not _class_of(self.kind.output_layer()):
-                raise InputError(f"{model.source} has another output layer than {task} reads.")
-            if model.tokenizer != first.tokenizer:
-                raise InputError(
-                    f"{model.source} and {first.source} have different vocabularies: "
-                    f"{model.tokenizer.difference_from(first.tokenizer)}."
-                )
-            if (length := max(config.curriculum.seq_lengths)) > model.max_length:
-                raise InputError(
-                    f"{model.source}: curriculum.seq_lengths is {length}, and "
-                    f"{limit_reason(model)}."
-                )
-        own = [self.kind.own_labels(model.labels, model.source) for model in models]
+        self._modules = [self._checked_module(model, config) for model in models]
+        own = [self.task.own_labels(model.labels, model.source) for model in models]
         for model, labels in zip(models, own, strict=True):
             # Only a linear head's outputs can be put in another order.
-            comparable = sorted if self.kind.output_layer() is OutputLayer else list
+            comparable = sorted if self.task.output_layer() is OutputLayer else list
             if comparable(labels) != comparable(own[0]):
                 raise InputError(f"{model.source} and {first.source} have different labels.")
         self._orders = [_order(labels, own[0]) for labels in own]
@@ -76,14 +54,29 @@ class Predictor:
         self._params = [*map(self._placed, models, self._modules)]
 
     def predict(self, records: Sequence[Any]) -> list[Any]:
-        if self.kind.head == "classifier":
+        if self.task.head == "classifier" and hasattr(records[0], "texts"):
             for model in self._models:
                 _check_pairs(model, records)
-        examples = self.kind.checked_examples(records, self.setup)
-        longest = max((len(x) for example in examples for x in example.inputs), default=0)
+        examples = self.task.checked_examples(records, self.setup)
+        inputs = [sequence for example in examples for sequence in example.inputs]
         for model in self._models:
-            warn_beyond_training(model, longest)
-        return self.kind.predict(records, examples, self.setup, self._logits)
+            warn_beyond_training(model, max(map(len, inputs), default=0))
+        return self.task.decode(records, examples, self._logits(inputs), self.setup)
+
+    def _checked_module(self, model: SavedModel, config: ConfigDict) -> Bert:
+        """Returns the model's module with only the task's head, if the model fits the task."""
+        first, name, head = self._models[0], model.source, self.task.head
+        if (module := model.module.for_head(head)) is None:
+            raise InputError(f"{name} has no {head} head for {config.task}. Fine-tune it first.")
+        if _class_of(model.module.output_layer) is not _class_of(self.task.output_layer()):
+            raise InputError(f"{name} has another output layer than {config.task} reads.")
+        if model.tokenizer != first.tokenizer:
+            how = model.tokenizer.difference_from(first.tokenizer)
+            raise InputError(f"{name} and {first.source} have different vocabularies: {how}.")
+        if (length := max(config.curriculum.seq_lengths)) > model.max_length:
+            reason = limit_reason(model)
+            raise InputError(f"{name}: curriculum.seq_lengths is {length}, and {reason}.")
+        return module
 
     def _placed(self, model: SavedModel, module: Bert) -> Params:
         params = {part: model.params[part] for part in module.param_specs()}
@@ -91,14 +84,13 @@ class Predictor:
             return params
         return sharding.place(params, sharding.weight_shardings(module.param_specs(), self._mesh))
 
-    def _logits(self, inputs: Sequence[Input], head: str) -> list[Logits]:
+    def _logits(self, inputs: Sequence[Input]) -> list[Logits]:
         totals: list[Any] = [None] * len(inputs)
+        head = self.task.head
         for module, params, order in zip(self._modules, self._params, self._orders, strict=True):
             for n, logits in enumerate(head_logits(module, params, inputs, head, self._mesh)):
-                logits /= len(self._models)
-                totals[n] = (
-                    logits[..., order] if totals[n] is None else totals[n] + logits[..., order]
-                )
+                share = np.divide(logits, len(self._models), out=logits)[..., order]
+                totals[n] = share if totals[n] is None else totals[n] + share
         return totals
 
 
@@ -111,7 +103,9 @@ def _order(labels: Sequence[str], wanted: Sequence[str]) -> Int[np.ndarray, " la
 def texts_per_record(model: SavedModel) -> int | None:
     """Returns 1 or 2 for a classifier that was trained on single texts or on pairs, else None."""
     task = model.config.task and find_task(model.config.task, model.config)
-    return task.texts_per_record(model.config) if task else None
+    if task and task.head == "classifier" and task.declares("texts_per_record", "read_records"):
+        return task.texts_per_record(model.config)
+    return None
 
 
 def _check_pairs(model: SavedModel, records: Sequence[Any]) -> None:
@@ -127,7 +121,7 @@ def _class_of(layer: Any) -> Any:
 
 
 def task_of(model: SavedModel) -> str:
-    """The one that it was fine-tuned on or, for a released model, the usual one for its head."""
+    """Returns the task that the model was fine-tuned on, or else the usual one for its head."""
     usual = (task for head, task in _USUAL_TASKS.items() if head in model.module.heads)
     if (task := model.config.task or next(usual, None)) is None:
         raise InputError(f"{model.source} has no head for a task. Fine-tune it first.")
@@ -140,23 +134,28 @@ def predict_texts(
     predictor = Predictor(task_of(model), [model])
     if pairs is not None and len(pairs) != len(texts):
         raise InputError(f"There are {len(texts)} texts but {len(pairs)} pairs.")
-    records = predictor.kind.records_from(texts, pairs)
+    records = predictor.task.records_from(texts, pairs)
     predictions = predictor.predict(records) if records else []
-    return (
-        predictions if len(model.labels) > _MOST_LABELS_IN_A_DICT else [*map(_plain, predictions)]
-    )
+    return [*map(_with_dict, predictions)]
 
 
-def _plain(prediction: Any) -> Any:
-    """Returns the prediction with its probabilities in a real dict, which JSON can write."""
-    if isinstance(getattr(prediction, "probabilities", None), Probabilities):
-        return prediction._replace(probabilities=prediction.probabilities.as_dict())
+def _with_dict(prediction: Any) -> Any:
+    """Returns the prediction with its probabilities in a real dict, unless they are too many."""
+    probabilities = getattr(prediction, "probabilities", None)
+    if isinstance(probabilities, Probabilities) and len(probabilities) <= _MOST_LABELS_IN_A_DICT:
+        return prediction._replace(probabilities=probabilities.as_dict())
     return prediction
 
 
-def _settings(model: SavedModel, task: str, head: str) -> dict[str, Any]:
-    """Those of its fine-tuning, or else as much text as the model can take."""
-    settings: dict[str, Any] = {"task": task, "data.encoding": "utf-8"}
+def _config_for(model: SavedModel, task: str) -> dict[str, Any]:
+    """Returns the keys of the model's fine-tuning, or else those that read all the text it can."""
+    settings, head = flatten(model.config), find_task(task).head
+    if model.config.task is None:  # Of pre-training, only the model's keys mean anything here.
+        settings = {k: v for k, v in settings.items() if k.startswith("model.")}
+    elif model.config.task != task:  # A task's own keys do not go with another task.
+        prefix = f"data.{model.config.task}."
+        settings = {k: v for k, v in settings.items() if not k.startswith(prefix)}
+    settings |= {"task": task, "data.encoding": "utf-8"}
     if task == "classify" and not model.config.data.multi_label:
         settings["data.regression"] = len(model.labels) == 1 or model.config.data.regression
     length = model.max_length

@@ -1,4 +1,4 @@
-"""`evaluate` and `predict`: a task's file in, scores or a file of predictions out."""
+"""The work of `evaluate` and `predict`: scoring a task's file, or writing its predictions."""
 
 import contextlib
 import dataclasses
@@ -28,6 +28,8 @@ _PROBABILITIES_AT_ONCE = 2**21
 
 
 class TaskData(NamedTuple):
+    """The data that the flags of `evaluate` or `predict` name."""
+
     task: str  # empty: the model's own
     name: str  # a file, a folder or tfds:NAME
     split: str  # of a folder or a TFDS set
@@ -54,17 +56,17 @@ def evaluate_models(
 
 
 def evaluate_loaded(data: TaskData, model: SavedModel) -> dict[str, Any]:
-    """On this process's devices alone."""
+    """Returns the scores of a model in memory, computed on this process's devices alone."""
     source, predictor = data.source(), Predictor(data.task, [model], data.overrides)
     return _scores(predictor, _labelled_records(predictor, source))
 
 
 def evaluate_predictions(data: TaskData, predictions: files.PathLike) -> dict[str, Any]:
     source, config = data.source(), checked({"task": data.task}, data.overrides)
-    kind = find_task(data.task, config)
-    records = kind.read(source, config)
-    predicted = kind.read_predictions(Source(files.as_path(predictions)), records)
-    return {"examples": len(records), **plain_scores(kind.scores(records, predicted))}
+    task = find_task(data.task, config)
+    records = task.read(source, config)
+    predicted = task.read_predictions(Source(files.as_path(predictions)), records)
+    return {"examples": len(records), **plain_scores(task.scores(records, predicted))}
 
 
 def write_predictions(
@@ -82,38 +84,38 @@ def write_predictions(
         total = sum(map(len, parts()))  # Finds a bad row before the work.
         if not total:
             raise InputError(f"{source} has no examples.")
-    kind = predictor.kind
+    task = predictor.task
     with contextlib.ExitStack() as stack:
         outputs = [stack.enter_context(files.atomic_writer(path)) for path in paths]
         bar = stack.enter_context(tqdm.tqdm(total=total, unit="example", disable=None, delay=5))
         for number, records in enumerate(parts()):
             predictions = predictor.predict(records)
-            texts = kind.output_texts(records, predictions, paths[0]) if paths else []
+            texts = task.output_texts(records, predictions, paths[0]) if paths else []
             for path, file, text in zip(paths, outputs, texts, strict=True):
-                file.write(
-                    (kind.continued(text, path) if number else text).encode(errors="replace")
-                )
+                part = task.continued(text, path) if number else text
+                file.write(part.encode(errors="replace"))
             bar.update(len(records))
     written = hosts.exchange([os.fspath(path) for path in paths])[0]
     return {"examples": total, "output": written[0], "files": written}
 
 
 def _parts(predictor: Predictor, source: Source) -> Callable[[], Iterable[list[Any]]]:
-    kind, config = predictor.kind, predictor.setup.config
-    if kind.streams:
+    """Returns a function that gives the records in parts: streamed if the task can, else whole."""
+    task, config = predictor.task, predictor.setup.config
+    if task.declares("streams", "read_records", "output_texts"):
         size = min(RECORDS_AT_ONCE, 1 + _PROBABILITIES_AT_ONCE // (1 + len(predictor.setup.labels)))
-        return lambda: kind.stream(source, config, size)
-    return functools.cache(lambda: [kind.read(source, config, labelled=False)])
+        return lambda: task.stream(source, config, size)
+    return functools.cache(lambda: [task.read(source, config, labelled=False)])
 
 
 def _labelled_records(predictor: Predictor, source: Source) -> list[Any]:
-    records = predictor.kind.read(source, predictor.setup.config)
-    predictor.kind.check_labels(records, predictor.setup.labels)
+    records = predictor.task.read(source, predictor.setup.config)
+    predictor.task.check_labels(records, predictor.setup.labels)
     return records
 
 
 def _scores(predictor: Predictor, records: Sequence[Any]) -> dict[str, Any]:
-    scores = predictor.kind.scores(records, predictor.predict(records))
+    scores = predictor.task.scores(records, predictor.predict(records))
     if predictor.setup.config.task == "squad2":
         scores["null_threshold"] = predictor.setup.null_threshold
     return {"examples": len(records), **plain_scores(scores)}

@@ -1,4 +1,4 @@
-"""Any labelled task, as the training loop takes it."""
+"""The fine-tuning stage, which gives the training loop a labelled task's batches and scores."""
 
 import dataclasses
 import logging
@@ -25,10 +25,10 @@ from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.scores.analysis import Tables
 from bert_jax.tasks.stage import Evaluator, Stage
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, find_task
+from bert_jax.tasks.supervised.base.weighting import Weighting
 from bert_jax.tasks.supervised.dev_loss import DevLoss
 from bert_jax.tasks.supervised.labelled_data import LabelledData
 from bert_jax.tasks.supervised.packed_batches import PackedBatches, steps_per_epoch
-from bert_jax.tasks.supervised.weighting import Weighting
 from bert_jax.tokenization import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -97,20 +97,20 @@ class Finetuning(Stage):
         row_multiple: int,
         teacher: Teacher | None = None,
     ) -> None:
-        self._kind, self.tokenizer = find_task(config.task, config), tokenizer
+        self._task, self.tokenizer = find_task(config.task, config), tokenizer
         data = LabelledData.read(config)
         arch = Architecture.from_config(data.config.model)
         check_lengths(config, arch.max_positions)
         readout = Readout.from_config(config.readout, arch)
         self.labels, self.fingerprints = data.labels, data.fingerprints()
-        usual = "spearman" if config.data.regression else self._kind.best_by
+        usual = "spearman" if config.data.regression else self._task.best_by
         self.best_by = config.eval.metric or usual
         self._setup = Setup(data.config, tokenizer, self.labels)
-        examples = self._kind.checked_examples(data.train, self._setup, training=True)
-        self._kind.weighting = read(Weighting, config).for_labels(
-            self.labels, lambda: self._kind.balanced_weights(examples, len(self.labels))
+        examples = self._task.checked_examples(data.train, self._setup, training=True)
+        self._task.weighting = read(Weighting, config).for_labels(
+            self.labels, lambda: self._task.balanced_weights(examples, len(self.labels))
         )
-        if weights := self._kind.weighting.class_weights:
+        if weights := self._task.weighting.class_weights:
             shown = dict(zip(self.labels[:20], weights, strict=False))
             log.info("Class weights: %s%s.", shown, " and more" * (len(weights) > len(shown)))
         self._devs = {split: self._dev(records) for split, records in data.devs.items()}
@@ -122,7 +122,7 @@ class Finetuning(Stage):
         )
         self.objective = SupervisedLoss(
             arch,
-            task=self._kind,
+            task=self._task,
             batches=self._batches,
             labels=self.labels,
             teacher=teacher and self._checked_teacher(teacher),  # type: ignore[arg-type]
@@ -132,11 +132,11 @@ class Finetuning(Stage):
         self._check_metric()
 
     def _dev(self, records: list[Any]) -> _Dev:
-        examples = self._kind.checked_examples(records, self._setup)
-        return _Dev(records, examples, DevLoss.of(self._kind, records, examples, self._setup))
+        examples = self._task.checked_examples(records, self._setup)
+        return _Dev(records, examples, DevLoss.of(self._task, records, examples, self._setup))
 
     def _check_metric(self) -> None:
-        """Before anything trains, by scoring random logits."""
+        """Checks that `eval.metric` is a score before anything trains, by scoring random logits."""
         stated = [name for name in ("metric", "patience") if self.config.eval[name] is not None]
         if stated and not self._devs:
             raise InputError(f"eval.{stated[0]} needs dev data. See data.dev_fraction.")
@@ -146,7 +146,7 @@ class Finetuning(Stage):
         out: Any = jax.eval_shape(
             model.apply, {"params": model.param_shapes()}, np.zeros((1, 1), int)
         )
-        *tokens, width = out.logits[self._kind.head].shape[1:]
+        *tokens, width = out.logits[self._task.head].shape[1:]
 
         def random_logits(inputs: Sequence[Input], head: str) -> list[Logits]:
             return [rng.random((len(x), width) if tokens else width, np.float32) for x in inputs]
@@ -154,8 +154,8 @@ class Finetuning(Stage):
         self._scores(random_logits)
 
     def _checked_teacher(self, teacher: Teacher) -> Teacher:
-        teacher, name = teacher.with_head(self._kind.head), str(teacher.settings.teacher)
-        labels = self._kind.own_labels(teacher.labels, name)
+        teacher, name = teacher.with_head(self._task.head), str(teacher.settings.teacher)
+        labels = self._task.own_labels(teacher.labels, name)
         if len(labels) == len(self.labels) == 1:  # A regression's output may have any name.
             labels = self.labels
         if sorted(labels) != sorted(self.labels):
@@ -179,24 +179,20 @@ class Finetuning(Stage):
     def _scores(self, logits_of: Callable[[Sequence[Input], str], Sequence[Logits]]) -> Scores:
         scores: Scores = {}
         for split, (records, examples, loss) in self._devs.items():
-            logits = logits_of([x for example in examples for x in example.inputs], self._kind.head)
-            predictions = self._kind.predict(
-                records, examples, self._setup, lambda *_, own=logits: own
-            )  # type: ignore[misc]
-            own = {"examples": len(records), **self._kind.dev_scores(records, predictions)}
+            logits = logits_of([x for example in examples for x in example.inputs], self._task.head)
+            predictions = self._task.decode(records, examples, logits, self._setup)
+            own = {"examples": len(records), **self._task.dev_scores(records, predictions)}
             own |= {"loss": loss(logits)} if loss else {}
             scores |= {name + split.removeprefix("dev"): value for name, value in own.items()}
             if split == "dev":
-                self.analysis = self._overlap | self._kind.analyse(records, predictions)
+                self.analysis = self._overlap | self._task.analyse(records, predictions)
         if scores and self.best_by not in scores:
-            asker = (
-                "eval.metric is" if self.config.eval.metric else f"{self.config.task} is best_by"
-            )
-            raise InputError(f"{asker} {self.best_by}, but its scores are {', '.join(scores)}.")
+            key = "eval.metric is" if self.config.eval.metric else f"{self.config.task} is best_by"
+            raise InputError(f"{key} {self.best_by}, but its scores are {', '.join(scores)}.")
         return scores
 
     def attach_features(self, with_features: Callable[[Sequence[Input]], Sequence[Input]]) -> None:
-        """Gives every input what the frozen encoder makes of it."""
+        """Replaces every input with one that carries the frozen encoder's vectors."""
         for examples in (self._batches.examples, *(dev.examples for dev in self._devs.values())):
             inputs = iter(with_features([sequence for e in examples for sequence in e.inputs]))
             for index, example in enumerate(examples):

@@ -4,7 +4,7 @@ import pytest
 from bert_jax.config import checked
 from bert_jax.errors import InputError
 from bert_jax.tasks.supervised.base import find_task
-from bert_jax.tasks.supervised.classification import Text
+from bert_jax.tasks.supervised.text_tables import Text
 from tests.support.runs import in_process
 
 

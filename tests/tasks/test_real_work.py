@@ -20,8 +20,8 @@ from bert_jax.errors import InputError
 from bert_jax.inference import task_files
 from bert_jax.model import Bert
 from bert_jax.tasks.scores import analysis, label_scores, thresholds
+from bert_jax.tasks.supervised.base.weighting import Weighting, balancing
 from bert_jax.tasks.supervised.labelled_data import LabelledData
-from bert_jax.tasks.supervised.weighting import Weighting, balancing
 from bert_jax.training.optimizers import OptimizerSettings
 from bert_jax.training.run import finetune
 from tests.support.models import architecture, random_params
@@ -67,19 +67,19 @@ def test_several_labels_are_learnt_and_the_threshold_goes_with_the_model(multi, 
     assert bert_jax.load(workdir).predict("river forest old").labels == ("forest", "river")
 
 
-def test_a_run_from_before_the_switch_resumes_once_its_bars_are_explained(unbroken, tmp_path):
+def test_a_run_from_before_the_switch_resumes_with_its_bars_as_classes(unbroken, tmp_path):
     table = [(place, f"place|{place}") for place in PLACES] * 8
     file, run = write_table(tmp_path / "a.csv", ("text", "label"), table), tmp_path / "run"
     config = task_config("classify", unbroken, file, {"train.steps": 8, "eval.every": 4})
-    stated = checked(config, {"data.multi_label": False, "train.checkpoint_every": 4})
+    stated = checked(config, {"data.order_version": 1, "train.checkpoint_every": 4})
     finetune(stated, run)
     last, stored = weights(run, 8), json.loads((run / "config.json").read_text())
-    del stored["data"]["multi_label"]
+    del stored["data"]["multi_label"], stored["data"]["order_version"]
     (run / "config.json").write_text(json.dumps(stored))
     shutil.rmtree(run / "checkpoints/8")
     with pytest.raises(InputError, match=r"data\.multi_label=False"):
-        finetune(config, run)
-    finetune(stated, run, accept_changes=True)
+        finetune(config, tmp_path / "new")
+    finetune(config, run)
     np.testing.assert_array_equal(weights(run, 8), last)
 
 
@@ -106,7 +106,7 @@ def test_the_scores_and_the_threshold_are_scikit_learns():
             "f1": 100 * metrics.f1_score(a == "x", b == "x"),
         }
     )
-    classes, matrix = analysis.of_classes(a.tolist(), b.tolist()).values()
+    classes, matrix = analysis.class_tables(a.tolist(), b.tolist()).values()
     expected = 100 * np.array(metrics.precision_recall_fscore_support(a, b)[:3]).T
     np.testing.assert_allclose(np.array(classes)[1:, 1:4].astype(float), expected, atol=0.051)
     np.testing.assert_array_equal(

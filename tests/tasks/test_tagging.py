@@ -27,7 +27,7 @@ def setup(labels, length=8, step=4, context=True):
 
 def read(folder, text, column=None):
     (folder / "a.txt").write_text(text)
-    return read_sentences(Source(files.as_path(folder / "a.txt")), column)
+    return list(read_sentences(Source(files.as_path(folder / "a.txt")), column))
 
 
 @pytest.mark.parametrize(

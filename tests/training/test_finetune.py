@@ -10,6 +10,7 @@ import pytest
 import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
+from bert_jax.config import checked
 from bert_jax.errors import InputError
 from bert_jax.tasks.supervised.classification import Classification
 from bert_jax.training.run import finetune
@@ -185,7 +186,7 @@ def test_a_killed_run_and_one_on_two_hosts_end_as_the_plain_one(unbroken, tmp_pa
         finetune(config, tmp_path / "killed")
     classify_file(tmp_path / "dev.csv", 6)
     with pytest.raises(InputError, match="best step on other dev data"):
-        finetune(config, tmp_path / "killed", accept_changes=True)
+        finetune(checked(config, {"train.steps": 12}), tmp_path / "killed", accept_changes=True)
 
 
 def test_frozen_features_are_computed_once_and_leave_the_encoder_alone(

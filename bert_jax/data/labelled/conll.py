@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
-from bert_jax.storage.text import holds_json_records, read_json_records, read_lines
+from bert_jax.storage.text import holds_json_records, read_lines
 
 DOCUMENT_START = "-DOCSTART-"
 _WORD_FIELDS = ("tokens", "words")
@@ -27,21 +27,10 @@ class Sentence(NamedTuple):
 
 def read_sentences(
     source: Source, tag_column: str | None = None, word_column: str | None = None
-) -> list[Sentence]:
-    return list(stream_sentences(source, tag_column, word_column))
-
-
-def stream_sentences(
-    source: Source, tag_column: str | None, word_column: str | None
 ) -> Iterator[Sentence]:
-    """Columns count from 1. By default words are in the first, and tags in the last."""
+    """Yields the sentences. Columns count from 1: by default words are first, and tags last."""
     if source.has_records or holds_json_records(source.path, source.encoding):
-        records = (
-            source.records()
-            if source.has_records
-            else read_json_records(source.path, source.encoding)
-        )
-        yield from (_from_record(*placed, tag_column, word_column) for placed in records)
+        yield from (_from_record(*placed, tag_column, word_column) for placed in source.records())
         return
     for name, stated, least in (("label", tag_column, 2), ("word", word_column, 1)):
         if stated is not None and not (stated.isdecimal() and int(stated) >= least):
@@ -62,7 +51,7 @@ def stream_sentences(
 
 
 def _usual_columns(source: Source) -> tuple[int, int | None]:
-    """Of the words, and of the tags unless that is the last. The first may only count."""
+    """Returns the columns of the words and of the tags (None: the last), guessed from the file."""
     opening = [rows for _, _, rows in itertools.islice(_blocks(source), 20)]
     numbers = [[row[0] for row in rows] for rows in opening if len(rows) > 1 and len(rows[0]) > 2]
     if not numbers or not all(map(_counts_up, numbers)):
@@ -76,7 +65,7 @@ def _counts_up(cells: Sequence[str]) -> bool:
 
 
 def conll_text(sentences: Sequence[Sentence], predicted: Sequence[Sequence[str]]) -> str:
-    """What conlleval reads: the word, its gold tag if there is one, and the predicted tag."""
+    """Returns lines for conlleval: a word, its gold tag if it has one, and the predicted tag."""
     separator = "\t" if any(" " in word for s in sentences for word in s.words) else " "
     blocks, document = [], None
     for sentence, tags in zip(sentences, predicted, strict=True):
@@ -89,7 +78,7 @@ def conll_text(sentences: Sequence[Sentence], predicted: Sequence[Sequence[str]]
 
 
 def _blocks(source: Source) -> Iterator[tuple[int, int | None, list[list[str]]]]:
-    """Each sentence's first line, document and rows."""
+    """Yields each sentence's first line number, document number and rows."""
     rows: list[list[str]] = []
     first, width, document = 0, 0, None
     for number, raw in read_lines(source.path, source.encoding):

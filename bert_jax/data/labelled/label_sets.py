@@ -11,44 +11,43 @@ from bert_jax.data.labelled.tables import Row, Table, label_text
 from bert_jax.errors import InputError
 
 _DELIMITERS = "|;,"
-_TICKS = {"1": True, "true": True, "0": False, "false": False}
+_TRUTH_VALUES = {"1": True, "true": True, "0": False, "false": False}
 
 
 def from_columns(table: Table, columns: Sequence[str], source: object) -> list[tuple[str, ...]]:
-    """A column of 0s and 1s for each label."""
+    """Returns each row's labels, from a column of 0s and 1s for each label."""
     names = sorted(name.lower() for name in columns)
     if missing := [name for name in names if name not in table.columns]:
         raise InputError(f"{source} has no column {missing[0]}, which is one of the labels.")
 
-    def is_ticked(row: Row, name: str) -> bool:
-        if (tick := str(row.label(name)).lower()) not in _TICKS:
+    def is_on(row: Row, name: str) -> bool:
+        if (cell := str(row.label(name)).lower()) not in _TRUTH_VALUES:
             raise InputError(
                 f"{row.where}: {name} is {row.values.get(name)!r}, not 0 or 1. If that column is "
                 "no label, name those that are in data.label_columns."
             )
-        return _TICKS[tick]
+        return _TRUTH_VALUES[cell]
 
-    return [tuple(name for name in names if is_ticked(row, name)) for row in table.rows]
+    return [tuple(name for name in names if is_on(row, name)) for row in table.rows]
 
 
 def from_cells(rows: Sequence[Row], column: str) -> list[tuple[str, ...]]:
-    """Lists, as JSON or Python writes them, or names between bars, semicolons or commas."""
+    """Returns each row's labels, from a JSON or Python list, or names split by `|`, `;` or `,`."""
     texts = [x for row in rows if isinstance(x := row.values.get(column), str) and not _is_list(x)]
     delimiter = next((mark for mark in _DELIMITERS if any(mark in text for text in texts)), "|")
     lists = [_items(row, column, delimiter) for row in rows]
     # As names, lists of 0s and 1s that are all as long could not tell the rows apart.
-    is_ticks = {item for items in lists for item in items} == {"0", "1"}
-    if is_ticks and len({*map(len, lists)}) == 1 and len(lists[0]) > 1:
+    is_one_hot = {item for items in lists for item in items} == {"0", "1"}
+    if is_one_hot and len({*map(len, lists)}) == 1 and len(lists[0]) > 1:
         lists = [[str(n) for n, item in enumerate(items) if item == "1"] for items in lists]
     return [tuple(sorted(set(items))) for items in lists]
 
 
-def like_a_set(labels: Collection[str]) -> str | None:
-    """A label that seems to be several, if there is one."""
+def find_set_like(labels: Collection[str]) -> str | None:
+    """Returns a label that seems to be several labels, if there is one."""
     for label in labels:
-        if "|" in label or (
-            _is_list(label) and (len(label) == 2 or set(label) & set("'\",0123456789"))
-        ):
+        is_literal = len(label) == 2 or set(label) & set("'\",0123456789")
+        if "|" in label or (_is_list(label) and is_literal):
             return label
     # In a hierarchy, such as "Computers, Software", a part has one place and never stands alone.
     places = collections.defaultdict(set)

@@ -20,9 +20,7 @@ def read_sheet(path: files.Path) -> Iterator[tuple[int, list[str]]]:
                 book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             sheet, *others = [s for s in book.worksheets if s.sheet_state == "visible"]
             if others:
-                log.warning(
-                    "%s has several sheets. Only the first, %s, is read.", path, sheet.title
-                )
+                log.warning(f"{path} has several sheets. Only the first, {sheet.title}, is read.")
             sheet.reset_dimensions()  # Some programs state too few rows.
             for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
                 yield number, ["" if cell is None else str(cell) for cell in row]

@@ -13,8 +13,9 @@ from typing import Any
 from bert_jax.data import columnar, tfds
 from bert_jax.errors import InputError
 from bert_jax.storage import files
+from bert_jax.storage.text import read_json_records
 
-# What files and TFDS call each split.
+# The names that files and TFDS have for each split.
 SPLIT_NAMES = {
     "train": ("train",),
     "dev": ("dev", "val", "valid", "validation", "testa", "dev_matched", "validation_matched"),
@@ -41,29 +42,31 @@ class Source:
 
     @property
     def has_records(self) -> bool:
-        """Whether its format has named, typed fields."""
+        """True for TFDS, Parquet and Arrow, whose fields have names and types."""
         return bool(self.tfds_split) or columnar.is_columnar(self.path)
 
     def records(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each record, and its place for messages."""
+        """Yields the place and the fields of each record, of one of those formats or of JSON."""
         if self.tfds_split:
             for number, record in enumerate(tfds.read_plain_records(self.path, self.tfds_split)):
                 yield f"{self}, record {number}", record
-            return
-        for path in (self.path, *self.more_paths):
-            for number, record in enumerate(columnar.read_records(path), 1):
-                yield f"{path}, row {number}", record
+        elif self.has_records:
+            for path in (self.path, *self.more_paths):
+                for number, record in enumerate(columnar.read_records(path), 1):
+                    yield f"{path}, row {number}", record
+        else:
+            yield from read_json_records(self.path, self.encoding)
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """How a task's folder is laid out."""
+    """The names of the files in a task's folder."""
 
     patterns: tuple[str, ...]  # of file names, tried in order, with {} for the split's name
     folder: str = ""  # its usual name, so that the folder above it will do too
 
     def find(self, name: str, split: str, encoding: str = "utf-8") -> Source:
-        """`name` is a file, which stands for any split, a folder, or `tfds:NAME`."""
+        """Returns the split in `name`: a folder, `tfds:NAME`, or a file, which is any split."""
         is_tfds = name.startswith(_TFDS)
         path = tfds.find_dataset(name.removeprefix(_TFDS)) if is_tfds else files.as_input(name)
         if not path.exists():
@@ -106,7 +109,7 @@ class Layout:
 
 @functools.cache
 def _spooled(pipe: files.Path) -> files.Path:
-    """A task's file is read more than once."""
+    """Returns a temporary copy of a pipe, because a task's file is read more than once."""
     atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
     with pipe.open("rb") as source, (copy := files.Path(folder) / pipe.name).open("wb") as target:
         shutil.copyfileobj(source, target)
@@ -114,17 +117,13 @@ def _spooled(pipe: files.Path) -> files.Path:
 
 
 def _columnar_files(folder: files.Path, split: str) -> list[files.Path]:
-    """As `datasets` saves them, or as they lie on the hub: `data/train-00000-of-00002.parquet`."""
+    """Returns a split's files, as `datasets` saves them or like `data/train-0-of-2.parquet`."""
     for name in SPLIT_NAMES[split]:
-        for place, stem in (
-            (folder, name),
-            (folder / "data", name),
-            (folder / name, "(?!cache-).*"),
-        ):
+        stems = {folder: name, folder / "data": name, folder / name: "(?!cache-).*"}
+        for place, stem in stems.items():
+            pattern = re.compile(rf"{stem}(-\d.*)?", re.IGNORECASE)
             paths = filter(columnar.is_columnar, files.list_dir(place))
-            if found := [
-                p for p in paths if re.fullmatch(rf"{stem}(-\d.*)?", p.stem, re.IGNORECASE)
-            ]:
+            if found := [path for path in paths if pattern.fullmatch(path.stem)]:
                 return found
     return []
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage import limits
-from bert_jax.storage.text import read_json_document, read_json_records, read_lines
+from bert_jax.storage.text import read_json_document, read_lines
 
 
 class GoldAnswer(NamedTuple):
@@ -21,18 +21,11 @@ class Question(NamedTuple):
     id: str
     question: str
     context: str
-    answers: tuple[GoldAnswer, ...] | None = (
-        None  # empty if it has none; None if the file does not say
-    )
+    answers: tuple[GoldAnswer, ...] | None = None  # empty: it has none. None: the file does not say
 
 
 def read_questions(source: Source) -> list[Question]:
-    if source.has_records:
-        records = source.records()
-    elif _is_flat(source):
-        records = read_json_records(source.path, source.encoding)
-    else:
-        records = _nested_records(source)
+    records = source.records() if source.has_records or _is_flat(source) else _nested(source)
     questions: dict[str, Question] = {}
     for where, record in records:
         question = _question(where, record)
@@ -42,7 +35,7 @@ def read_questions(source: Source) -> list[Question]:
 
 
 def _is_flat(source: Source) -> bool:
-    """Whether it begins with an array, or with a whole question on one line."""
+    """Returns whether the file begins with an array, or with a whole question on one line."""
     first = next((x for _, x in read_lines(source.path, source.encoding) if x.strip()), "")
     with contextlib.suppress(ValueError):
         if isinstance(record := limits.parse_json(first), dict):
@@ -50,7 +43,7 @@ def _is_flat(source: Source) -> bool:
     return first.lstrip().startswith("[") or ".jsonl" in source.path.name.lower()
 
 
-def _nested_records(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
+def _nested(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
     document = read_json_document(source.path, source.encoding)
     for a, article in enumerate(_field(document, "data", list, str(source))):
         if isinstance(article, dict) and "question" in article:  # As transformers' scripts take it.

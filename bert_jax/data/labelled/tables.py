@@ -13,13 +13,14 @@ from bert_jax.data.labelled.sheets import read_sheet
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage.limits import MAX_LINE_CHARS
-from bert_jax.storage.text import read_json_records, read_lines
+from bert_jax.storage.text import read_lines
 
 log = logging.getLogger(__name__)
 
 Lines = Iterable[tuple[int, str]]
 Cells = Iterator[tuple[int, list[str]]]  # of each row, with its first line's number
 
+INDEX_COLUMNS = ("index", "idx")
 _DELIMITERS = "\t,;|"
 _LINES_TO_HEADER, _RECORDS_TO_COLUMNS = 10, 10_000
 
@@ -48,7 +49,7 @@ class Row(NamedTuple):
         return str(value)
 
     def label(self, column: str | None) -> str | None:
-        """None if it is absent or blank. A whole number is spelt without a point."""
+        """Returns the cell as a label, or None if it is blank. 3.0 is spelt as 3."""
         value = self.values.get(column or "")
         if isinstance(value, list | dict):
             raise InputError(
@@ -74,7 +75,7 @@ def label_text(value: Any) -> str | None:
 
 
 def as_number(text: str) -> float:
-    """With a decimal point or comma. NaN if it is no number."""
+    """Returns the number, which may have a decimal comma, or NaN if the text is none."""
     try:
         return float(text.replace(",", "."))
     except ValueError:
@@ -108,7 +109,7 @@ def read_table(
     if not (opening := list(itertools.islice(filled, _LINES_TO_HEADER))):
         raise InputError(f"{source} is empty.")
     if re.match(r"\s*(\{|\[\s*(\{|$))", opening[0][1]):
-        return _from_records(read_json_records(source.path, source.encoding))
+        return _from_records(source.records())
     # The order decides for a header of one column.
     delimiters = ("," if ".csv" in source.path.name.lower() else "") + _DELIMITERS
     if found := _find_header(source, opening, known, delimiters):
@@ -133,9 +134,8 @@ def read_table(
 def _from_sheet(source: Source, known: Collection[str]) -> Table:
     rows = (row for row in read_sheet(source.path) if not _is_blank(row[1]))
     opening = list(itertools.islice(rows, _LINES_TO_HEADER))
-    if not (
-        lines := [(number, "\t".join(" ".join(c.split()) for c in row)) for number, row in opening]
-    ):
+    lines = [(number, "\t".join(" ".join(c.split()) for c in row)) for number, row in opening]
+    if not lines:
         raise InputError(f"{source} is empty.")
     if not (found := _find_header(source, lines, known, "\t")):
         raise NoHeader.at(source, lines[0], known)
@@ -159,7 +159,7 @@ def _from_records(records: Iterator[tuple[str, dict[str, Any]]]) -> Table:
 def _find_header(
     source: Source, opening: Sequence[tuple[int, str]], known: Collection[str], delimiters: str
 ) -> tuple[int, str, list[str]] | None:
-    """Its line number, the delimiter and the columns."""
+    """Returns the header's line number, the delimiter and the columns, if there is a header."""
     for index, (number, line) in enumerate(opening):
         options = {d: [_name(cell) for cell in _split(line, d)] for d in delimiters}
         fitting = [d for d, columns in options.items() if set(columns) & set(known)]
@@ -169,7 +169,7 @@ def _find_header(
         columns = options[delimiter]
         widths = [sum(map(bool, _split(above, delimiter))) for _, above in opening[:index]]
         if any(width >= max(2, len(columns)) for width in widths):
-            return None  # Those are rows, and this is one too.
+            return None  # The lines above are rows of data, so this one is too.
         if repeated := [name for name in known if columns.count(name) > 1]:
             raise InputError(f"{source}:{number}: two columns are named {repeated[0]}.")
         if index:
@@ -213,7 +213,7 @@ def _tsv_cells(source: Source, lines: Callable[[], Lines], width: int) -> Cells:
     """Some programs quote a TSV's cells and some do not. Quotes count only if they join no rows."""
 
     def survey(rows: Cells) -> tuple[int, bool]:
-        """How many there are, and whether all are whole."""
+        """Returns the number of rows, and whether each has a cell for every column."""
         fits = collections.Counter(len(cells) == width or _is_blank(cells) for _, cells in rows)
         return fits.total(), not fits[False]
 

@@ -6,5 +6,5 @@ Scores = dict[str, float | None]  # None for a score that could not be measured
 
 
 def plain_scores(scores: Scores) -> Scores:
-    """As Python's own numbers, which JSON takes. A user's task may return NumPy's."""
+    """Returns the scores as Python numbers for JSON, since a user's task may return NumPy's."""
     return {name: np.asarray(score).item() for name, score in scores.items()}

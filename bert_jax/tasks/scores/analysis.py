@@ -3,7 +3,7 @@
 import collections
 import heapq
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bert_jax.tasks.scores.label_scores import ClassCounts
 
@@ -13,14 +13,13 @@ _MOST_MISTAKES, _MOST_CLASSES_IN_A_MATRIX, _MOST_CHARS = 20, 20, 300
 
 
 class Mistake(NamedTuple):
-    sureness: float
-    where: str
-    texts: Sequence[str]
+    size: float  # the wrong label's probability, or the error of a number
+    record: Any  # with `where` and `texts`
     gold: str
     predicted: str
 
 
-def by_class(counts: ClassCounts) -> Tables:
+def class_score_table(counts: ClassCounts) -> Tables:
     rows = [["class", "precision", "recall", "F1", "right", "missed", "wrongly given"]]
     for name in sorted(counts.classes()):
         wanted, given, right = (counter[name] for counter in counts)
@@ -30,29 +29,22 @@ def by_class(counts: ClassCounts) -> Tables:
     return {"Scores for each class": rows}
 
 
-def of_classes(gold: Sequence[str], predicted: Sequence[str]) -> Tables:
+def class_tables(gold: Sequence[str], predicted: Sequence[str]) -> Tables:
     """Returns each class's scores, and which classes are confused with each other."""
     names = sorted({*gold, *predicted})
     pairs = collections.Counter(zip(gold, predicted, strict=True))
-    tables = by_class(ClassCounts.of_labels(gold, predicted))
+    tables = class_score_table(ClassCounts.of_labels(gold, predicted))
     if len(names) <= _MOST_CLASSES_IN_A_MATRIX:
         rows = [[a, *(str(pairs[a, b]) for b in names)] for a in names]
         return tables | {"Confusion matrix": [["gold, against predicted", *names], *rows]}
     rows = [[a, b, str(count)] for (a, b), count in pairs.most_common() if a != b]
-    return tables | {
-        "Commonest confusions": [["gold", "predicted", "count"], *rows[:_MOST_MISTAKES]]
-    }
+    header = ["gold", "predicted", "count"]
+    return tables | {"Commonest confusions": [header, *rows[:_MOST_MISTAKES]]}
 
 
-def worst(mistakes: Iterable[Mistake], measure: str = "probability") -> Tables:
+def worst_mistakes(mistakes: Iterable[Mistake], measure: str = "probability") -> Tables:
     rows = [["where", "gold", "predicted", measure, "text"]]
-    for sureness, where, texts, *labels in heapq.nlargest(_MOST_MISTAKES, mistakes):
-        rows.append(
-            [
-                where.rpartition("/")[2],
-                *labels,
-                f"{sureness:.3f}",
-                " ||| ".join(texts)[:_MOST_CHARS],
-            ]
-        )
+    for size, record, *labels in heapq.nlargest(_MOST_MISTAKES, mistakes, key=lambda x: x.size):
+        text = " ||| ".join(record.texts)[:_MOST_CHARS]
+        rows.append([record.where.rpartition("/")[2], *labels, f"{size:.3f}", text])
     return {"The most confident mistakes": rows}

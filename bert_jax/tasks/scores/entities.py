@@ -21,7 +21,7 @@ def is_entity_tag(tag: str) -> bool:
 
 
 def marks_entities(tags: Collection[str]) -> bool:
-    """As against plain tags, such as parts of speech, or U and L for upper and lower case."""
+    """Returns whether the tags mark entities, unlike parts of speech or U and L for a case."""
     has_scheme = any(len(tag) > 1 or tag in "BI" for tag in tags) or set(tags) == {OUTSIDE}
     return has_scheme and all(map(is_entity_tag, tags))
 
@@ -51,13 +51,13 @@ def as_iob2(tags: Sequence[str]) -> tuple[str, ...]:
     return tuple(converted)
 
 
-def found_in(sentences: Sequence[Sequence[str]]) -> set[tuple[int, Chunk]]:
+def chunks_by_sentence(sentences: Sequence[Sequence[str]]) -> set[tuple[int, Chunk]]:
     return {(number, chunk) for number, tags in enumerate(sentences) for chunk in chunks(tags)}
 
 
 def entity_scores(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Scores:
-    """An entity is right if its type and both of its ends are."""
-    wanted, found = found_in(gold), found_in(predicted)
+    """Returns the scores by entity. One is right if its type and both of its ends are."""
+    wanted, found = chunks_by_sentence(gold), chunks_by_sentence(predicted)
     right = 100 * len(wanted & found)
     return {
         "f1": 2 * right / max(1, len(wanted) + len(found)),

@@ -10,7 +10,7 @@ _ARTICLE = re.compile(r"\b(a|an|the)\b")
 
 
 def answer_scores(predicted: str, gold: Sequence[str], may_abstain: bool) -> tuple[float, float]:
-    """Exact match and F1 against the closest gold answer, from 0 to 1."""
+    """Returns the exact match and F1 against the closest gold answer, from 0 to 1."""
     words, answers = _words(predicted), [_words(answer) for answer in gold]
     if may_abstain:  # 2.0 drops gold answers without a word, and lets no answer match no answer.
         answers = [answer for answer in answers if answer] or [[]]

@@ -1,5 +1,1 @@
-"""Labelled tasks: what each must define, and a file for each kind."""
-
-from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised
-
-__all__ = ["Example", "Logits", "Setup", "Supervised"]
+"""The labelled tasks. `base/` has what a task defines, and the files beside it are tasks."""

@@ -1,11 +1,10 @@
-"""Multiple choice: SWAG. Each ending is scored in an input of its own."""
+"""The multiple-choice task, SWAG. Each ending is scored in an input of its own."""
 
 import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 from scipy.special import softmax
 
@@ -16,13 +15,14 @@ from bert_jax.data.labelled.copies import text_key
 from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.data.labelled.tables import Row, read_table
 from bert_jax.errors import InputError
-from bert_jax.storage import files
 from bert_jax.tasks.losses import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, label_scores
-from bert_jax.tasks.supervised import label_files
-from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised, no_label, strings
+from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised
+from bert_jax.tasks.supervised.base.loss import BatchLogits
+from bert_jax.tasks.supervised.base.reading import checked_strings, missing_label
 from bert_jax.tasks.supervised.classification import Label
+from bert_jax.tasks.supervised.label_files import PREDICTION, LabelFiles
 
 _ENDINGS = ("ending0", "ending1", "ending2", "ending3")
 _COLUMNS = ("sent1", "sent2", *_ENDINGS)
@@ -36,11 +36,12 @@ class Choice(NamedTuple):
 
 
 @register("swag")
-class Swag(Supervised[Choice, Label]):
+class Swag(LabelFiles, Supervised[Choice, Label]):
     head = "choice"
     collection = "swag"
     layout = Layout((r"{}\.csv",), "swag")
     best_by = "accuracy"
+    output_name = "predictions.csv"
 
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Choice]:
         table = read_table(source, _COLUMNS)
@@ -59,9 +60,10 @@ class Swag(Supervised[Choice, Label]):
     def records_from(self, texts: Sequence[Any], pairs: Sequence[Any] | None) -> list[Choice]:
         if pairs is None or any(isinstance(endings, str) or not len(endings) for endings in pairs):
             raise InputError("This model chooses: give a list of endings for each text in `pairs`.")
+        both = zip(checked_strings(texts, "texts"), pairs, strict=True)
         return [
-            Choice(f"Text {n}", text, tuple(strings(endings, f"pairs[{n}]")))
-            for n, (text, endings) in enumerate(zip(strings(texts, "texts"), pairs, strict=True))
+            Choice(f"Text {n}", text, tuple(checked_strings(endings, f"pairs[{n}]")))
+            for n, (text, endings) in enumerate(both)
         ]
 
     def stratum(self, record: Choice) -> int | None:
@@ -79,7 +81,7 @@ class Swag(Supervised[Choice, Label]):
             examples.append(Example(inputs, record.label or 0, record=index))
         return examples
 
-    def loss(self, logits: Float[Array, "b e 1"], batch: DeviceBatch) -> Scalar:
+    def loss(self, logits: BatchLogits, batch: DeviceBatch) -> Scalar:
         # An example's inputs have adjacent slots, which the loss reads as its classes.
         return cross_entropy_sums(logits, batch["labels"].astype(int), batch["weights"])["loss"]
 
@@ -98,26 +100,13 @@ class Swag(Supervised[Choice, Label]):
         gold, predicted = [r.label for r in records], [p.label for p in predictions]
         return label_scores.class_scores(gold, predicted, ("accuracy",))
 
-    def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
-        return [output / "predictions.csv" if is_folder else output]
-
-    def output_texts(
-        self, records: Sequence[Choice], predictions: Sequence[Label], first: files.Path
-    ) -> list[str]:
-        rows = [
-            {"index": index, "prediction": label, "probabilities": probabilities}
-            for index, (label, probabilities) in enumerate(predictions)
-        ]
-        return [label_files.label_file(rows, first)]
-
-    def read_predictions(self, source: Source, records: Sequence[Choice]) -> list[Label]:
-        rows = label_files.read_label_file(source, [str(index) for index in range(len(records))])
-        return [Label(_ending_number(row, label_files.PREDICTION)) for row in rows]
+    def _predictions_in(self, rows: Sequence[Row], records: Sequence[Choice]) -> list[Label]:
+        return [Label(_ending_number(row, PREDICTION)) for row in rows]
 
 
 def _ending_number(row: Row, column: str) -> int:
     if (label := row.label(column)) is None:
-        raise no_label(row.where)
+        raise missing_label(row.where)
     if f"ending{label}" not in _ENDINGS:
         raise InputError(f"{row.where}: the {column} {label!r} is not 0, 1, 2 or 3.")
     return int(label)

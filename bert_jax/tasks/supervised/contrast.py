@@ -1,4 +1,4 @@
-"""`embed`: sentence vectors, from pairs of texts that belong together.
+"""The task `embed`, which trains sentence vectors on pairs of texts that belong together.
 
 Each text must pick its partner among all the partners and hard negatives of the global batch.
 """
@@ -22,15 +22,15 @@ from bert_jax.config.schema import key
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import build_input
 from bert_jax.data.labelled.splits import Source
-from bert_jax.data.labelled.tables import Table, read_table
+from bert_jax.data.labelled.tables import Row, Table, read_table
 from bert_jax.errors import InputError
 from bert_jax.model.pooling import unit_length
 from bert_jax.tasks.losses import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, label_scores
-from bert_jax.tasks.scores.analysis import Tables
-from bert_jax.tasks.supervised.base import Example, Logits, Setup
-from bert_jax.tasks.supervised.classification import USUAL_TEXTS, Classification, Label, Text
+from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised
+from bert_jax.tasks.supervised.label_files import PREDICTION, LabelFiles
+from bert_jax.tasks.supervised.text_tables import USUAL_TEXTS, Text, TextTables
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +44,13 @@ _SCORES = ("score", "similarity", "similarity_score", "label")
 
 
 @register("embed")
-class Contrast(Classification):
+class Contrast(TextTables, LabelFiles, Supervised[Text, float]):
     """A record's texts are the pair, and then its hard negatives. Its label is the pair's score."""
 
     head = "embed"
     collection = "embed"
     best_by = "spearman"
-    takes_regression = has_dev_loss = False
+    streams, has_dev_loss = True, False
     scale: float = key(20.0, POSITIVE, "Multiplies the cosine similarities before the softmax.")
 
     def check_config(self, config: ConfigDict) -> None:
@@ -76,7 +76,7 @@ class Contrast(Classification):
             yield Text(row.where, row.label(index_column) or str(number), texts, label)
 
     def _open(self, source: Source, config: ConfigDict) -> tuple[Table, Sequence[str], str | None]:
-        """Training and dev tables often differ, so the usual names count beside the stated ones."""
+        """Training and dev tables often differ, so the usual names are tried after the stated."""
         stated, score = config.data.text_columns, config.data.label_column
         pairs = [tuple(name.lower() for name in stated or ()), *_PAIRS]
         table = read_table(source, [name for names in pairs for name in names])
@@ -130,12 +130,12 @@ class Contrast(Classification):
             for encoded in map(setup.tokenizer.encode_ids, columns)
         ]
         numbers: dict[object, int] = {}
-        tells_copies = setup.config.data.order_version != OLDEST  # A stored run keeps its losses.
+        masks_copies = setup.config.data.order_version != OLDEST  # A stored run keeps its losses.
         examples = []
         for index, (record, *inputs) in enumerate(zip(records, *sides, strict=True)):
             label = np.zeros(size, np.int32)
             for slot, sequence in enumerate(inputs[: len(record.texts)]):
-                identity = sequence.ids.tobytes() if tells_copies else (index, slot)
+                identity = sequence.ids.tobytes() if masks_copies else (index, slot)
                 label[slot] = numbers.setdefault(identity, len(numbers) + 1)
             examples.append(Example(tuple(inputs), label, record=index))
         return examples
@@ -148,12 +148,9 @@ class Contrast(Classification):
         cosines = jnp.einsum("ih,jkh->ijk", vectors[:, 0], vectors[:, 1:], precision="highest")
         partners = (texts.shape[1] - 1) * jnp.arange(len(texts))
         is_partner = partners[:, None] == jnp.arange(cosines[0].size)
-        counts = is_partner.reshape(cosines.shape) | _is_negative(texts)
-        scores = jnp.where(counts, self.scale * cosines, -1e9)
+        is_scored = is_partner.reshape(cosines.shape) | _is_negative(texts)
+        scores = jnp.where(is_scored, self.scale * cosines, -1e9)
         return cross_entropy_sums(scores, partners[:, None], weights[:, None])["loss"]
-
-    def count(self, batch: DeviceBatch) -> Scalar:
-        return batch["weights"].sum(dtype=jnp.float32)
 
     def decode(
         self,
@@ -161,17 +158,17 @@ class Contrast(Classification):
         examples: Sequence[Example],
         logits: Sequence[Logits],
         setup: Setup,
-    ) -> list[Label | float]:
+    ) -> list[float]:
         vectors = np.stack(logits)
         vectors /= np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
         return (vectors[0::2] * vectors[1::2]).sum(axis=-1).tolist()
 
-    def analyse(self, records: Sequence[Text], predictions: Sequence[Any]) -> Tables:
-        return {}  # A cosine and a score have different scales.
-
     def scores(self, records: Sequence[Text], predictions: Sequence[Any]) -> Scores:
         self.check_labels(records, ())
         return label_scores.regression_scores([record.label for record in records], predictions)
+
+    def _predictions_in(self, rows: Sequence[Row], records: Sequence[Text]) -> list[float]:
+        return [row.number(PREDICTION) for row in rows]
 
 
 def _is_negative(texts: Float[Array, "n inputs"]) -> Bool[Array, "n n others"]:

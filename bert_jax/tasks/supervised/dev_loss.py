@@ -18,31 +18,29 @@ _MOST_EXAMPLES, _MOST_LOGITS = 256, 2**22  # at once
 
 
 class DevLoss:
-    def __init__(self, kind: Supervised[Any, Any], labelled: Sequence[Example]) -> None:
+    def __init__(self, task: Supervised[Any, Any], labelled: Sequence[Example]) -> None:
         self._batches = PackedBatches(labelled, 1, 1, 0, 1)
-        self._sums = jax.jit(lambda logits, batch: (kind.loss(logits, batch), kind.count(batch)))
+        self._sums = jax.jit(lambda logits, batch: (task.loss(logits, batch), task.count(batch)))
 
     @classmethod
     def of(
         cls,
-        kind: Supervised[Any, Any],
+        task: Supervised[Any, Any],
         records: Sequence[Any],
         scored: Sequence[Example],
         setup: Setup,
     ) -> "DevLoss | None":
-        """None if dev cannot be made into training examples with the inputs that are `scored`."""
+        """Returns None unless the records' training examples have the inputs that are `scored`."""
         try:
-            labelled = kind.examples(records, setup, training=True) if kind.has_dev_loss else []
+            labelled = task.examples(records, setup, training=True) if task.has_dev_loss else []
         except InputError as error:
             log.warning("There will be no dev loss: %s", error)
             return None
-        ours, theirs = (
-            [x.ids.tobytes() for e in side for x in e.inputs] for side in (labelled, scored)
-        )
-        return cls(kind, labelled) if ours == theirs else None
+        ids = [[x.ids.tobytes() for e in side for x in e.inputs] for side in (labelled, scored)]
+        return cls(task, labelled) if ids[0] == ids[1] else None
 
     def __call__(self, logits: Sequence[Logits]) -> float:
-        """Each example has a row to itself."""
+        """Returns the mean loss, given the logits of the examples' inputs in order."""
         count, length = len(self._batches.examples), self._batches.row_length
         each, totals = len(logits) // count, np.zeros(2)
         shape = (each if logits[0].ndim == 1 else length, logits[0].shape[-1])

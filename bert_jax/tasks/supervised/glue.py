@@ -8,12 +8,13 @@ from ml_collections import ConfigDict
 
 from bert_jax.config.registry import register
 from bert_jax.data.labelled.splits import Layout, Source
-from bert_jax.data.labelled.tables import Row, Table, read_table
+from bert_jax.data.labelled.tables import INDEX_COLUMNS, Row, Table, read_table
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.tasks.scores import Scores, label_scores
-from bert_jax.tasks.supervised.classification import REGRESSION, Classification, Label, Text
-from bert_jax.tasks.supervised.label_files import INDEX_COLUMNS
+from bert_jax.tasks.supervised.classification import REGRESSION, Classification, Label
+from bert_jax.tasks.supervised.label_files import PREDICTION
+from bert_jax.tasks.supervised.text_tables import Text
 
 _SENTENCE, _SENTENCES = ("sentence",), ("sentence1", "sentence2")
 _LABEL_COLUMNS = ("gold_label", "quality", "is_duplicate", "score", "label")
@@ -54,7 +55,7 @@ class Glue(Classification):
     def _label(self, row: Row, column: str | None, regression: bool) -> Any:
         label = super()._label(row, column, self.labels == REGRESSION)
         if self.labels == REGRESSION:
-            if column != "prediction" and not 0 <= label <= _HIGHEST_SIMILARITY:
+            if column != PREDICTION and not 0 <= label <= _HIGHEST_SIMILARITY:
                 raise InputError(f"{row.where}: {label} is not a score from 0 to 5.")
             return label
         if label.lower() not in self._spellings:
@@ -92,28 +93,23 @@ class Glue(Classification):
     def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
         name = self.folder
         if len(self.dev_splits) > 1:
-            name += (
-                "-mm"
-                if "mismatched"
-                in (source.tfds_split or "/".join(source.path.parts[-1 - source.has_records :]))
-                else "-m"
-            )
+            split = source.tfds_split or "/".join(source.path.parts[-1 - source.has_records :])
+            name += "-mm" if "mismatched" in split else "-m"
         return [output / f"{name}.tsv" if is_folder else output]
 
-    def _written(self, prediction: Label | float) -> dict[str, Any]:
+    def _fields(self, prediction: Label | float) -> dict[str, Any]:
         if isinstance(prediction, float):  # The leaderboard takes nothing outside the scale.
-            return {"prediction": round(min(max(prediction, 0.0), _HIGHEST_SIMILARITY), 6)}
+            return {PREDICTION: round(min(max(prediction, 0.0), _HIGHEST_SIMILARITY), 6)}
         spelt = self.labels.index(prediction.label) if self.numbered else prediction.label
-        return super()._written(prediction) | {"prediction": spelt}
-
-
-_ENTAILMENT = ("entailment", "not_entailment")
+        return super()._fields(prediction) | {PREDICTION: spelt}
 
 
 def _add(name: str, folder: str, text_columns: tuple, labels: tuple, **others: Any) -> None:
     register(name, folder=folder, text_columns=text_columns, labels=labels, **others)(Glue)
 
 
+_ENTAILMENT, _WITH_F1 = ("entailment", "not_entailment"), ("accuracy", "f1")
+_MRPC_TEXTS = (("#1 string", "#2 string"), _SENTENCES)
 _add(
     "cola",
     "CoLA",
@@ -123,21 +119,9 @@ _add(
     headerless=("source", "label", "mark", "sentence"),
 )
 _add("sst2", "SST-2", (_SENTENCE,), ("negative", "positive"))
-_add(
-    "mrpc",
-    "MRPC",
-    (("#1 string", "#2 string"), _SENTENCES),
-    ("not_equivalent", "equivalent"),
-    metrics=("accuracy", "f1"),
-)
+_add("mrpc", "MRPC", _MRPC_TEXTS, ("not_equivalent", "equivalent"), metrics=_WITH_F1)
 _add("stsb", "STS-B", (_SENTENCES,), REGRESSION, metrics=("spearman", "pearson"))
-_add(
-    "qqp",
-    "QQP",
-    (("question1", "question2"),),
-    ("not_duplicate", "duplicate"),
-    metrics=("accuracy", "f1"),
-)
+_add("qqp", "QQP", (("question1", "question2"),), ("not_duplicate", "duplicate"), metrics=_WITH_F1)
 _add(
     "mnli",
     "MNLI",

@@ -1,4 +1,4 @@
-"""A fine-tuning run's training and dev records: found, read and checked."""
+"""Finding, reading and checking the training and dev records of a fine-tuning run."""
 
 import hashlib
 import json
@@ -39,44 +39,44 @@ class DataFiles:
 
 
 class LabelledData(NamedTuple):
-    config: ConfigDict  # with what the training file decided
+    config: ConfigDict  # with the keys that the training file decided
     labels: tuple[str, ...]
     train: list[Any]
     devs: dict[str, list[Any]]  # by split
 
     @classmethod
     def read(cls, config: ConfigDict) -> Self:
-        kind, data = find_task(config.task, config), registry.read(DataFiles, config)
-        train_source, dev_sources = _sources(kind, config.data.path, data)
-        config = checked(config, kind.settings_from(train_source, config))
+        task, data = find_task(config.task, config), registry.read(DataFiles, config)
+        train_source, dev_sources = _sources(task, config.data.path, data)
+        config = checked(config, task.settings_from(train_source, config))
 
         def read(source: Source) -> list[Any]:
-            records = kind.read(source, config)
+            records = task.read(source, config)
             log.info(f"Read {len(records):,} records from {source}.")
             return records
 
         train = read(train_source)
-        labels = kind.labels_in(train, config)
+        labels = task.labels_in(train, config)
         devs = {split: read(source)[: data.dev_limit] for split, source in dev_sources.items()}
         if data.dev_fraction:
             if devs:
                 raise InputError(
                     f"data.dev_fraction has no effect: there is {next(iter(dev_sources.values()))}."
                 )
-            train, dev = _split_off_dev(kind, train, config)
+            train, dev = _split_off_dev(task, train, config)
             devs = {"dev": dev[: data.dev_limit]}
         for records in devs.values():
-            kind.check_labels(records, labels)
+            task.check_labels(records, labels)
         return cls(config, labels, train[: data.train_limit], devs)
 
     def overlap(self) -> dict[str, list[str]]:
         """Returns, for each dev split, the places of the records whose text is also trained on."""
-        kind = find_task(self.config.task, self.config)
-        seen = {key for keys in kind.copy_keys(self.train) for key in keys}
+        task = find_task(self.config.task, self.config)
+        seen = {key for keys in task.copy_keys(self.train) for key in keys}
         return {
             split: [
                 record.where
-                for record, keys in zip(records, kind.copy_keys(records), strict=True)
+                for record, keys in zip(records, task.copy_keys(records), strict=True)
                 if not seen.isdisjoint(keys)
             ]
             for split, records in self.devs.items()
@@ -87,7 +87,7 @@ class LabelledData(NamedTuple):
 
 
 def _sources(
-    kind: Supervised[Any, Any], folder: str | None, data: DataFiles
+    task: Supervised[Any, Any], folder: str | None, data: DataFiles
 ) -> tuple[Source, dict[str, Source]]:
     if data.train is None and folder is None:
         raise InputError("Set --config.data.path to the task's folder, or data.train and data.dev.")
@@ -95,7 +95,7 @@ def _sources(
     def find(key: str, split: str) -> Source:
         name = str({"train": data.train, "dev": data.dev, "path": folder}[key])
         try:
-            source = kind.layout.find(name, split, data.encoding)
+            source = task.layout.find(name, split, data.encoding)
         except InputError as error:
             raise type(error)(f"data.{key}: {error}") from None
         if key == "path" and not source.tfds_split and source.path == files.as_input(name):
@@ -108,7 +108,7 @@ def _sources(
     if data.dev:
         return train, {"dev": find("dev", "dev")}
     devs = {}
-    for split in kind.dev_splits if folder else ():
+    for split in task.dev_splits if folder else ():
         try:
             devs[split] = find("path", split)
         except NoSuchSplit as error:
@@ -122,13 +122,13 @@ def _sources(
 
 
 def _split_off_dev(
-    kind: Supervised[Any, Any], records: list[Any], config: ConfigDict
+    task: Supervised[Any, Any], records: list[Any], config: ConfigDict
 ) -> tuple[list[Any], list[Any]]:
     """Returns the training and the dev records, each in the file's order."""
-    groups, fraction = group_copies(kind.copy_keys(records)), config.data.dev_fraction
+    groups, fraction = group_copies(task.copy_keys(records)), config.data.dev_fraction
     if config.data.order_version == OLDEST:  # Such a run began with its copies on both sides.
         groups = [[index] for index in range(len(records))]
-    chosen = choose_dev(groups, [*map(kind.stratum, records)], fraction, config.data.dev_seed)
+    chosen = choose_dev(groups, [*map(task.stratum, records)], fraction, config.data.dev_seed)
     if not chosen:
         raise InputError(
             f"data.dev_fraction: {fraction} of {len(records):,} examples is none. Those that share "

@@ -1,4 +1,4 @@
-"""Fine-tuning batches whose cost follows their real tokens.
+"""Fine-tuning batches, with several examples to a row so that little of them is padding.
 
 A step's examples are a function of (seed, step). They are packed into rows, and empty rows then
 fill the batch up to one of a few sizes. Only those empty rows depend on the mesh.
@@ -28,7 +28,7 @@ class PackedBatches:
     def __init__(
         self, examples: Sequence[Example], batch_size: int, steps: int, seed: int, multiple: int
     ) -> None:
-        """`multiple` is what the mesh and the accumulation need a batch's rows to divide by."""
+        """A batch's rows are a multiple of `multiple`, as the mesh and the accumulation need."""
         self.examples, self._batch_size, self._steps = list(examples), batch_size, steps
         self._keys, self._multiple = Keys.from_seed(seed).fold("order"), multiple
         # An example's inputs stay in one row, so that no loss reaches across devices.
@@ -39,7 +39,7 @@ class PackedBatches:
 
     @functools.cached_property
     def sizes(self) -> list[int]:
-        """The usual numbers of rows, from a sample of the steps."""
+        """The numbers of rows that batches are padded to, chosen from a sample of the steps."""
         steps = np.unique(np.linspace(0, self._steps - 1, _SAMPLED_STEPS).astype(int))
         needed = [len(self._table(step)) for step in steps]
         fewest = _LEAST_POSITIONS / (self._steps * self.row_length)
@@ -51,7 +51,7 @@ class PackedBatches:
         return sizes
 
     def indices(self, step: int) -> Int[np.ndarray, " examples"]:
-        """An epoch shows every example once, so its last batch may be short."""
+        """Returns the step's examples. An epoch shows each once, so its last batch may be short."""
         count = len(self.examples)
         epoch, number = divmod(step, steps_per_epoch(count, self._batch_size))
         places = np.arange(number * self._batch_size, min(count, (number + 1) * self._batch_size))
@@ -61,7 +61,7 @@ class PackedBatches:
         table = self._table(step)
         # The sample may have missed a rare, larger batch. One more size does for nearly all such.
         rare = round_up(len(table), round_up(self.sizes[-1] * 5 // 4 + 1, self._multiple))
-        # The first step claims the most memory that any will need, and so keeps it in one piece.
+        # The first step uses the largest size, so that device memory is not fragmented later.
         sizes = self.sizes if step else self.sizes[-1:]
         size = next((size for size in sizes if size >= len(table)), rare)
         table = packing.with_empty_rows(table, size)
@@ -78,13 +78,10 @@ class PackedBatches:
     def rows(self, table: Int[np.ndarray, "b e"]) -> Batch:
         rows, slots = np.nonzero(table != packing.EMPTY)
         chosen = [self.examples[index] for index in table[rows, slots]]
-        inputs = [
-            sequence for example in chosen or self.examples[:1] for sequence in example.inputs
-        ]
+        inputs = [x for example in chosen or self.examples[:1] for x in example.inputs]
         numbers = np.full((*table.shape, self._inputs_each), packing.EMPTY)
-        numbers[rows, slots] = np.arange(len(chosen) * self._inputs_each).reshape(
-            -1, self._inputs_each
-        )
+        each = self._inputs_each
+        numbers[rows, slots] = np.arange(len(chosen) * each).reshape(-1, each)
         batch = fill_rows(inputs, numbers.reshape(len(table), -1), self.row_length)
         batch["weights"] = (table != packing.EMPTY).astype(np.int32)
         batch["labels"] = np.zeros((*table.shape, *np.shape(self.examples[0].label)), np.float32)

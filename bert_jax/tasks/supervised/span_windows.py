@@ -1,4 +1,4 @@
-"""From a question to windows over its passage, and from their logits back to an answer."""
+"""Cutting a question's passage into windows, and finding the answer in the windows' logits."""
 
 import functools
 import unicodedata
@@ -52,7 +52,7 @@ def windows(record: int, question: Question, setup: Setup, training: bool) -> It
 def best_answer(
     question: Question, scored: Sequence[tuple[Example, Logits]], setup: Setup
 ) -> Answer:
-    """The best span over all of the question's windows, cut from the passage as it was written."""
+    """Returns the best span in any of the windows, cut from the passage as it was written."""
     _, offsets = _passage(setup.tokenizer, question.context)
     spans, nulls = [], []
     for example, logits in scored:
@@ -60,10 +60,8 @@ def best_answer(
         nulls.append(float(logits[_null_position(window, setup)].sum()))
         passage, longest = logits[_passage_slice(window, setup)], setup.inputs.max_answer_length
         for first, last, score in _top_spans(passage, longest):
-            start, end = (
-                offsets[example.window_start + first, 0],
-                offsets[example.window_start + last, 1],
-            )
+            start = offsets[example.window_start + first, 0]
+            end = offsets[example.window_start + last, 1]
             # A tokenizer that strips accents leaves a last letter's marks out of its offsets.
             while end < len(question.context) and _is_mark(question.context[end]):
                 end += 1
@@ -89,9 +87,8 @@ def _top_spans(logits: Logits, longest: int) -> Iterator[tuple[int, int, float]]
     first, last = np.broadcast_arrays(first, first + np.arange(min(longest, len(logits))))
     first, last = first[last < len(logits)], last[last < len(logits)]
     scores = logits[first, 0] + logits[last, 1]
-    for index in (
-        np.argpartition(-scores, N_BEST)[:N_BEST] if len(scores) > N_BEST else range(len(scores))
-    ):
+    best = np.argpartition(-scores, N_BEST)[:N_BEST] if len(scores) > N_BEST else range(len(scores))
+    for index in best:
         yield first[index], last[index], float(scores[index])
 
 
@@ -134,5 +131,5 @@ def _passage_slice(window: Input, setup: Setup) -> slice:
 
 
 def _null_position(window: Input, setup: Setup) -> int:
-    """Where "no answer" points: `[CLS]`, unless that has not seen the input."""
+    """Returns the position for "no answer": `[CLS]`, or the last in a left-to-right model."""
     return len(window) - 1 if setup.config.model.direction == "left_to_right" else 0

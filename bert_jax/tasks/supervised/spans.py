@@ -1,4 +1,4 @@
-"""Answering a question with a span of its passage: SQuAD 1.1 and 2.0."""
+"""The tasks SQuAD 1.1 and 2.0, which answer a question with a span of its passage."""
 
 import dataclasses
 import itertools
@@ -23,15 +23,10 @@ from bert_jax.storage import files
 from bert_jax.storage.text import read_json_document
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, label_scores, span_scores, thresholds
-from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised, no_label, strings
-from bert_jax.tasks.supervised.span_windows import (
-    CANDIDATE,
-    END,
-    START,
-    Answer,
-    best_answer,
-    windows,
-)
+from bert_jax.tasks.supervised import span_windows
+from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised
+from bert_jax.tasks.supervised.base.reading import checked_strings, missing_label
+from bert_jax.tasks.supervised.span_windows import CANDIDATE, END, START, Answer, best_answer
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +54,7 @@ class Squad(Supervised[Question, Answer]):
         questions = read_questions(source)
         for question in questions if labelled else ():
             if question.answers is None:
-                raise no_label(question.where)
+                raise missing_label(question.where)
             if not question.answers and not self._may_abstain:
                 raise InputError(f"{question.where} has no answer, which only squad2 allows.")
         return questions
@@ -67,7 +62,7 @@ class Squad(Supervised[Question, Answer]):
     def records_from(self, texts: Sequence[Any], pairs: Sequence[Any] | None) -> list[Question]:
         if pairs is None:
             raise InputError("This model answers questions: give each one's passage in `pairs`.")
-        both = zip(strings(texts, "texts"), strings(pairs, "pairs"), strict=True)
+        both = zip(checked_strings(texts, "texts"), checked_strings(pairs, "pairs"), strict=True)
         return [Question(f"Text {n}", str(n), *texts) for n, texts in enumerate(both)]
 
     def copy_keys(self, records: Sequence[Question]) -> list[tuple[Hashable, ...]]:
@@ -75,7 +70,8 @@ class Squad(Supervised[Question, Answer]):
         return [(text_key(record.context),) for record in records]
 
     def examples(self, records: Sequence[Question], setup: Setup, training: bool) -> list[Example]:
-        return [w for n, record in enumerate(records) for w in windows(n, record, setup, training)]
+        windows = (span_windows.windows(n, r, setup, training) for n, r in enumerate(records))
+        return list(itertools.chain.from_iterable(windows))
 
     def loss(self, logits: Float[Array, "b s 2"], batch: DeviceBatch) -> Scalar:
         """Each softmax is over one example's own passage and `[CLS]`."""
@@ -100,7 +96,7 @@ class Squad(Supervised[Question, Answer]):
     def scores(self, records: Sequence[Question], predictions: Sequence[Answer]) -> Scores:
         texts = [answer.text for answer in predictions]
         label_scores.warn_if_collapsed([record.answers for record in records], texts)
-        each = self._each(records, texts)
+        each = self._question_scores(records, texts)
         each[[answer is _UNANSWERED for answer in predictions]] = 0
         groups = {"": np.ones(len(records), bool)}
         if self._may_abstain:
@@ -161,7 +157,7 @@ class Squad(Supervised[Question, Answer]):
     ) -> dict[str, float]:
         """Returns the official scorer's `best_` scores, whose thresholds are tuned on `records`."""
         null_odds, gains = self._gains(records, answers)
-        abstaining, best = self._each(records, [""] * len(records)).mean(axis=0), {}
+        abstaining, best = self._question_scores(records, [""] * len(records)).mean(axis=0), {}
         for column, name in enumerate(_SCORE_NAMES):
             threshold, gain = thresholds.best_for_null_odds(null_odds, gains[:, column])
             best[f"best_{name}"] = float(abstaining[column]) + gain / len(records)
@@ -172,16 +168,19 @@ class Squad(Supervised[Question, Answer]):
         self, records: Sequence[Question], answers: Sequence[Answer]
     ) -> tuple[Float[np.ndarray, " n"], Float[np.ndarray, "n 2"]]:
         """Returns each question's null odds, and what answering it scores over abstaining."""
-        answering = self._each(records, [_decided(answer, np.inf).text for answer in answers])
-        abstaining = self._each(records, [""] * len(records))
+        answering = self._question_scores(
+            records, [_decided(answer, np.inf).text for answer in answers]
+        )
+        abstaining = self._question_scores(records, [""] * len(records))
         return np.array([answer.null_odds for answer in answers]), answering - abstaining
 
-    def _each(self, records: Sequence[Question], texts: Sequence[str]) -> Float[np.ndarray, "n 2"]:
+    def _question_scores(
+        self, records: Sequence[Question], texts: Sequence[str]
+    ) -> Float[np.ndarray, "n 2"]:
+        """Returns the exact match and the F1 of each answer's text."""
         golds = ([gold.text for gold in record.answers or ()] for record in records)
         both = zip(texts, golds, strict=True)
-        return 100 * np.array(
-            [span_scores.answer_scores(*pair, self._may_abstain) for pair in both]
-        )
+        return 100 * np.array([span_scores.answer_scores(*x, self._may_abstain) for x in both])
 
 
 def _decided(answer: Answer, threshold: float) -> Answer:
@@ -191,5 +190,5 @@ def _decided(answer: Answer, threshold: float) -> Answer:
     return answer._replace(text=text, start=start, end=end)
 
 
-# Of a question that a file of predictions leaves out, which is not the same as abstaining.
+# The answer to a question that a file of predictions leaves out. Unlike abstaining, it scores 0.
 _UNANSWERED = Answer("")

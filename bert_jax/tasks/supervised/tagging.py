@@ -1,9 +1,9 @@
-"""A tag for each word, read at its first piece: CoNLL-2003, or any other set of tags."""
+"""The task `ner`, which tags each word at its first piece, with CoNLL-2003's tags or others."""
 
-import collections
 import itertools
 import logging
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,15 +14,16 @@ from ml_collections import ConfigDict
 from bert_jax.config.registry import register
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import build_input, window_starts
-from bert_jax.data.labelled.conll import Sentence, conll_text, read_sentences, stream_sentences
+from bert_jax.data.labelled.conll import Sentence, conll_text, read_sentences
 from bert_jax.data.labelled.copies import text_key
 from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, analysis, entities, label_scores
-from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised, no_label, strings
-from bert_jax.tasks.supervised.weighting import balancing
+from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised
+from bert_jax.tasks.supervised.base.reading import checked_strings, missing_label
+from bert_jax.tasks.supervised.base.weighting import balancing
 
 log = logging.getLogger(__name__)
 
@@ -51,19 +52,20 @@ class Tagging(Supervised[Sentence, Tagged]):
     collection = "conll"
     layout = Layout((r"(\w+\.)?{}(\.(txt|tsv|conllu?|iob2?|bio|bmes))?",), "conll2003")
     best_by = "f1"
+    output_name = "predictions.txt"
     takes_weighting = streams = True
 
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Sentence]:
-        sentences = read_sentences(source, config.data.label_column, config.data.word_column)
+        sentences = list(read_sentences(source, config.data.label_column, config.data.word_column))
         if labelled and (bare := [s for s in sentences if s.tags is None]):
-            raise no_label(bare[0].where)
+            raise missing_label(bare[0].where)
         if config.data.document_context and sentences and sentences[-1].document is None:
             log.info("%s marks no documents, so each sentence stands alone.", source)
         return sentences
 
     def stream(self, source: Source, config: ConfigDict, size: int) -> Iterator[list[Sentence]]:
         part: list[Sentence] = []
-        for sentence in stream_sentences(source, config.data.label_column, config.data.word_column):
+        for sentence in read_sentences(source, config.data.label_column, config.data.word_column):
             if len(part) >= size and (sentence.document or 0) != part[-1].document:
                 yield part
                 part = []
@@ -76,7 +78,7 @@ class Tagging(Supervised[Sentence, Tagged]):
         return [
             Sentence(f"Text {n}", tuple(_WORD.findall(text)), text=text)
             if isinstance(text, str)
-            else Sentence(f"Text {n}", tuple(strings(text, f"texts[{n}]")))
+            else Sentence(f"Text {n}", tuple(checked_strings(text, f"texts[{n}]")))
             for n, text in enumerate(texts)
         ]
 
@@ -106,8 +108,8 @@ class Tagging(Supervised[Sentence, Tagged]):
     def copy_keys(self, records: Sequence[Sentence]) -> list[tuple[Hashable, ...]]:
         """A sentence is tied to its copies and, if there are several documents, to its own."""
         keys: list[tuple[Hashable, ...]] = []
-        for stretch in _stretches(records, len({record.document for record in records}) > 1):
-            sentences = [text_key(*record.words) for record in stretch]
+        for context in _contexts(records, len({record.document for record in records}) > 1):
+            sentences = [text_key(*record.words) for record in context]
             document = hash(tuple(sentences))
             keys += [(sentence, document) for sentence in sentences]
         return keys
@@ -120,11 +122,11 @@ class Tagging(Supervised[Sentence, Tagged]):
         numbers = {label: number for number, label in enumerate(setup.labels, 1)}
         respell = entities.as_iob2 if entities.marks_entities(setup.labels) else tuple
         examples, unknown = [], tokenizer.pad_id if tokenizer.unk_id is None else tokenizer.unk_id
-        for stretch in _stretches(records, setup.inputs.document_context):
-            split = [pieces[w] or [unknown] for r in stretch for w in r.words]
+        for context in _contexts(records, setup.inputs.document_context):
+            split = [pieces[w] or [unknown] for r in context for w in r.words]
             ids = list(itertools.chain.from_iterable(split))
             firsts = np.cumsum([0, *map(len, split)])[:-1]
-            tags = [numbers[t] for r in stretch for t in respell(r.tags or ())] if training else []
+            tags = [numbers[t] for r in context for t in respell(r.tags or ())] if training else []
             targets = np.array(tags if training else [1] * len(split), np.int32)
             starts = window_starts(len(ids), room, setup.inputs.window_step)
             owners = _most_central_windows(firsts, starts, room)
@@ -164,9 +166,8 @@ class Tagging(Supervised[Sentence, Tagged]):
         has_entities, results = entities.marks_entities(setup.labels), []
         for record in records:
             tags = tuple(itertools.islice(in_word_order, len(record.words)))
-            results.append(
-                Tagged(record.words, tags, _entities(record, tags) if has_entities else ())
-            )
+            found = _entities(record, tags) if has_entities else ()
+            results.append(Tagged(record.words, tags, found))
         return results
 
     def scores(self, records: Sequence[Sentence], predictions: Sequence[Tagged]) -> Scores:
@@ -185,23 +186,16 @@ class Tagging(Supervised[Sentence, Tagged]):
     def analyse(
         self, records: Sequence[Sentence], predictions: Sequence[Tagged]
     ) -> analysis.Tables:
-        """Classes are scored by entity if the tags mark any, and confused by word."""
+        """Scores are by entity if the tags mark any. The confusion matrix is always by word."""
         sides = [r.tags or () for r in records], [p.tags for p in predictions]
         gold, predicted = ([tag for tags in side for tag in tags] for side in sides)
         if not entities.marks_entities({*gold, *predicted}):
-            return analysis.of_classes(gold, predicted)
-        wanted, found = map(entities.found_in, sides)
-        counts = label_scores.ClassCounts(
-            *(
-                collections.Counter(chunk.type for _, chunk in chunks)
-                for chunks in (wanted, found, wanted & found)
-            )
-        )
+            return analysis.class_tables(gold, predicted)
+        wanted, found = map(entities.chunks_by_sentence, sides)
+        sets = (wanted, found, wanted & found)
+        counts = label_scores.ClassCounts(*(Counter(chunk.type for _, chunk in x) for x in sets))
         types = ([*map(entities.type_of, side)] for side in (gold, predicted))
-        return analysis.of_classes(*types) | analysis.by_class(counts)
-
-    def output_names(self, output: files.Path, is_folder: bool, source: Source) -> list[files.Path]:
-        return [output / "predictions.txt" if is_folder else output]
+        return analysis.class_tables(*types) | analysis.class_score_table(counts)
 
     def output_texts(
         self, records: Sequence[Sentence], predictions: Sequence[Tagged], first: files.Path
@@ -212,7 +206,7 @@ class Tagging(Supervised[Sentence, Tagged]):
         return f"\n{text}"
 
     def read_predictions(self, source: Source, records: Sequence[Sentence]) -> list[Tagged]:
-        sentences = read_sentences(source, word_column="1")
+        sentences = list(read_sentences(source, word_column="1"))
         for sentence, record in zip(sentences, records, strict=False):
             if sentence.words != record.words or sentence.tags is None:
                 raise InputError(f"{sentence.where} does not tag the words of {record.where}.")
@@ -221,8 +215,8 @@ class Tagging(Supervised[Sentence, Tagged]):
         return [Tagged(sentence.words, sentence.tags or ()) for sentence in sentences]
 
 
-def _stretches(records: Sequence[Sentence], by_document: bool) -> Iterator[list[Sentence]]:
-    """The runs of sentences that see each other."""
+def _contexts(records: Sequence[Sentence], by_document: bool) -> Iterator[list[Sentence]]:
+    """Yields the sentences that are read together: a document's, or each one alone."""
     for document, sentences in itertools.groupby(records, lambda record: record.document):
         if by_document and document is not None:
             yield list(sentences)
@@ -233,7 +227,7 @@ def _stretches(records: Sequence[Sentence], by_document: bool) -> Iterator[list[
 def _most_central_windows(
     positions: Int[np.ndarray, " words"], starts: range, room: int
 ) -> Int[np.ndarray, " words"]:
-    """For each position, the window whose middle is nearest. That window holds it."""
+    """Returns, for each position, the number of the window whose middle is nearest to it."""
     nearest = np.round((positions - (room - 1) / 2) / starts.step)
     return nearest.clip(0, len(starts) - 1).astype(int)
 
@@ -248,7 +242,7 @@ def _entities(record: Sentence, tags: Sequence[str]) -> tuple[Entity, ...]:
 
 
 def _refuse_stray_tags(places: Sequence[str], sentences: Sequence[Sequence[str]]) -> None:
-    """One mistyped tag would otherwise turn a file of entities into one of plain tags."""
+    """Refuses a mistyped entity tag, which would make the whole file count as plain tags."""
     tags = {tag for own in sentences for tag in own}
     stray = {tag for tag in tags if not entities.is_entity_tag(tag)}
     if (

@@ -11,8 +11,7 @@ from bert_jax.config import checked
 from bert_jax.config.checks import find_key
 from bert_jax.data.labelled.conll import Sentence
 from bert_jax.errors import InputError
-from bert_jax.tasks.supervised import Setup
-from bert_jax.tasks.supervised.base import find_task
+from bert_jax.tasks.supervised.base import Setup, find_task
 from bert_jax.tasks.supervised.labelled_data import LabelledData
 from bert_jax.tasks.supervised.tagging import Tagged
 from tests.support.texts import wordpiece

@@ -31,10 +31,9 @@ class Weighting:
     )
 
     def for_labels(self, labels: Sequence[str], balanced: Callable[[], np.ndarray]) -> Self:
-        """With a number for each label."""
-        weights = (
-            tuple(balanced().tolist()) if self.class_weights == BALANCED else self.class_weights
-        )
+        """Returns a copy whose class weights are a number for each label, or None."""
+        if (weights := self.class_weights) == BALANCED:
+            weights = tuple(balanced().tolist())
         if weights is not None and len(weights) != len(labels):
             raise InputError(
                 f"data.class_weights has {len(weights)} numbers for the labels {', '.join(labels)}."
@@ -47,7 +46,7 @@ class Weighting:
         labels: Int[Array, "b e"],
         weights: Shaped[Array, "b e"],
     ) -> Scalar:
-        """Summed. `count` gives what to divide it by."""
+        """Returns the summed loss. `count` gives the number to divide it by."""
         if self == Weighting():
             return cross_entropy_sums(logits, labels, weights)["loss"]
         classes, spread = logits.shape[-1], self.label_smoothing
@@ -60,10 +59,10 @@ class Weighting:
         return (weights * factors).sum(dtype=jnp.float32)
 
     def binary(
-        self, logits: Float[Array, "... c"], ticks: Float[Array, "... c"]
+        self, logits: Float[Array, "... c"], is_on: Float[Array, "... c"]
     ) -> Float[Array, "... c"]:
-        """Each label's loss. The class weights are on the positive examples."""
-        targets = (1 - self.label_smoothing) * ticks + self.label_smoothing / 2
+        """Returns each label's loss. The class weights are on the positive examples."""
+        targets = (1 - self.label_smoothing) * is_on + self.label_smoothing / 2
         positive = self._factors() * targets * jax.nn.log_sigmoid(logits)
         return -(positive + (1 - targets) * jax.nn.log_sigmoid(-logits))
 
@@ -72,5 +71,5 @@ class Weighting:
 
 
 def balancing(labels: Int[np.ndarray, " n"], classes: int) -> Float[np.ndarray, " c"]:
-    """Weights with which every class weighs the same in all, as scikit-learn's `balanced`."""
+    """Returns weights that give every class the same total, as scikit-learn's `balanced` does."""
     return len(labels) / (classes * np.maximum(np.bincount(labels, minlength=classes), 1))
