@@ -23,7 +23,7 @@ reach() {
 on_workers() { reach ssh "$tpu" --worker="$1" --command="$2"; }
 
 # gcloud's scp refuses several workers if an agent has keys but not gcloud's, needed or not.
-settle_ssh_key() {
+check_ssh_key() {
   local held status=0
   if [[ ! -e $SSH_KEY ]] || ssh-keygen -y -P '' -f "$SSH_KEY" >/dev/null 2>&1; then
     unset SSH_AUTH_SOCK # The key has no passphrase, or gcloud will make one that has none.
@@ -84,7 +84,7 @@ delete_slice() {
 }
 
 # Creating needs gcloud's alpha commands, which some installations lack.
-settle_autocheckpoint() {
+check_autocheckpoint() {
   [[ -n $accelerator_type && -n $autocheckpoint ]] || return 0
   gcloud alpha compute tpus --help --quiet >/dev/null 2>&1 && return 0
   say "Note: without gcloud's alpha component there is no autocheckpoint, so maintenance will end the run unsaved."

@@ -1,4 +1,4 @@
-"""Prints the JobSet of gke_pretrain.sh, as JSON, in which any argument stays one string."""
+"""Prints the JobSet for gke_pretrain.sh. It is JSON, so that no argument needs YAML's quoting."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ SECONDS_TO_SAVE = 300
 
 
 def jobset(args: argparse.Namespace) -> dict[str, Any]:
-    """Any failed Job restarts all of them, unless it failed for a reason that would recur."""
+    """Returns a JobSet that restarts after a failure, unless the failure would recur."""
     final = {
         "name": "would_recur",
         "action": "FailJobSet",

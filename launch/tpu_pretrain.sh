@@ -129,7 +129,7 @@ on_slice() {
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"; [[ -n $dry_run ]] || say_what_is_billed' EXIT
   if [[ $action == @(start|watch) ]]; then
-    [[ -n $dry_run ]] || { settle_ssh_key && settle_autocheckpoint; }
+    [[ -n $dry_run ]] || { check_ssh_key && check_autocheckpoint; }
     run rm -f "$stop_marker"
     pack_checkout "$scratch"
   fi
