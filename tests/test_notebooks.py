@@ -52,7 +52,7 @@ def test_the_notebook_opens_a_run_from_8_devices_on_one_and_trains_on(
     monkeypatch.setenv("BERT_JAX_RUN", str(tmp_path))
     outputs = outputs_of("restore_checkpoint.ipynb", TRAIN_AGAIN)
     printed = "".join(output.get("text", "") for output in outputs)
-    assert count_pictures(outputs) == 4 and "40/40" in printed and "20/20" in printed
+    assert count_pictures(outputs) == 5 and "40/40" in printed and "20/20" in printed
     assert printed.count("Resuming from step 3") == 1
 
 

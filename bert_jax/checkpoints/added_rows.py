@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def with_added_rows(model: SavedModel, tokenizer: Tokenizer) -> SavedModel:
-    """Each new word's row, and its MLM bias, start as the mean of its old pieces'."""
+    """The model with a row and an MLM bias for each new word: the mean of its old pieces'."""
     first = model.tokenizer.vocab_size
     pieces = model.tokenizer.encode_running_text(tokenizer.vocab[first:])
     log.info("The token table gets %d new row(s).", len(pieces))

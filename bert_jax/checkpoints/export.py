@@ -20,7 +20,7 @@ from bert_jax.storage import files
 
 
 def export(model: SavedModel, output: files.PathLike) -> dict[str, Any]:
-    """The folder must be new, or hold part of this very export."""
+    """Writes a model into a folder, which must be new or hold a part of this same export."""
     folder = files.as_path(output)
     family, arch = family_for(model), model.module.arch
     _check_readout(model)
@@ -28,7 +28,7 @@ def export(model: SavedModel, output: files.PathLike) -> dict[str, Any]:
     contents = {
         **tokenizer_files(model.tokenizer, model.max_length, arch.num_segments > 1),
         **sentence_model.files_for(arch, model.max_length),
-        "model.safetensors": _weights(model, family, heads, config),
+        "model.safetensors": _safetensors(model, family, heads, config),
         # Last, so that an interrupted export is not taken for a model.
         "config.json": json.dumps(config, indent=2).encode(),
     }
@@ -69,7 +69,7 @@ def _config(model: SavedModel, family: Family) -> dict[str, Any]:
     return config | task_settings.for_export(model)
 
 
-def _weights(model: SavedModel, family: Family, heads: Heads, config: dict[str, Any]) -> bytes:
+def _safetensors(model: SavedModel, family: Family, heads: Heads, config: dict[str, Any]) -> bytes:
     tensors = {
         family.their_name(path, heads): to_theirs(path, np.asarray(weight))
         for path, weight in traverse_util.flatten_dict(model.params).items()

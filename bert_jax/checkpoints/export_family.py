@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def family_for(model: SavedModel) -> Family:
-    """The nearest one, if it can express the model. Otherwise the error names what it lacks."""
+    """The nearest family. If that cannot express the model, the error names what it lacks."""
     uses_pooler = any("pooler" in with_pooler(h, model.module.arch) for h in _task_heads(model))
     # The paper's pre-training heads may be dropped, and `class_heads` checks a task's.
     essential_heads = set(model.module.heads) - {"pooler", "mlm", "nsp", *TASK_CLASSES}
@@ -42,14 +42,14 @@ def family_for(model: SavedModel) -> Family:
 
 
 def _differences(model: SavedModel, family: Family) -> dict[str, Any]:
-    """The model's keys that would come back changed."""
+    """The model's keys that an export as this family, read back, would change."""
     theirs = family.their_config(model.module.arch, model.tokenizer) | family.required
     try:
-        back = _fixed_keys(family.architecture(theirs, ""))
+        read_back = _fixed_keys(family.architecture(theirs, ""))
     except InputError:  # such as heads that are too narrow for the family's rotary positions
-        back = {}
+        read_back = {}
     ours = _fixed_keys(model.module.arch)
-    return {name: value for name, value in ours.items() if back.get(name) != value}
+    return {name: value for name, value in ours.items() if read_back.get(name) != value}
 
 
 def _fixed_keys(arch: Architecture) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def class_heads(model: SavedModel, family: Family) -> Heads:
 
 
 def kept_heads(model: SavedModel, family: Family) -> Heads:
-    """Those that the family has a name for, and that mean the same there."""
+    """The model's heads that the family has a name for, and that mean the same there."""
     task = _task_heads(model)
     named = {ours.split("/")[0] for ours in family.modules_with(task)}
     if "model.pooler" in _differences(model, family):

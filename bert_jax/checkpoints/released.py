@@ -12,7 +12,8 @@ from bert_jax.checkpoints.families.family import TASK_CLASSES, Heads, their_shap
 from bert_jax.checkpoints.folders import ModelFolder
 from bert_jax.checkpoints.released_tokenizer import read_tokenizer
 from bert_jax.checkpoints.saved_model import SavedModel
-from bert_jax.checkpoints.weight_files import Weights, read_weights
+from bert_jax.checkpoints.weight_files import Weights as Tensors
+from bert_jax.checkpoints.weight_files import read_weights
 from bert_jax.config import checked
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert
@@ -46,12 +47,12 @@ def read_model(folder: ModelFolder) -> SavedModel:
     if extra := sorted(filter(family.is_in_base_model, in_encoder)):
         raise InputError(
             f"{folder.name} has weights that a {family.name} of {arch.num_layers} layers, as in "
-            f"its config, does not: {_some(extra)}."
+            f"its config, does not: {_first_few(extra)}."
         )
     log.info("%s comes with these heads: %s.", folder.name, ", ".join(heads) or "none")
     if weights:
         log.warning(
-            "%s: dropped, as part of no known head: %s.", folder.name, _some(sorted(weights))
+            "%s: dropped, as part of no known head: %s.", folder.name, _first_few(sorted(weights))
         )
     try:
         config, fields = task_settings.from_export(theirs, arch)
@@ -62,7 +63,7 @@ def read_model(folder: ModelFolder) -> SavedModel:
     return SavedModel(folder.name, config, tokenizer, params, labels, **fields)
 
 
-def _read_tensors(folder: ModelFolder, family: Family, theirs: dict[str, Any]) -> Weights:
+def _read_tensors(folder: ModelFolder, family: Family, theirs: dict[str, Any]) -> Tensors:
     weights = {
         name.removeprefix(f"{family.prefix}."): tensor
         for name, tensor in read_weights(folder).items()
@@ -73,7 +74,7 @@ def _read_tensors(folder: ModelFolder, family: Family, theirs: dict[str, Any]) -
         if (tensor := weights.pop(alias, None)) is None:
             continue
         if alias.endswith(".bias"):
-            weights[name] = tensor  # The one that transformers adds.
+            weights[name] = tensor  # transformers uses the alias, if the two differ.
         elif not np.array_equal(weights.setdefault(name, tensor), tensor):
             raise InputError(
                 f"{folder.name} has an untied decoder: {alias} differs from the token table, and "
@@ -84,14 +85,16 @@ def _read_tensors(folder: ModelFolder, family: Family, theirs: dict[str, Any]) -
 
 
 def _heads_in(
-    weights: Weights, theirs: dict[str, Any], family: Family, arch: Architecture
+    weights: Tensors, theirs: dict[str, Any], family: Family, arch: Architecture
 ) -> Heads:
+    """The heads that their tensors hold."""
+
     def has(head: str, task: Heads) -> bool:
-        own = (x for ours, x in family.modules_with(task).items() if ours.split("/")[0] == head)
-        return any(f"{name}.{leaf}" in weights for name in own for leaf in ("weight", "bias"))
+        modules = (x for ours, x in family.modules_with(task).items() if ours.split("/")[0] == head)
+        return any(f"{name}.{leaf}" in weights for name in modules for leaf in ("weight", "bias"))
 
     def is_meant(head: str) -> bool:
-        """Tasks share names. Google's checkpoints, which name no class, only classify."""
+        """Whether the tensors are this head's, where heads share a name. Google's classify."""
         classes = theirs.get("architectures") or [TASK_CLASSES["classifier"]]
         is_shared = list(family.modules.values()).count(family.modules.get(head, "")) > 1
         return any(str(name).endswith(TASK_CLASSES[head]) for name in classes) or not is_shared
@@ -104,7 +107,7 @@ def _heads_in(
 
 
 def _labels(
-    weights: Weights, theirs: dict[str, Any], family: Family, heads: Heads, source: str
+    weights: Tensors, theirs: dict[str, Any], family: Family, heads: Heads, source: str
 ) -> tuple[str, ...]:
     if (head := next((head for head in heads if HEADS[head].has_labels), None)) is None:
         return ()
@@ -115,14 +118,14 @@ def _labels(
     return tuple(str(names[str(index)]) for index in range(count))
 
 
-def _take_params(weights: Weights, module: Bert, family: Family, source: str) -> Params:
-    """Removes from `weights` all that the module needs."""
+def _take_params(weights: Tensors, module: Bert, family: Family, source: str) -> Params:
+    """The module's params, in our layout. Their tensors are removed from `weights`."""
     shapes = traverse_util.flatten_dict(module.param_shapes())
     names = {path: family.their_name(path, module.heads) for path in shapes}
     if missing := [name for name in names.values() if name not in weights]:
         raise InputError(
             f"{source} lacks weights that its config ({module.arch.num_layers} layers) calls for: "
-            f"{_some(missing)}."
+            f"{_first_few(missing)}."
         )
     params = {}
     for path, name in names.items():
@@ -135,5 +138,5 @@ def _take_params(weights: Weights, module: Bert, family: Family, source: str) ->
     return traverse_util.unflatten_dict(params)
 
 
-def _some(names: list[str]) -> str:
+def _first_few(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

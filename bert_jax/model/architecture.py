@@ -1,6 +1,5 @@
 """The `model` section of a config, complete and hashable, as the modules take it."""
 
-import dataclasses
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -11,8 +10,6 @@ from bert_jax.config.registry import Part, Slot, read, values_of
 from bert_jax.config.schema import KEYS, Scope, key, settings
 from bert_jax.errors import InputError
 
-OPPOSITE = {"left_to_right": "right_to_left", "right_to_left": "left_to_right"}
-
 EMBEDDINGS = Slot("model.embeddings", "model", Scope.WEIGHTS)
 ENCODER = Slot("model.encoder", "model", Scope.WEIGHTS)
 LAYER = Slot("model.layer", "model", Scope.WEIGHTS)
@@ -22,7 +19,7 @@ MLP = Slot("model.mlp", "model", Scope.WEIGHTS)
 
 @settings("model", Scope.WEIGHTS)
 class Architecture:
-    """In a config, a key that the weights fix is None until `init_from` or its default fills it."""
+    """A model's shape and switches. In a config most are None, until a run fills them in."""
 
     num_layers: int = key(12, DEPTH, "L. None: 12.")
     hidden_size: int = key(768, COUNT, "H. None: 768.")
@@ -156,10 +153,6 @@ class Architecture:
     def fixed_by_weights(self) -> dict[str, Any]:
         """The values that cannot change once there are weights, its parts' too, by config key."""
         return {k: v for k, v in values_of(self).items() if KEYS[k].scope is Scope.WEIGHTS}
-
-    def reversed(self) -> Self:
-        """The same one-directional model, reading the other way."""
-        return dataclasses.replace(self, direction=OPPOSITE[self.direction])
 
     def check_layers(self, numbers: Iterable[object], key_name: str) -> None:
         """Raises InputError for a number that is no index into `BertOutput.layers`."""

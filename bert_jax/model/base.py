@@ -1,4 +1,4 @@
-"""The base class of `Bert`: its options, the making of its parts, and what it tells of itself."""
+"""The base class of `Bert`: its options, its submodules and the metadata of its weights."""
 
 import functools
 from collections.abc import Callable
@@ -19,6 +19,8 @@ from bert_jax.model.weights import Params, ParamSpecs, describe, set_depth
 
 
 class BertBase(BertModule):
+    """All of `Bert` but its forward pass."""
+
     heads: tuple[str, ...] = ("pooler", "mlm", "nsp")
     num_labels: int = 0  # of the classifier or the tagger
     readout: Readout = Readout()
@@ -78,6 +80,7 @@ class BertBase(BertModule):
         token_table: Float[Array, "v h"],
         layers: tuple[Hidden, ...],
     ) -> Encoded:
+        """What the heads read."""
         features = self.readout.read(self, inputs, layers)
         return Encoded(
             inputs, context, token_table, layers[-1], features, self.arch.classifier_pooling

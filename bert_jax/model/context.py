@@ -1,4 +1,4 @@
-"""What every layer is told besides its input."""
+"""The context: the masks, positions and dropout keys that a layer gets beside its input."""
 
 import dataclasses
 import functools

@@ -13,6 +13,8 @@ Tensor = Float[Array, "..."]
 
 
 class Dense(nn.Module):
+    """A dense layer whose kernel names its axes."""
+
     features: tuple[int, ...]  # the output's last axes
     axes: Axes  # of the kernel: those that are summed over, and then one for each feature
     init_scale: float

@@ -39,6 +39,8 @@ class Encoded(NamedTuple):
 
 
 class Head(BertModule):
+    """A module that turns an encoded batch into logits."""
+
     per_example: ClassVar[bool] = False  # Otherwise it has outputs for each token.
     reads_pooled: ClassVar[bool] = False  # whether the pooled vector is all that it reads
     has_labels: ClassVar[bool] = False  # whether it has an output for each of a task's labels

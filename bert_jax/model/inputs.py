@@ -25,6 +25,7 @@ class Inputs(NamedTuple):
     # Called with the number and the vectors of each of `layers`. The model goes on with its result.
     patch: Callable[[int, Hidden], Hidden] | None = None
     features: Float[Array, "b s k width"] | None = None  # the readout's layers, if they are known
+    has_token_ids: bool = True  # False if they are zeros that stand in for `input_embeddings`
 
     @classmethod
     def of(
@@ -38,7 +39,7 @@ class Inputs(NamedTuple):
         if token_ids is None:
             if (embeddings := others.get("input_embeddings")) is None:
                 raise InputError("Give token_ids or input_embeddings.")
-            token_ids = jnp.zeros(embeddings.shape[:2], jnp.int32)
+            token_ids, others["has_token_ids"] = jnp.zeros(embeddings.shape[:2], jnp.int32), False
         segment_ids = jnp.zeros_like(token_ids) if segment_ids is None else segment_ids
         mask = jnp.ones_like(token_ids) if mask is None else mask
         return cls(token_ids, segment_ids, mask, **others)

@@ -22,7 +22,7 @@ COLLECTION = "layer_losses"
 def record(
     module: nn.Module, name: str, values: Float[Array, "b s"], context: Context, weight: float
 ) -> None:
-    """Sows the sum of `values` over the real tokens, and that sum times its `weight`."""
+    """Stores the sum of `values` over the real tokens, and that sum times `weight`, in Flax."""
     where = f"{type(module).__name__} adds {name!r}"
     if name == "loss":
         raise InputError(f"{where}, which is the name of the layers' total. Choose another.")
@@ -50,8 +50,8 @@ def layer_sums(*variables: Mapping[str, Any]) -> dict[str, Float[Array, ""]]:
     `variables` are what modules left in their mutable collections. The result is empty if no layer
     added anything.
     """
-    by_name = collections.defaultdict(list)
-    for (collection, *path), sown in (x for own in variables for x in flatten_dict(own).items()):
+    by_name: dict[str, list[Array]] = collections.defaultdict(list)
+    for (collection, *path), sown in (x for tree in variables for x in flatten_dict(tree).items()):
         if collection != COLLECTION:
             raise InputError(
                 f"{'/'.join(path)} is in the Flax collection {collection!r}, which training would "

@@ -30,7 +30,7 @@ def default_part(cls: type[T]) -> type[T]:
 
 
 class BertModule(nn.Module):
-    """Weights are float32. `dtype` is that of the matmuls."""
+    """A Flax module with an architecture. Its weights are float32, and its matmuls `dtype`."""
 
     arch: Architecture
     dtype: DTypeLike = jnp.float32

@@ -24,6 +24,8 @@ REMAT_POLICIES = {
 
 
 class LayerStack(BertModule):
+    """All of an encoder but its loop over the layers."""
+
     @nn.nowrap
     def layer_name(self, index: int) -> str:
         """The name of a layer's weights. Layers with the same name share them."""
@@ -52,7 +54,7 @@ class LayerStack(BertModule):
         return self.finish_layer(index, x, context), probabilities
 
     def finish_layer(self, index: int, x: Hidden, context: Context) -> Hidden:
-        """A layer's output as others see it: with pre-norm the last is normed, and any patched."""
+        """Applies what follows a layer: pre-norm's final norm after the last, and any patch."""
         if self.arch.pre_norm and index + 1 == self.arch.num_layers:
             x = constrain_hidden(self.norm("final_norm")(x))
         return context.patch(index + 1, x) if context.patch else x
@@ -78,7 +80,7 @@ def call_layer(
         shared = jax.tree.unflatten(nesting, arrays)
         x, probabilities = layer(x, context.replace(shared=shared))
         new_arrays, new_nesting = jax.tree.flatten(shared)
-        is_same = new_nesting == nesting and all(map(operator.is_, new_arrays, arrays))
+        is_same = operator.eq(new_nesting, nesting) and all(map(operator.is_, new_arrays, arrays))
         return x, probabilities, None if is_same else shared
 
     if context.remat is None:

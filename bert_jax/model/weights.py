@@ -83,17 +83,17 @@ def describe(init: Callable[[], Params]) -> ParamSpecs:
     finally:
         _depths.reset(token)
 
-    def spec(path: Path, leaf: Any) -> Weight:
+    def spec(path: tuple[Any, ...], leaf: Any) -> Weight:
         weight = _declared_spec("/".join(path), leaf)
-        above = (depths[path[:end]] for end in range(len(path)) if path[:end] in depths)
-        depth = next(above, None) if weight.depth is None else weight.depth
+        enclosing = (depths[path[:end]] for end in range(len(path)) if path[:end] in depths)
+        depth = next(enclosing, None) if weight.depth is None else weight.depth
         return dataclasses.replace(weight, depth=depth)
 
     return dict(traverse_util.path_aware_map(spec, boxed))
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
-    """Whether a name like encoder/layer_0/attention/key/bias is or is under a pattern."""
+    """Whether a pattern matches a name like encoder/layer_0/attention/key/bias, or its module."""
     return any(fnmatch.fnmatchcase(f"{name}/", f"{pattern}/*") for pattern in patterns)
 
 

@@ -1,4 +1,4 @@
-"""How every array lies on the mesh."""
+"""How the batch, the weights and the optimizer's state are split over the mesh."""
 
 import contextlib
 import logging
@@ -30,6 +30,7 @@ RULES: dict[str, tuple[str, ...]] = {
 
 
 def check_model_splits(mesh: Mesh, arch: Architecture) -> None:
+    """Raises InputError unless the mesh's axes divide the sizes that they split."""
     for axis, name in (
         ("tensor", "num_heads"),
         ("tensor", "intermediate_size"),
@@ -40,6 +41,7 @@ def check_model_splits(mesh: Mesh, arch: Architecture) -> None:
 
 
 def batch_shards(mesh: Mesh) -> int:
+    """The number of pieces that a batch's rows are split into."""
     return _shards(mesh, "batch")
 
 
@@ -51,7 +53,9 @@ def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
-def weight_shardings(weights: ParamSpecs, mesh: Mesh) -> Params:
+def weight_shardings(specs: ParamSpecs, mesh: Mesh) -> Params:
+    """The sharding of each weight, from its logical axes."""
+
     def sharding(path: tuple[Any, ...], weight: Weight) -> NamedSharding:
         _check_axes(name := "/".join(path), weight)
         spec: list[tuple[str, ...] | None] = []
@@ -63,11 +67,11 @@ def weight_shardings(weights: ParamSpecs, mesh: Mesh) -> Params:
             spec.append(RULES[axis] if axis else None)
         return NamedSharding(mesh, PartitionSpec(*spec))
 
-    return dict(traverse_util.path_aware_map(sharding, weights))
+    return dict(traverse_util.path_aware_map(sharding, specs))
 
 
 def shardings_like(tree: Any, placed_params: Params, mesh: Mesh) -> Any:
-    """For an optimizer's state: an array with a weight's name and shape is split as that is."""
+    """Shardings for `tree`. An array with a weight's name and shape gets that weight's."""
     by_path = dict(jax.tree.flatten_with_path(placed_params)[0])
 
     def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding:
@@ -79,7 +83,7 @@ def shardings_like(tree: Any, placed_params: Params, mesh: Mesh) -> Any:
 
 
 def place(arrays: Params, shardings: Params) -> Params:
-    """Every host has all of the `arrays` in memory, and hands its devices their shards."""
+    """Puts arrays onto the mesh. Every host must have all of them in memory."""
 
     def place_one(array: Any, layout: NamedSharding) -> jax.Array:
         return jax.make_array_from_callback(array.shape, layout, np.asarray(array).__getitem__)
@@ -89,7 +93,7 @@ def place(arrays: Params, shardings: Params) -> Params:
 
 @contextlib.contextmanager
 def activation_rules(mesh: Mesh) -> Iterator[None]:
-    """While tracing under this, the model's logical constraints refer to `mesh`."""
+    """A context for tracing, in which the model's logical axes refer to `mesh`."""
     with (
         jax.sharding.use_abstract_mesh(mesh.abstract_mesh),
         nn.logical_axis_rules(tuple(RULES.items())),

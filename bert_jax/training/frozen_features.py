@@ -37,7 +37,7 @@ _ABANDONED_SECONDS = 24 * 3600
 def attach_frozen_features(
     task: Stage, mesh: Mesh, inherited: Params, checkpoint: files.Path | None
 ) -> None:
-    """If the task's encoder is frozen. A run that resumes has its weights in the `checkpoint`."""
+    """Gives every input its vectors, if the encoder is frozen. A resumed run has a `checkpoint`."""
     if isinstance(task, Finetuning) and task.objective.frozen():
         params = store.read_model(checkpoint).params if checkpoint else inherited
         task.attach_features(
@@ -49,12 +49,11 @@ def _with_features(
     module: Bert, params: Params, mesh: Mesh, inputs: Sequence[Input]
 ) -> list[Input]:
     """The inputs, each with its vectors at the layers that `module` reads."""
-    encoders = [(module.arch, params)]
-    if module.readout.twin:
-        encoders.append((module.arch.reversed(), params["twin"]))
+    sides = module.readout.side_encoders(module.arch)
+    encoders = [(module.arch, params), *((arch, params[name]) for name, arch in sides.items())]
     starts = np.cumsum([0, *map(len, inputs)])
     tables = [
-        _layers(Bert(arch, heads=()), weights, mesh, inputs, starts, module.readout.layers)
+        _cached_layers(Bert(arch, heads=()), weights, mesh, inputs, starts, module.readout.layers)
         for arch, weights in encoders
     ]
     by_layer = list(zip(*tables, strict=True))
@@ -66,7 +65,7 @@ def _with_features(
     ]
 
 
-def _layers(
+def _cached_layers(
     encoder: Bert,
     params: Params,
     mesh: Mesh,
@@ -74,8 +73,9 @@ def _layers(
     starts: Int[np.ndarray, " inputs"],
     layers: Sequence[int],
 ) -> list[Float[np.ndarray, "tokens h"]]:
+    """Each layer's vectors for all the inputs end to end, from the cache, which it fills."""
     params = {part: params[part] for part in ("embeddings", "encoder")}
-    # The program itself, so that an edit to a user's layer does not find the old layer's features.
+    # The key covers the program, so that an edited layer does not find the old layer's features.
     program = jax.jit(encoder.apply).lower({"params": params}, np.zeros((1, 8), np.int32)).as_text()
     text = [
         np.concatenate([sequence.ids for sequence in inputs]),
@@ -89,14 +89,14 @@ def _layers(
     paths = {n: folder / f"layer_{n + encoder.arch.num_layers + 1}.npy" for n in layers}
     # All hosts compute together, so all compute whatever one of them lacks.
     lacking = hosts.exchange([number for number, path in paths.items() if not path.exists()])
-    if missing := {number: paths[number] for own in lacking for number in own}:
-        _compute(encoder, params, mesh, inputs, starts, dict(sorted(missing.items())))
+    if missing := {number: paths[number] for of_host in lacking for number in of_host}:
+        _fill_cache(encoder, params, mesh, inputs, starts, dict(sorted(missing.items())))
     else:
         log.info("Reusing the frozen features in %s.", folder)
     return [np.asarray(np.load(paths[number], mmap_mode="r")) for number in layers]
 
 
-def _compute(
+def _fill_cache(
     encoder: Bert,
     params: Params,
     mesh: Mesh,

@@ -43,7 +43,7 @@ def keeps_head(source: SavedModel, config: ConfigDict, fingerprints: Mapping[str
 def inherited_params(
     source: SavedModel, module: Bert, labels: tuple[str, ...], keep_head: bool
 ) -> Params:
-    """The parts of the source that mean in `module` what they meant there."""
+    """The source's weights for those parts of `module` that have the same shape and meaning."""
     wanted, theirs = module.param_specs(), source.module
     params = {part: weights for part, weights in source.params.items() if part in wanted}
     if theirs.readout != module.readout:

@@ -57,7 +57,7 @@ class Lora(AdamW):
         adamw = super().transformation(learning_rate, _replaced(weights, declared))
 
         def init(params: Any) -> Any:
-            pairs = {name: self._first_factors(name, weight) for name, weight in adapted.items()}
+            pairs = {name: self._initial_factors(name, weight) for name, weight in adapted.items()}
             return unflatten_dict(pairs, sep="/"), adamw.init(_replaced(params, pairs))
 
         def update(grads: Any, state: Any, params: Any = None) -> Any:
@@ -90,8 +90,8 @@ class Lora(AdamW):
             )
         return adapted
 
-    def _first_factors(self, name: str, weight: Weight) -> Params:
-        """B is 0, so the model starts unchanged. A is the same for every seed."""
+    def _initial_factors(self, name: str, weight: Weight) -> Params:
+        """The initial A and B. B is 0, so the model starts unchanged. No seed changes A."""
         inputs = math.prod(weight.shape[: weight.input_axes])
         key = jax.random.key(zlib.crc32(name.encode()) % 2**31)
         a = jax.random.uniform(key, (inputs, self.rank), minval=-1) / math.sqrt(inputs)

@@ -36,7 +36,7 @@ class Optimizer:
     def transformation(
         self, learning_rate: Rate, weights: ParamSpecs
     ) -> optax.GradientTransformation:
-        """It gets clipped gradients. `learning_rate` is the schedule's value at this step."""
+        """The update from clipped gradients. `learning_rate` is the schedule's at this step."""
         raise NotImplementedError
 
     def with_rate_factors(
@@ -47,11 +47,11 @@ class Optimizer:
         return [self.transformation(learning_rate, weights), scale]
 
     def trains(self, name: str, weight: Weight) -> bool:
-        """Whether it changes that weight. The others get no gradient and are not in `weights`."""
+        """Whether to train a weight. The others get no gradient and are not in `weights`."""
         return True
 
     def decay_mask(self, weights: ParamSpecs) -> Any:
-        """For optax's `mask`: which weights decay."""
+        """A tree that says which weights decay, for optax's `mask`."""
         return jax.tree.map(lambda weight: weight.decay, weights)
 
 
@@ -98,6 +98,7 @@ class AdamW(Optimizer):
         return optax.chain(self.direction(weights), optax.scale_by_learning_rate(learning_rate))
 
     def direction(self, weights: ParamSpecs) -> optax.GradientTransformation:
+        """The update before the learning rate: Adam's, plus the weight decay."""
         decay = optax.add_decayed_weights(self.weight_decay, self.decay_mask(weights))
         return optax.chain(self.scale_by_moments(weights), decay)
 
@@ -169,7 +170,7 @@ class Muon(AdamW):
                 beta=self.momentum,
                 weight_dimension_numbers=functools.partial(for_each, _muon_axes),
             ),
-            optax.stateless(lambda updates, _: for_each(_as_large_as_adams, updates)),
+            optax.stateless(lambda updates, _: for_each(_scaled_like_adam, updates)),
         )
         adam = optax.chain(super().scale_by_moments(weights), optax.scale(self.adam_factor))
         return optax.partition({"muon": muon, "adam": adam}, jax.tree.map_with_path(label, weights))
@@ -180,6 +181,6 @@ def _muon_axes(weight: Weight, update: Array) -> optax.contrib.MuonDimensionNumb
     return optax.contrib.MuonDimensionNumbers(axes[: weight.input_axes], axes[weight.input_axes :])
 
 
-def _as_large_as_adams(weight: Weight, update: Array) -> Array:
+def _scaled_like_adam(weight: Weight, update: Array) -> Array:
     rows = math.prod(weight.shape[: weight.input_axes])
     return 0.2 * math.sqrt(max(rows, weight.size // rows)) * update

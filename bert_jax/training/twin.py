@@ -4,7 +4,7 @@ from ml_collections import ConfigDict
 
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
-from bert_jax.model.architecture import OPPOSITE
+from bert_jax.model.readout.twin import OPPOSITE
 from bert_jax.model.weights import Params
 from bert_jax.tasks.stage import Stage
 from bert_jax.tokenization import Tokenizer

@@ -48,16 +48,15 @@ def test_the_bilstms_own_gradient_is_that_of_finite_differences():
 
 
 @pytest.mark.parametrize("weighted_sum", [False, True])
-def test_the_head_reads_the_chosen_layers_of_both_twins(weighted_sum):
-    readout = Readout(layers=(-3, -1), weighted_sum=weighted_sum, twin=True)
-    module = Bert(architecture(direction="left_to_right"), heads=("span",), readout=readout)
+def test_the_head_reads_the_chosen_layers(weighted_sum):
+    module = Bert(architecture(), heads=("span",), readout=Readout((-3, -1), weighted_sum))
     params = random_params(module)
     out = jax.jit(module.apply)({"params": params}, IDS)
-    twin = Bert(architecture(direction="right_to_left"), heads=())
-    theirs = jax.jit(twin.apply)({"params": params["twin"]}, IDS).layers
-    both = [np.concatenate([out.layers[n], theirs[n]], axis=-1) for n in (0, 2)]
-    top = np.concatenate(both, axis=-1)
+    chosen = [out.layers[0], out.layers[2]]
+    top = np.concatenate(chosen, axis=-1)
     if weighted_sum:
-        top = np.tensordot(softmax(params["readout"]["bias"]), both, 1) * params["readout"]["scale"]
+        top = (
+            np.tensordot(softmax(params["readout"]["bias"]), chosen, 1) * params["readout"]["scale"]
+        )
     expected = top @ params["span"]["kernel"] + params["span"]["bias"]
     np.testing.assert_allclose(out.logits["span"], expected, atol=1e-4)

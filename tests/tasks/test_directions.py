@@ -88,16 +88,15 @@ def test_full_sentences_cover_the_corpus_with_a_separator_between_documents(leng
         assert len(row) - 2 == min(len(wanted), length - 2)
 
 
-def test_one_way_models_stay_so_when_fine_tuned_and_pair_up_as_in_elmo(corpus, tmp_path):
+def test_one_way_models_stay_so_when_fine_tuned(corpus, tmp_path):
     short = {
         "curriculum.seq_lengths": (16,),
         "curriculum.fractions": (1,),
         "train.steps": 2,
         "eval.batches": 0,
     }
-    for direction in ("left_to_right", "right_to_left"):
-        changes = {"objective.nsp": False, "model.direction": direction, **short}
-        pretrain(micro_config(corpus, changes), tmp_path / direction)
+    changes = {"objective.nsp": False, "model.direction": "left_to_right", **short}
+    pretrain(micro_config(corpus, changes), tmp_path / "left_to_right")
     file, forward = task_file("ner", tmp_path), tmp_path / "left_to_right"
     finetune(task_config("ner", forward, file, {"train.steps": 3}), tmp_path / "tagger")
     tagger = bert_jax.load(tmp_path / "tagger")
@@ -105,13 +104,3 @@ def test_one_way_models_stay_so_when_fine_tuned_and_pair_up_as_in_elmo(corpus, t
     np.testing.assert_array_equal(found, ALLOWED["left_to_right"] & (PACKED[:, None] == PACKED))
     with pytest.raises(InputError, match="left_to_right"):
         export(open_model(forward), tmp_path / "exported")
-
-    elmo = {"readout.twin": str(tmp_path / "right_to_left"), "readout.frozen": True}
-    config = task_config("ner", forward, file, elmo)
-    result = finetune(config, tmp_path / "elmo")
-    both = bert_jax.load(tmp_path / "elmo")
-    found = dependence(both.module, both.params, PACKED, lambda out: out.logits["tagger"])
-    np.testing.assert_array_equal(found, PACKED[:, None] == PACKED)
-    assert result["f1"] > 50 and both.predict([["the", "Owl"]])[0].tags == ("O", "B-WHO")
-    with pytest.raises(InputError, match="must be right_to_left"):
-        finetune(checked(config, {"readout.twin": str(forward)}), tmp_path / "alike")

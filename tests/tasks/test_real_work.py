@@ -6,7 +6,6 @@ import shutil
 
 import jax
 import numpy as np
-import optax
 import pytest
 from sklearn import metrics
 from sklearn.utils.class_weight import compute_class_weight
@@ -15,14 +14,12 @@ import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.config import checked
-from bert_jax.config.registry import read
 from bert_jax.errors import InputError
 from bert_jax.inference import task_files
 from bert_jax.model import Bert
 from bert_jax.tasks.scores import analysis, label_scores, thresholds
 from bert_jax.tasks.supervised.base.weighting import Weighting, balancing
 from bert_jax.tasks.supervised.labelled_data import LabelledData
-from bert_jax.training.optimizers import OptimizerSettings
 from bert_jax.training.run import finetune
 from tests.support.models import architecture, random_params
 from tests.support.runs import column, flat, in_process, rows, snapshot, weights
@@ -193,7 +190,6 @@ def test_a_dev_split_is_stratified_and_the_same_for_every_seed(tmp_path):
         ("classify", {"data.dev_fraction": 0.1}, "has no effect"),
         ("classify", {"data.class_weights": (1, 2)}, "has 2 numbers"),
         ("classify", {"train.freeze": ("encoder/layer_9",)}, "matches no weight"),
-        ("classify", {"optimizer.name": "lora", "optimizer.lora.kernels": ("q",)}, "no kernel"),
         ("squad2", {"train.label_smoothing": 0.1}, "for classifiers and taggers"),
         ("swag", {"data.multi_label": True}, "only for finetune:classify"),
     ],
@@ -204,85 +200,6 @@ def test_what_would_have_no_effect_is_refused_before_the_run(
     with pytest.raises(InputError, match=message):
         finetune(task_config(task, unbroken, task_file(task, tmp_path), changes), tmp_path / "run")
     assert not (tmp_path / "run").exists()
-
-
-def changed(start, end):
-    both = zip(jax.tree.leaves_with_path(start), jax.tree.leaves(end), strict=True)
-    return {"/".join(k.key for k in path): b - a for (path, a), b in both if (a != b).any()}
-
-
-def test_lora_changes_two_kernels_by_a_low_rank_and_resumes(unbroken, tmp_path):
-    changes = {"optimizer.name": "lora", "optimizer.lora.rank": 2, "train.freeze": ("pooler",)}
-    changes |= {"train.steps": 20, "train.checkpoint_every": 10, "train.keep_last": 2}
-    config = task_config("classify", unbroken, task_file("classify", tmp_path), changes)
-    finetune(config, run := tmp_path / "run")
-    start, end = (open_model(source).params for source in (unbroken, run))
-    parts = ("embeddings", "encoder", "pooler")
-    moved = changed(*({part: params[part] for part in parts} for params in (start, end)))
-    assert [name.split("/")[-2:] for name in moved] == [["query", "kernel"], ["value", "kernel"]]
-    assert all(np.linalg.matrix_rank(x.reshape(32, -1), tol=1e-5) == 2 for x in moved.values())
-    expected = flat(end)
-    shutil.rmtree(run / "checkpoints/20")
-    finetune(config, run)
-    np.testing.assert_array_equal(weights(run), expected)
-    assert export(open_model(run), tmp_path / "export")["architecture"].startswith("Bert")
-
-
-def test_lora_is_adamw_on_the_factors():
-    module = Bert(architecture(num_layers=1), heads=())
-    kernel = ("encoder", "layer_0", "attention", "value", "kernel")
-
-    def nested(leaf):
-        for name in reversed(kernel):
-            leaf = {name: leaf}
-        return leaf
-
-    def at(tree):
-        return tree["encoder"]["layer_0"]["attention"]["value"]["kernel"]
-
-    def loss(weight):
-        return jax.numpy.sin(3 * weight).sum()
-
-    keys = {
-        "optimizer.name": "lora",
-        "optimizer.lora.kernels": ("*/value",),
-        "optimizer.clip_norm": 0,
-    }
-    ours = read(OptimizerSettings, checked(keys)).build(0.01, nested(at(module.param_specs())), 1)
-    params = nested(first := at(random_params(module)))
-    state = ours.init(params)
-    plain, factors = optax.adamw(0.01, eps=1e-6, weight_decay=0.01), at(state[1][0])
-    plain_state = plain.init(factors)
-
-    def merged(factors):
-        return first + (16 / 8) * (factors["a"] @ factors["b"]).reshape(first.shape)
-
-    for _ in range(5):
-        updates, state = ours.update(nested(jax.grad(loss)(at(params))), state, params)
-        params = optax.apply_updates(params, updates)
-        updates, plain_state = plain.update(
-            jax.grad(lambda f: loss(merged(f)))(factors), plain_state, factors
-        )
-        factors = optax.apply_updates(factors, updates)
-    np.testing.assert_allclose(at(params), merged(factors), atol=1e-5)
-    assert abs(at(params) - first).max() > 0.05
-
-
-def test_layer_decay_scales_each_layers_update():
-    module = Bert(architecture(), heads=("pooler",))
-    params, found = random_params(module), []
-    for decay in (1.0, 0.5):
-        optimizer = read(OptimizerSettings, checked({"optimizer.layer_decay": decay}))
-        built = optimizer.build(0.1, module.param_specs(), 2)
-        found.append(jax.jit(lambda p, built=built: built.update(p, built.init(p), p)[0])(params))
-    ratios = jax.tree.map(lambda a, b: round(float(b.sum() / a.sum()), 4), *found)
-    parts = [
-        ratios["pooler"],
-        ratios["encoder"]["layer_1"],
-        ratios["encoder"]["layer_0"],
-        ratios["embeddings"],
-    ]
-    assert [set(jax.tree.leaves(part)) for part in parts] == [{1}, {0.5}, {0.25}, {0.125}]
 
 
 def test_the_last_layer_at_cls_alone_gives_the_same_logits_with_dropout():

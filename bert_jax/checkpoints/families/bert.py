@@ -62,6 +62,6 @@ class BertFamily(Family):
     }
 
     def their_config(self, arch: Architecture, tokenizer: Tokenizer) -> TheirConfig:
-        # They have a segment table, however small.
+        # transformers' BERT always has a segment table.
         config = super().their_config(arch, tokenizer)
         return config | {"type_vocab_size": max(1, arch.num_segments)}

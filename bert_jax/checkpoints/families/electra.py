@@ -13,7 +13,7 @@ class Electra(BertFamily):
     model_type, name, prefix = "electra", "Electra", "electra"
     fixed: ClassVar = {"pooler": "gelu"}
     required: ClassVar = BertFamily.required | {
-        "hidden_act": "gelu",  # Some of its heads know no other.
+        "hidden_act": "gelu",  # Some of its heads always use GELU.
         "summary_type": "first",
         "summary_activation": "gelu",
     }
@@ -39,5 +39,5 @@ class Electra(BertFamily):
         return super().their_config(arch, tokenizer) | {"embedding_size": arch.table_width}
 
     def modules_with(self, heads: Heads) -> Mapping[str, str]:
-        own = {"pooler/dense": "sequence_summary.summary"}
-        return self.modules | (own if "choice" in heads else {})
+        for_choice = {"pooler/dense": "sequence_summary.summary"}
+        return self.modules | (for_choice if "choice" in heads else {})

@@ -24,7 +24,7 @@ TASK_CLASSES = {
     "tagger": "ForTokenClassification",
     "span": "ForQuestionAnswering",
 }
-# Ours, and their names for it. The first is the one we write.
+# transformers' names for each of our activations. Export writes the first.
 ACTIVATIONS = {
     "gelu": ("gelu", "gelu_python"),
     "gelu_tanh": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"),
@@ -33,7 +33,11 @@ ACTIVATIONS = {
 
 
 class Family:
-    """A subclass registers itself under its `model_type`. Their tensors go without the prefix."""
+    """The mapping between one `model_type` of transformers and our model.
+
+    "Their" means transformers' throughout, and their tensors are named without the `prefix`.
+    Defining a subclass registers it.
+    """
 
     model_type: ClassVar[str]
     name: ClassVar[str]  # the start of their class names
@@ -60,17 +64,17 @@ class Family:
         return {**self.fixed, **model}
 
     def their_config(self, arch: Architecture, tokenizer: Tokenizer) -> TheirConfig:
-        """The nearest that the family has. Whoever exports checks it by reading it back."""
+        """Their nearest config to an architecture. Export checks it by reading it back."""
         values = vars(arch) | {"activation": self.activations.get(arch.activation, ("gelu",))[0]}
         config = {theirs: values[ours] for ours, theirs in self.config_keys.items()}
         return config | {"model_type": self.model_type, "pad_token_id": tokenizer.pad_id}
 
     def suits(self, arch: Architecture, tokenizer: Tokenizer) -> bool:
-        """Whether to prefer it to BERT for a model that both can express."""
+        """Whether export prefers this family to BERT for a model that both can express."""
         return False
 
     def modules_with(self, heads: Heads) -> Mapping[str, str]:
-        """In some families, the task decides what a module is called."""
+        """`modules` for a model with these heads. In some families, the task changes a name."""
         return self.modules
 
     def unpack(self, tensors: Tensors, theirs: TheirConfig) -> None:
@@ -80,6 +84,7 @@ class Family:
         """The inverse of `unpack`."""
 
     def architecture(self, theirs: TheirConfig, source: str) -> Architecture:
+        """Our architecture for their config. It raises InputError if we cannot express that."""
         for name, value in self.required.items():
             if theirs.get(name) not in (value, None):
                 raise InputError(
@@ -95,6 +100,7 @@ class Family:
             raise InputError(f"{source}: its config does not suit: {error}") from None
 
     def their_name(self, path: WeightPath, heads: Heads) -> str:
+        """The name of their tensor for one of our weights."""
         *module, leaf = path
         number = ""
         if module[0] == "encoder" and module[1].startswith("layer_"):
@@ -106,15 +112,17 @@ class Family:
 
     def is_in_base_model(self, name: str) -> bool:
         """Whether a tensor takes the prefix."""
-        own = ("embeddings", "attention", "feed_forward", "encoder")
+        in_base = ("embeddings", "attention", "feed_forward", "encoder")
         roots = {
-            theirs.split(".")[0] for ours, theirs in self.modules.items() if ours.startswith(own)
+            theirs.split(".")[0]
+            for ours, theirs in self.modules.items()
+            if ours.startswith(in_base)
         }
         return name.split(".")[0] in {*roots, "pooler"}
 
 
 def their_shape(path: WeightPath, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """They have no axis for the heads, and their kernels are [out, in]."""
+    """The shape of their tensor, which has no axis for the heads. A kernel is [out, in]."""
     if path[-1] == "kernel":
         inputs = len(shape) - 1 if path[-2] == "output" else 1
         return math.prod(shape[inputs:]), math.prod(shape[:inputs])
@@ -140,6 +148,7 @@ def split_fused(tensors: Tensors, module: str, parts: int) -> None:
 
 
 def join_fused(tensors: Tensors, module: str, parts: int) -> None:
+    """The inverse of `split_fused`."""
     for name in [name for name in tensors if f".{module}.0." in name]:
         stem, _, leaf = name.rsplit(".", 2)
         pieces = [tensors.pop(f"{stem}.{index}.{leaf}") for index in range(parts)]

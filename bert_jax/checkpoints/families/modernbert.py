@@ -77,10 +77,10 @@ class ModernBert(Family):
             raise InputError(f"{', '.join(_BIASES)} must be equal.")
         if theirs.get("classifier_activation", "gelu") != theirs.get("hidden_activation", "gelu"):
             raise InputError("classifier_activation and hidden_activation must be equal.")
-        model = super().model_keys(theirs) | {"rotary_base": _base(theirs, _GLOBAL)}
+        model = super().model_keys(theirs) | {"rotary_base": _rotary_base(theirs, _GLOBAL)}
         if (every := _global_every(theirs)) == 1:
             return model
-        window, base = theirs.get("local_attention", 128) // 2, _base(theirs, _LOCAL)
+        window, base = theirs.get("local_attention", 128) // 2, _rotary_base(theirs, _LOCAL)
         return model | {
             "global_every": every,
             "attention_window": window,
@@ -102,7 +102,7 @@ class ModernBert(Family):
         }
 
     def modules_with(self, heads: Heads) -> Mapping[str, str]:
-        """They have one `head`, under the MLM's output or under a task's."""
+        """Their one `head` is our MLM head's hidden layer or, with a task's head, our pooler."""
         if set(heads).isdisjoint(TASK_CLASSES):
             return self.modules
         others = {ours: theirs for ours, theirs in self.modules.items() if "mlm" not in ours}
@@ -118,7 +118,7 @@ class ModernBert(Family):
 
 
 def _global_every(theirs: TheirConfig) -> int:
-    """transformers 5 lists every layer's kind, where earlier versions gave the period."""
+    """The period of the global layers. transformers 5 lists every layer's kind instead."""
     if not (kinds := theirs.get("layer_types")):
         return theirs.get("global_attn_every_n_layers", 3)
     every = [*kinds[1:], _GLOBAL].index(_GLOBAL) + 1
@@ -127,7 +127,7 @@ def _global_every(theirs: TheirConfig) -> int:
     return every
 
 
-def _base(theirs: TheirConfig, kind: str) -> float:
+def _rotary_base(theirs: TheirConfig, kind: str) -> float:
     rotary = (theirs.get("rope_parameters") or {}).get(kind) or {}
     if rotary.get("rope_type", "default") != "default":
         raise InputError(f"rope_type is {rotary['rope_type']!r}, not 'default'.")

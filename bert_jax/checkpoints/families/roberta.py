@@ -17,9 +17,8 @@ _POSITIONS = "embeddings.position_embeddings.weight"
 class Roberta(BertFamily):
     model_type, name, prefix = "roberta", "Roberta", "roberta"
     algorithm = "BPE"  # of its tokenizer
-    required: ClassVar = BertFamily.required | {
-        "hidden_act": "gelu"
-    }  # Its MLM head knows no other.
+    # Its MLM head always uses GELU.
+    required: ClassVar = BertFamily.required | {"hidden_act": "gelu"}
     modules: ClassVar = {k: v for k, v in BertFamily.modules.items() if k != "nsp"} | {
         "mlm": "lm_head",
         "mlm/dense": "lm_head.dense",
@@ -45,8 +44,8 @@ class Roberta(BertFamily):
         return is_usual and arch.num_segments == 1
 
     def modules_with(self, heads: Heads) -> Mapping[str, str]:
-        own = {"pooler/dense": "classifier.dense", "classifier": "classifier.out_proj"}
-        return self.modules | (own if "classifier" in heads else {})
+        for_classifier = {"pooler/dense": "classifier.dense", "classifier": "classifier.out_proj"}
+        return self.modules | (for_classifier if "classifier" in heads else {})
 
     def unpack(self, tensors: Tensors, theirs: TheirConfig) -> None:
         if _POSITIONS in tensors:

@@ -66,5 +66,6 @@ def _blocks(x: Array, size: int, fill: int = 0) -> Array:
 
 
 def _with_neighbours(blocks: Array, fill: int) -> Array:
+    """Each block between the one before it and the one after it."""
     padded = jnp.pad(blocks, [(1, 1), *[(0, 0)] * (blocks.ndim - 1)], constant_values=fill)
     return jnp.concatenate([padded[:-2], blocks, padded[2:]], axis=2)

@@ -21,6 +21,7 @@ _TPU_TILE = 128
 
 
 def cudnn_applies(x: Heads, pattern: Pattern) -> bool:
+    """Whether cuDNN's kernel can take these heads on this device."""
     length, size = x.shape[1], x.shape[3]
     fits = x.dtype == jnp.bfloat16 and length % 2 == 0 and size % 8 == 0 and size <= 128
     if not fits or pattern.alibi or pattern.dropout_keys is not None or "NVIDIA" not in _device():
@@ -67,7 +68,7 @@ def pallas_attention(query: Heads, key: Heads, value: Heads, pattern: Pattern) -
 
 
 def _on_each_device(kernel: Callable[..., Heads]) -> Callable[..., Heads]:
-    """The compiler cannot split a kernel, so each device calls it on its own rows and heads."""
+    """The kernel, called by each device on its rows and heads. The compiler cannot split it."""
     if jax.sharding.get_abstract_mesh().size <= 1:
         return kernel
     rows, heads = map(nn.logical_to_mesh_axes, (("batch",), ("batch", None, "heads", None)))

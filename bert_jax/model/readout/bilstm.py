@@ -44,6 +44,8 @@ class BiLSTM(BertModule):
 
 
 def _loop(recurrent: Recurrent, from_input: Gates, continues: Continues) -> States:
+    """The hidden state at each time, in both directions."""
+
     def step(state: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple, Array]:
         gates, keeps = inputs
         cell, hidden = (jnp.where(keeps, part, 0) for part in state)

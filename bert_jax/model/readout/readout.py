@@ -1,6 +1,7 @@
 """What a task's head reads: any of the encoder's layers, through a BiLSTM or not."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -8,18 +9,21 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
-from bert_jax.config.kinds import COUNT, INTEGER, MODEL, SWITCH, tuple_of
+from bert_jax.config.kinds import COUNT, INTEGER, SWITCH, tuple_of
 from bert_jax.config.registry import read
 from bert_jax.config.schema import FINETUNING, Scope, key, settings
+from bert_jax.errors import InputError
 from bert_jax.model.architecture import Architecture
 from bert_jax.model.dropout import Dropout, RowKeys
 from bert_jax.model.inputs import Inputs
 from bert_jax.model.module import BertModule, Hidden, constrain_hidden
 from bert_jax.model.readout.bilstm import BiLSTM
 
-Features = Float[Array, "b s k width"]  # H wide, or 2H with a twin
+Features = Float[Array, "b s k width"]  # H wide for each encoder
 _LSTM_LAYERS = 2
-ENCODER_PARTS = ("embeddings", "encoder", "twin")  # of the params, below the readout and the heads
+# The encoders that may run beside the model's own, each with a function from the model's
+# architecture to its own. A name is that of its weights, its `readout` key and its `Readout` field.
+SIDE_ENCODERS: dict[str, Callable[[Architecture], Architecture]] = {}
 
 
 @settings("readout", Scope.STATE, read_in=FINETUNING)
@@ -33,12 +37,6 @@ class ReadoutSettings:
     bilstm: bool = key(False, SWITCH, "Put a new two-layer BiLSTM under the head.")
     bilstm_size: int = key(384, COUNT, "Its width in each direction.")
     frozen: bool = key(False, SWITCH, "Leave the encoder as it is, and run it only once.")
-    twin: str | None = key(
-        None,
-        MODEL,
-        "A model of the opposite direction, whose layers are read too.",
-        scope=Scope.RESUMABLE,
-    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,30 +56,38 @@ class Readout:
             layers=tuple(number % count - count for number in stated.layers),
             weighted_sum=stated.weighted_sum,
             bilstm_size=stated.bilstm_size if stated.bilstm else 0,
-            twin=stated.twin is not None,
+            **{name: readout.get(name) is not None for name in SIDE_ENCODERS},
         )
+
+    def side_encoders(self, arch: Architecture) -> dict[str, Architecture]:
+        """The other encoders whose layers are read, by the name of their weights."""
+        return {name: derive(arch) for name, derive in SIDE_ENCODERS.items() if getattr(self, name)}
 
     def read(
         self, bert: Any, inputs: Inputs, layers: tuple[Hidden, ...]
     ) -> Float[Array, "b s width"]:
         """The vectors for a task's head. `bert` is being called, and has computed `layers`."""
         if (features := inputs.features) is None:
-            features = jnp.stack([layers[number] for number in self.layers], axis=2)
-            if self.twin:
-                twin = bert.clone(
-                    arch=bert.arch.reversed(), heads=(), readout=Readout(), parent=bert, name="twin"
-                )
-                theirs = twin(
-                    *inputs[:3], position_ids=inputs.position_ids, dropout_keys=inputs.dropout_keys
-                ).layers
-                features = jnp.concatenate(
-                    [features, jnp.stack([theirs[n] for n in self.layers], axis=2)], axis=-1
-                )
+            sides = self.side_encoders(bert.arch).items()
+            encoders = [layers, *(_side_layers(bert, name, arch, inputs) for name, arch in sides)]
+            chosen = [jnp.stack([outputs[n] for n in self.layers], axis=2) for outputs in encoders]
+            features = jnp.concatenate(chosen, axis=-1)
         reader = Reader(bert.arch, bert.dtype, self, name="readout")
         return reader(features, inputs.mask, inputs.dropout_keys)
 
 
+def _side_layers(bert: Any, name: str, arch: Architecture, inputs: Inputs) -> tuple[Hidden, ...]:
+    """The layers' outputs of a new encoder, which reads the same text."""
+    if not inputs.has_token_ids:
+        raise InputError(f"A model with a {name} needs token_ids, and not only input_embeddings.")
+    side = bert.clone(arch=arch, heads=(), readout=Readout(), parent=bert, name=name)
+    text = (inputs.token_ids, inputs.segment_ids, inputs.mask)
+    return side(*text, position_ids=inputs.position_ids, dropout_keys=inputs.dropout_keys).layers
+
+
 class Reader(BertModule):
+    """Joins the chosen layers into one vector for each token, and runs any BiLSTM over those."""
+
     readout: Readout = Readout()
 
     @nn.compact

@@ -38,7 +38,8 @@ class Encoder(BertEncoder):
     def __call__(self, x: Hidden, context: Context) -> EncoderOutput:
         if not self._may_scan(context):
             return super().__call__(x, context)
-        layers, attentions = [x], []  # type: ignore[var-annotated]
+        layers: list[Hidden] = [x]
+        attentions: list[Probabilities | None] = []
         while (index := len(attentions)) < self.arch.num_layers:
             # The first layer is often unlike the others, so a scan may also start at the second.
             scanned = self._scan_from(index, layers[-1], context) if index < 2 else []
@@ -58,7 +59,7 @@ class Encoder(BertEncoder):
 
     @nn.nowrap
     def _scan_from(self, first: int, x: Hidden, context: Context) -> list[LayerOutput]:
-        """The outputs of the layers that one scan can run, from `first` on. It may be none."""
+        """The outputs of the layers that one scan can run, from `first` on. Empty if it cannot."""
         period = self.arch.global_every or 1  # A turn of the scan runs a layer of each window.
         available = self.arch.num_layers - first - (context.output_positions is not None)
         if (turns := available // period) < 2:
@@ -73,7 +74,7 @@ class Encoder(BertEncoder):
             log.debug("The layers from %d on are not scanned: %r", first, error)
             return []
         for (collection, *_, name), values in (
-            x for own in sown for x in flatten_dict(own).items()
+            x for tree in sown for x in flatten_dict(tree).items()
         ):
             self.sow(collection, name, jnp.concatenate(values))
         results = [
@@ -81,7 +82,7 @@ class Encoder(BertEncoder):
             for turn in range(turns)
             for output in outputs
         ]
-        # The scan's carry, so that training never stores the stacked outputs.
+        # The last output is the scan's carry, so that training never stores the stacked outputs.
         return [*results[:-1], (self.finish_layer(stop - 1, last, context), results[-1][1])]
 
     @nn.nowrap

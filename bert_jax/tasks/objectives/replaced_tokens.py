@@ -80,7 +80,7 @@ class Electra(PretrainingObjective):
 
     @nn.nowrap
     def generator_arch(self) -> Architecture:
-        """As deep as the model, with fewer heads and a narrower MLP."""
+        """The generator is as deep as the model, with fewer heads and a narrower MLP."""
         arch, fraction = self.arch, self.generator_width
         heads = max(1, round(fraction * arch.num_heads))
         head_size = 2 * max(1, round(fraction * arch.hidden_size / heads / 2))  # even, for rotary
@@ -121,7 +121,7 @@ class Generator(BertModule):
 
 
 def sample(logits: Float[Array, "b p v"], keys: UInt32[Array, "b p"]) -> Int[Array, "b p"]:
-    """From the softmax, by adding Gumbel noise. The noise is a hash, so no mesh changes it."""
+    """Draws from the softmax by adding Gumbel noise, a hash that no mesh changes."""
     words = jnp.arange(logits.shape[-1], dtype=jnp.uint32)
     bits = scramble(scramble(words, keys[..., None]), keys[..., None])
     uniform = ((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
