@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from bert_jax import moved_modules
 from bert_jax.config.schema import BUILT_IN_LOADERS
 from bert_jax.errors import Diverged, InputError, Interrupted
 
@@ -15,8 +14,6 @@ if TYPE_CHECKING:
     from bert_jax.inference.loaded import LoadedBert
 
 __all__ = ["Diverged", "InputError", "Interrupted", "average", "load", "train"]
-
-moved_modules.install()
 
 
 @BUILT_IN_LOADERS.append

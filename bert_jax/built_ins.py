@@ -4,7 +4,7 @@ To remove a feature, delete its file and its line here.
 """
 
 # ruff: noqa: F401
-import bert_jax.tasks.objectives.distillation
+import bert_jax.data.pretraining.corpora
 import bert_jax.tasks.objectives.masked_lm
 import bert_jax.tasks.objectives.replaced_tokens
 import bert_jax.tasks.supervised.choice
@@ -15,7 +15,7 @@ import bert_jax.tasks.supervised.multi_label
 import bert_jax.tasks.supervised.spans
 import bert_jax.tasks.supervised.tagging
 import bert_jax.training.callbacks.trackers
+import bert_jax.training.distillation
 import bert_jax.training.lora
 import bert_jax.training.run
-import bert_jax.training.teacher
 import bert_jax.training.twin

@@ -9,6 +9,7 @@ from bert_jax.data.inputs import build_input
 from bert_jax.data.labelled.splits import Layout
 from bert_jax.data.labelled.tables import read_table
 from bert_jax.data.pretraining.pairs import Pairs
+from bert_jax.data.pretraining.token_source import TokenSource
 from bert_jax.data.randomness import Keys
 from bert_jax.model import Attention, Embeddings, Encoder, EncoderLayer, Mlp, OutputLayer
 from bert_jax.model.weights import matches
@@ -54,6 +55,7 @@ __all__ = [
     "Supervised",
     "Swag",
     "Tagging",
+    "TokenSource",
     "build_input",
     "cross_entropy_sums",
     "key",

@@ -21,7 +21,7 @@ from bert_jax.errors import InputError
 from bert_jax.model import Bert
 from bert_jax.tasks.supervised.base import find_task
 from bert_jax.training.setup import build_mesh
-from bert_jax.training.step import Steps
+from bert_jax.training.sharded_steps import Steps
 from tests.support.models import architecture, objective_of, random_params
 from tests.support.runs import (
     CHECKOUT,

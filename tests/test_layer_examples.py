@@ -14,7 +14,7 @@ from bert_jax.config.files import load_config
 from bert_jax.model import Bert
 from bert_jax.model.layer_losses import COLLECTION, layer_sums
 from bert_jax.training.setup import build_mesh
-from bert_jax.training.step import Steps
+from bert_jax.training.sharded_steps import Steps
 from tests.support.models import architecture, objective_of, random_params
 from tests.support.runs import CHECKOUT, column, micro_config, rows, weights
 from tests.support.tasks import task_config, task_file

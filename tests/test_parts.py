@@ -21,7 +21,7 @@ from bert_jax.parallel.mesh import MeshShape, local_mesh
 from bert_jax.parallel.sharding import weight_shardings
 from bert_jax.parts import Classification, EncoderLayer, MaskedLM, Mlp, Optimizer, key, register
 from bert_jax.tasks.finetuning import Finetuning
-from bert_jax.training.step import Steps
+from bert_jax.training.sharded_steps import Steps
 from tests.support.models import architecture, objective_of, random_params
 from tests.support.runs import micro_config, pretraining_of, weights
 from tests.support.tasks import task_config, task_file

@@ -13,7 +13,7 @@ import orbax.checkpoint as ocp
 
 from bert_jax.checkpoints import digests
 from bert_jax.checkpoints.saved_model import SavedModel, fingerprint_of
-from bert_jax.config import checked
+from bert_jax.config.checks import checked_stored, model_keys
 from bert_jax.config.curriculum import Curriculum, begun_phases
 from bert_jax.config.registry import read
 from bert_jax.config.schema import value_at
@@ -26,7 +26,7 @@ FORMAT_VERSION = 2
 CHECKPOINTS = "checkpoints"
 RUN_RECORD = "run.json"  # beside that folder in a workdir
 COMMITTED = "commit_success.txt"  # Orbax writes it last
-_ARRAY_ITEMS = ("params", "objective", "optimizer")
+_ARRAY_ITEMS = ("params", "objective", "objective_state", "optimizer")
 _DESCRIPTION = {"step": int, "config": dict, "labels": list, "scores": dict}
 
 
@@ -106,7 +106,7 @@ def read_model(checkpoint: files.Path, steps: tuple[int, ...] = ()) -> SavedMode
         digests.check_arrays({"params": params}, description.get("digests"))
     return SavedModel(
         source=os.fspath(checkpoint),
-        config=checked(description["config"]),
+        config=checked_stored(description["config"]),
         tokenizer=read_tokenizer(checkpoint),
         params=params,
         labels=tuple(description["labels"]),
@@ -122,7 +122,7 @@ def read_model(checkpoint: files.Path, steps: tuple[int, ...] = ()) -> SavedMode
 
 def phase_of(description: Mapping[str, Any]) -> int | None:
     """The index of the phase that made a checkpoint. None if no run made it."""
-    begun = begun_phases(checked(description["config"]), description["step"])
+    begun = begun_phases(checked_stored(description["config"]), description["step"])
     return description.get("phase", len(begun) - 1 if begun else None)
 
 
@@ -130,9 +130,9 @@ def trained_length(description: Mapping[str, Any]) -> int:
     """The longest input that a checkpoint's weights were trained on."""
     if length := description.get("trained_length"):
         return length
-    # An older checkpoint does not say, but its config does unless it started from another model.
-    config, step = checked(description["config"]), description["step"]
-    if not step or config.init_from or value_at(config, "objective.start_from_teacher"):
+    # An older checkpoint does not say, but its config does unless it was given another model.
+    config, step = checked_stored(description["config"]), description["step"]
+    if not step or any(value_at(config, key) for key in model_keys()):
         return config.model.max_positions
     curriculum = read(Curriculum, config)
     bounds = itertools.pairwise(curriculum.bounds(config.train.steps))

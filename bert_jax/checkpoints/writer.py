@@ -16,7 +16,6 @@ from ml_collections import ConfigDict
 from bert_jax.checkpoints import digests, store, train_state
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.errors import BertJaxError, InputError
-from bert_jax.model.weights import Params
 from bert_jax.storage import files
 from bert_jax.tokenization import Tokenizer
 
@@ -45,26 +44,26 @@ class CheckpointWriter:
         self._background = concurrent.futures.ThreadPoolExecutor(1)
         self._completion: concurrent.futures.Future | None = None
 
-    def restore(self, step: int, params: Params, optimizer: Any) -> tuple[Params, Any]:
-        """Arrays with the shapes and shardings of those that are passed."""
+    def restore(self, step: int, like: train_state.Arrays) -> train_state.Arrays:
+        """Reads arrays with the shapes and shardings of those in `like`."""
         checkpoint = self._folder / str(step)
         description = store.read_description(checkpoint)
         version = description["format_version"]
-        wanted = train_state.to_items(params, optimizer, version)
+        wanted = train_state.to_items(like, version)
         shapes = store.read_shapes(checkpoint, wanted)
         with store.explaining_damage(checkpoint):
             digests.check_names(shapes, description.get("digests"))
         _check_same_arrays(shapes, wanted, checkpoint)
-        args = {name: ocp.args.StandardRestore(own) for name, own in wanted.items()}
+        args = {name: ocp.args.StandardRestore(tree) for name, tree in wanted.items()}
         with store.explaining_damage(checkpoint):
             items = dict(self._manager.restore(step, args=ocp.args.Composite(**args)))
             digests.check_arrays(items, description.get("digests"))
-        return train_state.from_items(items, optimizer, version, step)
+        return train_state.from_items(items, like, version, step)
 
-    def save(self, step: int, params: Params, optimizer: Any, facts: Mapping[str, Any]) -> None:
+    def save(self, step: int, state: train_state.Arrays, facts: Mapping[str, Any]) -> None:
         """`facts` go into the checkpoint's description."""
         self.wait()
-        arrays = train_state.to_items(params, optimizer, store.FORMAT_VERSION)
+        arrays = train_state.to_items(state, store.FORMAT_VERSION)
         items = _items(step, self._config, self._tokenizer, self._labels, facts, arrays)
         with self._explaining_failure():
             self._manager.save(step, args=items, force=True)
@@ -123,7 +122,7 @@ class _Manager(ocp.CheckpointManager):
 
 
 def save_model(model: SavedModel, folder: files.Path) -> None:
-    """A checkpoint that has no optimizer state, in a new folder."""
+    """Writes a checkpoint that has no optimizer state, in a new folder."""
     if files.list_dir(folder) or (folder.exists() and not folder.is_dir()):
         raise InputError(f"{folder} exists. Choose a new folder.")
     if store.is_in_a_run(folder):

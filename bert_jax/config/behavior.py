@@ -7,9 +7,9 @@ OLDEST, NEWEST = 1, 2
 _VERSION = Kind(f"{OLDEST} or {NEWEST}", int, lambda value: OLDEST <= value <= NEWEST)
 
 
-@settings("data", Scope.STATE)
+@settings("", Scope.STATE)
 class Behavior:
-    order_version: int | None = key(
+    behavior_version: int | None = key(
         None,
         _VERSION,
         "Which [rules](checkpoints.md#older-runs) the run follows. None: its own, or the newest.",

@@ -56,6 +56,20 @@ def checked(config: Config, changes: Mapping[str, Any] = {}) -> ConfigDict:
     return _locked(values | kept)
 
 
+def checked_stored(config: Config) -> ConfigDict:
+    """`checked` for what a run has stored, which may have the keys of a feature that is gone.
+
+    Such a key is dropped, unless it is one of the model's and is set.
+    """
+    keys, stated = all_keys(), flatten(config)
+    parts = tuple(f"{slot.section}.{n}." for slot in SLOTS.values() for n in slot.names_in(stated))
+    is_gone = [name for name in stated if not (name in keys or name.startswith(parts))]
+    for name in is_gone:
+        if stated[name] is None or not name.startswith("model."):
+            del stated[name]
+    return checked(stated)
+
+
 def find_key(name: str) -> Key:
     if name not in (keys := all_keys()):
         # The same name in another section is the likeliest slip.

@@ -10,7 +10,7 @@ import jax
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.sources import open_tokenizer
-from bert_jax.config.checks import checked
+from bert_jax.config.checks import checked, model_keys
 from bert_jax.config.curriculum import Phase, key_of, phases_of
 from bert_jax.config.schema import value_at
 from bert_jax.errors import InputError
@@ -23,9 +23,9 @@ from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tasks.pretraining import Pretraining, check_batches_split
 from bert_jax.tokenization import placeholder_tokenizer
 from bert_jax.training.flops import flops_per_step
-from bert_jax.training.setup import build_mesh, stage_of
+from bert_jax.training.setup import build_mesh, check_config, stage_of
+from bert_jax.training.sharded_steps import Steps
 from bert_jax.training.sources import SourceModels
-from bert_jax.training.step import Steps
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +35,15 @@ _ESTIMATE = (
 
 
 def steps_for_slice(config: ConfigDict, tpu: Slice) -> Steps:
+    check_config(config)
     sources, path = SourceModels(config), config.data.path
     tokenizer = sources.tokenizer
     if tokenizer is None and path and not files.is_remote(path) and files.as_path(path).exists():
         tokenizer = open_tokenizer(path)
-    if tokenizer is None and (teacher := value_at(config, "objective.teacher")):
-        tokenizer = open_tokenizer(teacher)
+    if tokenizer is None and (
+        given := [value_at(config, k) for k in model_keys() if value_at(config, k)]
+    ):
+        tokenizer = open_tokenizer(given[0])
     if tokenizer is None:  # BERT's own size, unless the config states one.
         size = Architecture.from_config(config.model).vocab_size
         config, tokenizer = checked(config, {"model.vocab_size": size}), placeholder_tokenizer()
@@ -49,7 +52,7 @@ def steps_for_slice(config: ConfigDict, tpu: Slice) -> Steps:
     mesh = build_mesh(config, phases_of(config), tpu.devices())
     check_batches_split(config, sharding.batch_shards(mesh))
     arch = Architecture.from_config(config.model)
-    objective = build_objective(config, arch, tokenizer, **sources.stage_arguments(config))
+    objective = build_objective(config, arch, tokenizer, lambda plain: sources.adapt(plain, config))
     return Steps(objective, config, mesh)
 
 

@@ -22,18 +22,17 @@ from bert_jax.config.checks import (
 from bert_jax.config.curriculum import check_lengths, phases_of
 from bert_jax.config.files import load_config
 from bert_jax.config.registry import code_fingerprints
-from bert_jax.config.schema import flatten
+from bert_jax.config.schema import flatten, value_at
 from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Changes, Column, Experiment, Variant
 from bert_jax.model import Architecture, Readout
 from bert_jax.storage import files
-from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tasks.supervised.base import Supervised
 from bert_jax.tokenization import placeholder_tokenizer
 from bert_jax.training.flops import flops_per_step
-from bert_jax.training.setup import stage_of
+from bert_jax.training.setup import check_config, stage_of
 from bert_jax.training.workdir import Workdir
 from bert_jax.training.workdir.provenance import changed_contents
 
@@ -127,7 +126,7 @@ class Plan:
         config = checked(self.experiment.pretrain, changes)
         config = checked(config, {"seed": config.seed + seed})
         refuse_shadowed_keys(config, changes)
-        Pretraining.check_config(config)
+        check_config(config)
         if self.experiment.equal_flops and "train.steps" not in changes:
             baseline = checked(self.experiment.pretrain, self.experiment.variants[0].pretrain)
             steps = round(config.train.steps * _flops(baseline) / _flops(config))
@@ -142,7 +141,7 @@ class Plan:
         return Parent(name, None if step == train.steps else step)
 
     def _finetuning(self, config: ConfigDict, parents: Mapping[str, Parent]) -> str:
-        Finetuning.check_config(config)
+        check_config(config)
         if parents and (source := self.runs[parents["init_from"].run].config).init_from is None:
             arch = Architecture.from_config(source.model)
             check_lengths(config, arch.max_positions)
@@ -173,8 +172,8 @@ def _name(kind: str, identity: list[Any]) -> str:
 
 def _flops(config: ConfigDict) -> float:
     """Of a whole pre-training run."""
-    if config.model.vocab_size is None or config.init_from or config.objective.teacher:
-        raise InputError("equal_flops needs model.vocab_size, and no init_from or teacher.")
+    if config.model.vocab_size is None or any(value_at(config, key) for key in model_keys()):
+        raise InputError("equal_flops needs model.vocab_size, and a run that is given no model.")
     arch = Architecture.from_config(config.model)
     objective = build_objective(config, arch, placeholder_tokenizer())
     return sum((p.stop - p.start) * flops_per_step(objective, config, p) for p in phases_of(config))

@@ -30,7 +30,7 @@ def stale_runs(folder: files.Path, names: Iterable[str]) -> dict[str, str]:
             reading = []
             if key in ("data.train", "data.dev"):
                 reading = [values["task"], *(values[f"data.{k}"] for k in _READING)]
-                reading += [values["data.order_version"]] if values["data.dev_fraction"] else []
+                reading += [values["behavior_version"]] if values["data.dev_fraction"] else []
             found[key, values.get(key), repr(reading)].append((started, name, {key: fingerprint}))
     return {
         name: key

@@ -12,6 +12,7 @@ import jax
 
 from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.config import checked
+from bert_jax.config.behavior import NEWEST
 from bert_jax.config.checks import model_keys
 from bert_jax.config.registry import code_fingerprints
 from bert_jax.config.schema import value_at
@@ -56,7 +57,7 @@ def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
     hosts.join()
     folder = files.as_path(workdir)
     with hosts.together():
-        runs = _with_data(plan)
+        runs = _with_data(plan, folder)
         if hosts.is_leader():
             write_manifest(plan, folder, name)
     fingerprint = functools.cache(_fingerprint_of_model)
@@ -89,11 +90,12 @@ def check_sweep(plan: Plan, workdir: files.PathLike, paths: str) -> dict[str, An
     sources = {run.config.init_from for run in plan.runs.values()} - {None}
     given |= {f"init_from={source}": source for source in sorted(sources)}
     paths = dry_run.without_closed_buckets(paths, [workdir, *given.values()])
-    runs, is_readable = _with_data(plan, paths), dry_run.check_workdir_path(workdir, paths)
+    folder, is_readable = files.as_path(workdir), dry_run.check_workdir_path(workdir, paths)
+    runs = _with_data(plan, folder if is_readable else None, paths)
     for source in sources:
         if dry_run.may_read(source, paths):
             open_tokenizer(source)
-    folder, fingerprint = files.as_path(workdir), functools.cache(_fingerprint_of_model)
+    fingerprint = functools.cache(_fingerprint_of_model)
     if is_readable and all(dry_run.may_read(path, paths) for path in given.values()):
         for run in runs:
             begun = Workdir(folder / RUNS / run.name)
@@ -146,20 +148,23 @@ def _fingerprint_of_model(name: str) -> str | None:
         return None
 
 
-def _with_data(plan: Plan, paths: str = "all") -> list[Run]:
+def _with_data(plan: Plan, folder: files.Path | None, paths: str = "all") -> list[Run]:
     """Reads all the data now, and not after days of pre-training."""
     runs, read = [], {}
     for run in plan.runs.values():
         config, kind = run.config, stage_of(run.config)
         key = kind.collection(config)
         hint = f" To do without it: --config.skip={config.task}" if config.task else ""
-        if config.data.path is None and config.data.train is None:
+        if key and config.data.path is None and config.data.train is None:
             if (path := plan.experiment.data.get(key)) is None:
                 raise InputError(f"{run.name} needs --config.data.{key}.{hint}")
             path += f"/{config.task}" if path == "tfds:glue" else ""
             config = checked(config, {"data.path": path})
-        reading = (config.task, repr(config.data))
-        if reading not in read and dry_run.may_read(config.data.path or config.data.train, paths):
+        if folder and (stored := Workdir(folder / RUNS / run.name).stored_config()):
+            config = checked(config, {"behavior_version": stored.behavior_version})
+        reading = (config.task, config.behavior_version or NEWEST, repr(config.data))
+        path = config.data.path or config.data.train
+        if reading not in read and (path is None or dry_run.may_read(path, paths)):
             try:
                 read[reading] = kind.check_data(config)
             except InputError as error:

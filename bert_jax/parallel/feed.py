@@ -24,6 +24,11 @@ def to_devices(batch: GlobalBatch, mesh: Mesh) -> DeviceBatch:
     return {name: place(local) for name, local in batch.take(host_rows).items()}
 
 
+def replicated_scalar(value: np.generic, mesh: Mesh) -> jax.Array:
+    """Every host must pass the same value."""
+    return jax.make_array_from_callback((), sharding.replicated(mesh), lambda _: np.asarray(value))
+
+
 @functools.cache
 def _host_rows(mesh: Mesh, size: int) -> Int[np.ndarray, " b"]:
     """Returns the rows of a batch that this host's devices hold. They need not be adjacent."""

@@ -19,8 +19,8 @@ from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Readout
+from bert_jax.tasks.objectives.objective import Adapter
 from bert_jax.tasks.objectives.supervised_loss import SupervisedLoss
-from bert_jax.tasks.objectives.teacher import Teacher
 from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.scores.analysis import Tables
 from bert_jax.tasks.stage import Evaluator, Stage
@@ -85,17 +85,17 @@ class Finetuning(Stage):
         config: ConfigDict,
         tokenizer: Tokenizer,
         batch_shards: int,
-        teacher: Teacher | None = None,
+        adapt: Adapter = lambda x: x,
     ) -> Self:
         [phase] = cls.check_config(config)
-        return cls(config, tokenizer, batch_shards * phase.accumulation, teacher)
+        return cls(config, tokenizer, batch_shards * phase.accumulation, adapt)
 
     def __init__(
         self,
         config: ConfigDict,
         tokenizer: Tokenizer,
         row_multiple: int,
-        teacher: Teacher | None = None,
+        adapt: Adapter = lambda x: x,
     ) -> None:
         self._task, self.tokenizer = find_task(config.task, config), tokenizer
         data = LabelledData.read(config)
@@ -125,10 +125,10 @@ class Finetuning(Stage):
             task=self._task,
             batches=self._batches,
             labels=self.labels,
-            teacher=teacher and self._checked_teacher(teacher),  # type: ignore[arg-type]
             readout=readout,
             frozen_encoder=config.readout.frozen,
         )
+        self.objective = adapt(self.objective)
         self._check_metric()
 
     def _dev(self, records: list[Any]) -> _Dev:
@@ -152,18 +152,6 @@ class Finetuning(Stage):
             return [rng.random((len(x), width) if tokens else width, np.float32) for x in inputs]
 
         self._scores(random_logits)
-
-    def _checked_teacher(self, teacher: Teacher) -> Teacher:
-        teacher, name = teacher.with_head(self._task.head), str(teacher.settings.teacher)
-        labels = self._task.own_labels(teacher.labels, name)
-        if len(labels) == len(self.labels) == 1:  # A regression's output may have any name.
-            labels = self.labels
-        if sorted(labels) != sorted(self.labels):
-            raise InputError(
-                f"objective.teacher: {name} has the labels {', '.join(labels)}, and the data has "
-                f"{', '.join(self.labels)}."
-            )
-        return dataclasses.replace(teacher, labels=labels)
 
     def batch_sizes(self, phase: Phase) -> list[int]:
         sizes, length = self._batches.sizes, self._batches.row_length

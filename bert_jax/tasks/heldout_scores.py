@@ -1,6 +1,5 @@
-"""Scoring a pre-training run on one corpus's held-out documents."""
+"""Scoring a pre-training run on one dataset's held-out text."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 
@@ -11,11 +10,10 @@ from bert_jax.config.curriculum import Phase
 from bert_jax.config.kinds import NATURAL
 from bert_jax.config.schema import PRETRAINING, Scope, key, settings
 from bert_jax.data.batches import Batch, GlobalBatch
-from bert_jax.data.pretraining.corpora import TrainingCorpus
-from bert_jax.data.pretraining.examples import Examples
+from bert_jax.data.pretraining.source import Dataset, Rows
 from bert_jax.data.randomness import Keys
 from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
-from bert_jax.tasks.objectives.yardstick import yardstick_for
+from bert_jax.tasks.objectives.standard_mlm import standard_mlm_for
 from bert_jax.tasks.stage import Evaluator
 
 BASELINES = ("unigram_loss", "standard_mlm_loss")
@@ -32,38 +30,38 @@ class HeldoutSettings:
 
 class Heldout:
     def __init__(
-        self, corpus: TrainingCorpus, objective: PretrainingObjective, limits: HeldoutSettings
+        self, dataset: Dataset, objective: PretrainingObjective, limits: HeldoutSettings
     ) -> None:
-        self._corpus, self._objective, self._limits = corpus, objective, limits
-        self._yardstick = yardstick_for(objective) if limits.standard_tokens else None
-        is_scored = limits.batches and corpus.heldout.num_documents
-        self.objectives = [*filter(None, [objective, self._yardstick])] if is_scored else []
+        self._dataset, self._objective, self._limits = dataset, objective, limits
+        self._standard = standard_mlm_for(objective) if limits.standard_tokens else None
+        is_scored = limits.batches and dataset.has_heldout
+        self.objectives = [*filter(None, [objective, self._standard])] if is_scored else []
         self._examples = functools.cache(self._make_examples)
         self._unigram_loss = functools.cache(self._compute_unigram_loss)
 
     def batches(self, phase: Phase) -> Iterator[GlobalBatch]:
-        """With the run's own masking."""
+        """The held-out batches, with the run's masking."""
         return self._batches(self._objective, phase, self._limits.batches * phase.batch_size)
 
     def means(self, phase: Phase, model: Evaluator) -> dict[str, float]:
-        """The objective's, and the BASELINES that can be measured."""
+        """The means of the objective's metrics, and the BASELINES that can be measured."""
         if not self.objectives:
             return {}
         means = model.means(self._objective, phase, self.batches(phase))
-        if "mlm_loss" in means:
+        if "mlm_loss" in means and self._dataset.token_counts is not None:
             means["unigram_loss"] = self._unigram_loss(phase)
-        if self._yardstick is not None:
+        if self._standard is not None:
             rows = -(-self._limits.standard_tokens // phase.seq_length)
-            batches = self._batches(self._yardstick, phase, rows)
-            if (loss := model.means(self._yardstick, phase, batches).get("mlm_loss")) is not None:
+            batches = self._batches(self._standard, phase, rows)
+            if (loss := model.means(self._standard, phase, batches).get("mlm_loss")) is not None:
                 means["standard_mlm_loss"] = loss
         return means
 
     def _batches(
         self, objective: PretrainingObjective, phase: Phase, most_rows: int
     ) -> Iterator[GlobalBatch]:
-        """Rows of padding fill the last."""
-        if not self._corpus.heldout.num_documents:
+        """Rows of padding fill the last batch."""
+        if not self._dataset.has_heldout:
             return
         objective = objective.in_phase(phase)
         examples = self._examples(objective, phase)
@@ -73,23 +71,17 @@ class Heldout:
             batch = objective.prepare(examples.batch(first + rows), _KEYS.fold("row", first + rows))
             for array in batch.values():
                 array[first + rows >= count] = 0
-            batch["nsp_weights"] *= examples.has_both_labels
             return batch
 
         for first in range(0, count, phase.batch_size):
             yield GlobalBatch(phase.batch_size, functools.partial(take, first))
 
     def _compute_unigram_loss(self, phase: Phase) -> float:
-        """On the same targets, of a model that knows only how often each token occurs."""
-        counts = self._corpus.corpus.token_counts + 1
+        """The loss on the same targets of a model that knows only each token's frequency."""
+        counts = np.asarray(self._dataset.token_counts) + 1
         batches = (batch.take(np.arange(batch.size)) for batch in self.batches(phase))
         targets = np.concatenate([b["mlm_labels"][b["mlm_weights"] > 0] for b in batches])
         return float(-np.log(counts[targets] / counts.sum()).mean())
 
-    def _make_examples(self, objective: PretrainingObjective, phase: Phase) -> Examples:
-        split, rows = self._corpus.heldout, objective.rows
-        has_pairs = split.num_documents < split.num_sentences
-        nsp = rows.nsp and has_pairs and split.num_documents > 1
-        rows = dataclasses.replace(rows, nsp=nsp, sop=rows.sop and has_pairs)
-        tokenizer = objective.tokenizer
-        return Examples(split, tokenizer, rows, phase.seq_length, _KEYS, objective.mask)
+    def _make_examples(self, objective: PretrainingObjective, phase: Phase) -> Rows:
+        return self._dataset.heldout_rows(objective.row_recipe(phase), _KEYS)

@@ -14,10 +14,12 @@ def cross_entropy_sums(
     logits = logits.reshape(*labels.shape, -1)
     # Selected by comparison: a gather is slow on TPUs and would pull a split vocabulary together.
     is_label = labels[..., None] == jnp.arange(logits.shape[-1])
-    losses = jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(axis=-1)
+    label_logits = jnp.where(is_label, logits, 0).sum(axis=-1)
+    losses = jax.nn.logsumexp(logits, axis=-1) - label_logits
+    is_right = label_logits > jnp.where(is_label, -jnp.inf, logits).max(axis=-1)
     return {
         "loss": (losses * weights).sum(),
-        "accuracy": ((logits.argmax(axis=-1) == labels) * weights).sum(dtype=jnp.float32),
+        "accuracy": (is_right * weights).sum(dtype=jnp.float32),
     }
 
 

@@ -16,8 +16,7 @@ from bert_jax.config.schema import Scope, key, settings
 from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
 from bert_jax.data.pretraining.position import Position
-from bert_jax.tasks.objectives.objective import Objective
-from bert_jax.tasks.objectives.teacher import Teacher
+from bert_jax.tasks.objectives.objective import Adapter, Objective
 from bert_jax.tasks.scores import Scores
 from bert_jax.tokenization import Tokenizer
 
@@ -74,8 +73,8 @@ class Stage(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def collection(cls, config: ConfigDict) -> str:
-        """The key under `data` that gives a sweep the path of its data."""
+    def collection(cls, config: ConfigDict) -> str | None:
+        """The key under `data` that gives a sweep the path of its data, if it needs one."""
 
     @classmethod
     @abc.abstractmethod
@@ -94,7 +93,7 @@ class Stage(abc.ABC):
         config: ConfigDict,
         tokenizer: Tokenizer,
         batch_shards: int,
-        teacher: Teacher | None = None,
+        adapt: Adapter = lambda x: x,
     ) -> Self:
         """The stage, for batches that split into `batch_shards`. The model's keys must be set."""
 

@@ -13,7 +13,7 @@ from bert_jax.config.schema import all_keys, flatten
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.training.callbacks import callback_name, callbacks_of
-from bert_jax.training.setup import set_up, stage_of
+from bert_jax.training.setup import check_config, set_up, stage_of
 from bert_jax.training.workdir import Workdir
 from bert_jax.training.workdir.start import StartFlags
 
@@ -39,7 +39,7 @@ def check_run(
         set_up(config, folder, flags, callbacks=callbacks)
     else:
         kind = stage_of(config)
-        kind.check_config(config)
+        check_config(config)
         if not any(name.startswith("data.") for name in unread):
             kind.check_data(config, for_sweep=False)
         if config.task and not set(model_keys()) & set(inputs):

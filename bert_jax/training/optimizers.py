@@ -78,7 +78,7 @@ class OptimizerSettings(Behavior):
             )
 
         # Under the oldest rules every optimizer's final update is scaled, whatever it overrides.
-        kind = Optimizer if self.order_version == OLDEST else type(optimizer)
+        kind = Optimizer if self.behavior_version == OLDEST else type(optimizer)
         factors = jax.tree.map(factor, weights)
         return optax.chain(
             clip, *kind.with_rate_factors(optimizer, learning_rate, weights, factors)

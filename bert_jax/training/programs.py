@@ -12,7 +12,7 @@ from bert_jax.errors import InputError
 from bert_jax.parallel import hosts
 from bert_jax.tasks.objectives.objective import Objective
 from bert_jax.tasks.stage import Stage
-from bert_jax.training.step import Steps
+from bert_jax.training.sharded_steps import Steps
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class Programs:
         self._compiled: dict[tuple[Phase, Hashable], Any] = {}
 
     def compile_ahead(self, stage: Stage, phases: list[Phase]) -> None:
-        """Every phase now, so that nothing fails for the first time at step 900,000."""
+        """Compiles every phase now, so that nothing fails for the first time at step 900,000."""
         for phase in phases:
             started = time.monotonic()
             log.info("Compiling for length %d in %s.", phase.seq_length, self.steps.dtype)

@@ -22,8 +22,8 @@ from bert_jax.training.compilation_cache import compilation_cache_for
 from bert_jax.training.frozen_features import attach_frozen_features
 from bert_jax.training.programs import Programs
 from bert_jax.training.setup import set_up
+from bert_jax.training.sharded_steps import Steps
 from bert_jax.training.sources import SourceModels
-from bert_jax.training.step import Steps
 from bert_jax.training.workdir import Workdir
 from bert_jax.training.workdir.folder import provenance_of
 from bert_jax.training.workdir.retention import Retention

@@ -19,7 +19,7 @@ from bert_jax.parallel.mesh import MeshShape
 from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tasks.stage import Stage
-from bert_jax.training.sources import SourceModels
+from bert_jax.training.sources import SourceModels, SourceRole
 from bert_jax.training.workdir import Workdir
 from bert_jax.training.workdir.provenance import Provenance
 from bert_jax.training.workdir.start import (
@@ -49,19 +49,19 @@ def set_up(
 ) -> Setup:
     """Resolves the config, and finds out whether the run may start in the workdir."""
     kind = stage_of(config)
-    phases = kind.check_config(config)
+    phases = check_config(config)
     warn_of_shadowed_keys(config)
     previous = find_previous_run(workdir, flags) if workdir else None
-    if config.data.order_version is None:
-        version = previous.provenance.config.data.order_version if previous else NEWEST
-        config = checked(config, {"data.order_version": version})
+    if config.behavior_version is None:
+        version = previous.provenance.config.behavior_version if previous else NEWEST
+        config = checked(config, {"behavior_version": version})
 
     sources = SourceModels(config, previous)
     tokenizer = kind.choose_tokenizer(config, sources.tokenizer)
     config = sources.complete(config, tokenizer)
     mesh = build_mesh(config, phases, devices) if devices else None
     shards = sharding.batch_shards(mesh) if mesh else 1
-    stage = kind.open(config, tokenizer, shards, **sources.stage_arguments(config))
+    stage = kind.open(config, tokenizer, shards, lambda objective: sources.adapt(objective, config))
     if workdir is None:
         return Setup(stage, sources, mesh, None)
 
@@ -74,6 +74,13 @@ def set_up(
             "has changed: that run has reached another step since. Use a new --workdir."
         )
     return Setup(stage, sources, mesh, start)
+
+
+def check_config(config: ConfigDict) -> list[Phase]:
+    """Checks what it can without the models or the data. The phases' steps may be unknown."""
+    for role in SourceRole.roles.values():
+        role.check_config(config)
+    return stage_of(config).check_config(config)
 
 
 def stage_of(config: ConfigDict, verb: str | None = None) -> type[Stage]:

@@ -1,7 +1,7 @@
 """The models that a run is given. Each is named by a config key, and has a role in the run."""
 
 import logging
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ml_collections import ConfigDict
 
@@ -16,6 +16,7 @@ from bert_jax.config.schema import value_at
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.model import Architecture
 from bert_jax.model.weights import Params
+from bert_jax.tasks.objectives.objective import Objective
 from bert_jax.tasks.stage import Stage
 from bert_jax.tokenization import Tokenizer
 from bert_jax.training.inheritance import inherited_params, keeps_head
@@ -40,6 +41,10 @@ class SourceRole:
         self.model = model
 
     @classmethod
+    def check_config(cls, config: ConfigDict) -> None:
+        """Checks its keys, whether or not they name a model."""
+
+    @classmethod
     def starts_the_run(cls, config: ConfigDict) -> bool:
         """Whether the run takes its shape, its tokenizer and its first weights from this model."""
         return False
@@ -50,8 +55,9 @@ class SourceRole:
     def check(self, config: ConfigDict, tokenizer: Tokenizer) -> None:
         """Raises InputError if the model does not suit the run."""
 
-    def stage_arguments(self, config: ConfigDict) -> dict[str, Any]:
-        return {}
+    def adapt(self, objective: Objective, config: ConfigDict) -> Objective:
+        """The objective, or another in its place that also uses this model."""
+        return objective
 
     def params(self, stage: Stage) -> Params:
         """The top-level parts that it adds to the run's weights."""
@@ -104,7 +110,7 @@ class SourceModels:
         if self._start:
             if tokenizer.vocab_size > (known := self._start.tokenizer.vocab_size):
                 self._start = with_added_rows(self._start, tokenizer)
-                first_added = None if config.data.order_version == OLDEST else known
+                first_added = None if config.behavior_version == OLDEST else known
             arch = self._start.module.arch
         elif self._starter and self._previous:
             stored = self._previous.provenance.config
@@ -120,10 +126,10 @@ class SourceModels:
             role.check(config, tokenizer)
         return config
 
-    def stage_arguments(self, config: ConfigDict) -> dict[str, Any]:
-        return {
-            k: x for role in self._roles.values() for k, x in role.stage_arguments(config).items()
-        }
+    def adapt(self, objective: Objective, config: ConfigDict) -> Objective:
+        for role in self._roles.values():
+            objective = role.adapt(objective, config)
+        return objective
 
     def take_params(self, stage: Stage) -> Params:
         """The weights that the run does not make itself. This object then lets go of them."""

@@ -1,10 +1,10 @@
 """Each step's inputs, built and transferred ahead by threads."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 import grain
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -12,8 +12,7 @@ from bert_jax.config.curriculum import Phase
 from bert_jax.config.kinds import COUNT
 from bert_jax.config.registry import read
 from bert_jax.config.schema import Scope, key, settings
-from bert_jax.parallel import sharding
-from bert_jax.parallel.feed import to_devices
+from bert_jax.parallel.feed import replicated_scalar, to_devices
 from bert_jax.tasks.stage import Stage
 from bert_jax.training.step import StepInput
 
@@ -28,10 +27,7 @@ def step_inputs(
     stage: Stage, mesh: Mesh, phase: Phase, first_step: int
 ) -> Iterator[Iterator[StepInput]]:
     """The phase's inputs from `first_step` on."""
-    whole, seed = sharding.replicated(mesh), np.int32(stage.config.seed)
-
-    def scalar(value: np.generic) -> jax.Array:
-        return jax.make_array_from_callback((), whole, lambda _: np.asarray(value))
+    scalar, seed = functools.partial(replicated_scalar, mesh=mesh), np.int32(stage.config.seed)
 
     def build(step: int) -> StepInput:
         return StepInput(

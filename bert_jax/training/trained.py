@@ -11,8 +11,7 @@ from bert_jax.config.registry import read
 from bert_jax.config.schema import Config, Scope, key, settings
 from bert_jax.errors import InputError
 from bert_jax.model.weights import Params, matches
-from bert_jax.tasks.objectives.objective import Objective
-from bert_jax.tasks.objectives.teacher import TEACHER
+from bert_jax.tasks.objectives.objective import CONSTANTS, Objective
 from bert_jax.training.optimizers import OptimizerSettings
 
 
@@ -33,7 +32,7 @@ class TrainedWeights:
     def of(cls, objective: Objective, config: Config, phase: Phase) -> Self:
         """The weights that neither the objective, `train.freeze` nor the optimizer leaves out."""
         specs = flatten_dict(objective.param_specs(phase), sep="/")
-        specs = {name: spec for name, spec in specs.items() if not matches(name, [TEACHER])}
+        specs = {name: spec for name, spec in specs.items() if not matches(name, [CONSTANTS])}
         patterns = read(Freezing, config).freeze or ()
         if unused := [p for p in patterns if not any(matches(name, [p]) for name in specs)]:
             known = list(specs)

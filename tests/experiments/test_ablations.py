@@ -19,7 +19,7 @@ from bert_jax.model import Architecture
 from bert_jax.parallel.mesh import local_mesh
 from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.supervised.base import find_task
-from bert_jax.training.step import Steps
+from bert_jax.training.sharded_steps import Steps
 from tests.support.models import objective_of
 from tests.support.runs import in_process
 from tests.support.tasks import task_file

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from bert_jax.config import checked
+from bert_jax.config.checks import checked_stored
 from bert_jax.data.corpus import Corpus
 from bert_jax.training.run import finetune, pretrain
 from tests.formats import released_program
@@ -46,7 +46,7 @@ def test_a_run_resumes_to_the_end_that_it_had(folder, name, train):
     [workdir] = folder.glob(f"sweep/runs/{name}-*")
     losses, last = column(workdir, "loss"), weights(workdir, 8)
     shutil.rmtree(workdir / "checkpoints/8")
-    train(checked(json.loads((workdir / "config.json").read_text())), workdir)
+    train(checked_stored(json.loads((workdir / "config.json").read_text())), workdir)
     np.testing.assert_allclose(column(workdir, "loss"), losses, atol=1e-4)
     np.testing.assert_allclose(weights(workdir, 8), last, atol=1e-3)
     assert abs(weights(workdir, 4) - last).max() > 1e-2

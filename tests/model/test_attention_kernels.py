@@ -13,7 +13,7 @@ from bert_jax.model.attention_kernels.pattern import Pattern
 from bert_jax.model.dropout import row_keys
 from bert_jax.parallel import sharding
 from bert_jax.parallel.mesh import MeshShape, local_mesh
-from bert_jax.training.step import Steps
+from bert_jax.training.sharded_steps import Steps
 from tests.support.models import architecture, objective_of
 from tests.support.runs import micro_config
 

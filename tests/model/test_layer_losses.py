@@ -16,8 +16,8 @@ from bert_jax.model import Bert
 from bert_jax.model.dropout import row_keys
 from bert_jax.parallel.mesh import local_mesh
 from bert_jax.parts import Mlp, register
-from bert_jax.training.step import Steps
-from tests.support.models import architecture, objective_of, random_params
+from bert_jax.training.sharded_steps import Steps
+from tests.support.models import architecture, gradients_of, objective_of, random_params
 from tests.support.runs import flat, micro_config, rows
 from tests.support.tasks import task_config, task_file
 
@@ -52,9 +52,8 @@ def test_the_loss_is_a_mean_over_real_tokens_and_layers_however_the_step_runs():
     sizes = np.array([layer["feed_forward"]["size"] for layer in params["encoder"].values()])
     loss = position * (sizes**2).mean()
     for scan, change in ((False, {}), (True, {"accumulation": 2, "remat": True})):
-        steps, _ = steps_with("shrinking", scan)
-        run = functools.partial(steps.gradients, dataclasses.replace(phase, **change))
-        grads, metrics = jax.jit(run)(params, batch, keys)
+        steps, changed = steps_with("shrinking", scan)[0], dataclasses.replace(phase, **change)
+        grads, metrics = gradients_of(steps, changed, params, batch, keys)
         names = ("loss", "layer_loss", "layer_size_loss", "layer_position")
         expected = [loss / 2, loss / 2, loss, position]
         assert [metrics[name] for name in names] == pytest.approx(expected)

@@ -14,7 +14,7 @@ from bert_jax.model import Bert, Dropout
 from bert_jax.model.dropout import row_keys
 from bert_jax.parallel.mesh import local_mesh
 from bert_jax.parts import Mlp, register
-from bert_jax.training.step import Steps
+from bert_jax.training.sharded_steps import Steps
 from tests.support.models import architecture, objective_of, random_params
 from tests.support.runs import column, flat, micro_config, weights
 

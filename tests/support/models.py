@@ -9,6 +9,7 @@ from bert_jax.config.registry import values_of
 from bert_jax.model import Architecture, Bert
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tokenization import placeholder_tokenizer
+from bert_jax.training.step import TrainState
 
 
 def architecture(vocab_size=50, **changes):
@@ -34,3 +35,8 @@ def saved_model(tokenizer, heads=("pooler", "mlm", "nsp"), labels=(), **changes)
 def objective_of(config, vocab_size=30_522):
     arch = Architecture.from_config(config.model, vocab_size)
     return build_objective(config, arch, placeholder_tokenizer())
+
+
+def gradients_of(steps, phase, params, batch, keys):
+    step = steps.step(steps.objective, phase)
+    return jax.jit(step.gradients)(TrainState(params, (), {}), batch, keys, 0)

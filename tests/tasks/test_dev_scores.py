@@ -112,10 +112,10 @@ def test_a_stored_run_keeps_its_split_and_is_told_of_the_copies(unbroken, tmp_pa
     changes |= {"train.keep_last": 2}
     config = task_config("classify", unbroken, coin_flips(tmp_path / "a.csv", 20), changes)
     run, old = tmp_path / "run", config.copy_and_resolve_references()
-    old.data.order_version = 1
+    old.behavior_version = 1
     bert_jax.train(old, run)
     losses, stored = column(run, "loss"), json.loads((run / "config.json").read_text())
-    del stored["data"]["order_version"]
+    del stored["data"]["behavior_version"]
     (run / "config.json").write_text(json.dumps(stored))
     shutil.rmtree(run / "checkpoints/4")
     caplog.clear()

@@ -24,7 +24,7 @@ from bert_jax.storage import files
 from bert_jax.tasks.objectives.replaced_tokens import sample
 from bert_jax.training.flops import flops_per_step
 from bert_jax.training.run import finetune, pretrain
-from bert_jax.training.step import Steps
+from bert_jax.training.sharded_steps import Steps
 from tests.support.models import objective_of, saved_model
 from tests.support.runs import column, flat, micro_config, rows, weights
 from tests.support.tasks import FITTING_SEED, task_config, task_file

@@ -15,14 +15,14 @@ from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.sources import open_tokenizer
 from bert_jax.config import checked
 from bert_jax.config.curriculum import phases_of
-from bert_jax.config.registry import read, values_of
+from bert_jax.config.registry import values_of
 from bert_jax.model import Architecture
 from bert_jax.parallel.mesh import local_mesh
 from bert_jax.tasks.objectives.replaced_tokens import sample
-from bert_jax.tasks.objectives.teacher import Teacher, Teaching
+from bert_jax.training.distillation.role import TeacherRole
 from bert_jax.training.setup import stage_of
-from bert_jax.training.step import Steps
-from tests.support.models import saved_model
+from bert_jax.training.sharded_steps import Steps
+from tests.support.models import gradients_of, saved_model
 from tests.support.runs import micro_config
 from tests.support.tasks import classify_file, pairs_file, task_config
 
@@ -42,20 +42,19 @@ class Case:
         config = checked(
             config, values_of(Architecture.from_config(config.model, tokenizer.vocab_size))
         )
-        taught = teacher and Teacher(teacher.module, teacher.labels, read(Teaching, config))
-        self.task = stage_of(config).open(config, tokenizer, 1, taught)
+        teacher = teacher and TeacherRole(teacher)
+        adapt = functools.partial(teacher.adapt, config=config) if teacher else lambda plain: plain
+        self.task = stage_of(config).open(config, tokenizer, 1, adapt)
         self.objective, phase = self.task.objective, phases_of(self.task.config)[0]
         steps, rng = Steps(self.objective, self.task.config, local_mesh()), np.random.default_rng(0)
         self.params = jax.tree.map(
             lambda x: rng.normal(0, 0.3, x.shape).astype(np.float32), steps.state_shapes.params
         )
         if teacher:
-            self.params["teacher"] = {k: teacher.params[k] for k in self.params["teacher"]}
+            self.params |= teacher.params(self.task)
         whole = self.task.train_batch(phase, 0)
         self.batch = batch = whole.take(np.arange(whole.size))
-        self.grads, terms = jax.jit(functools.partial(steps.gradients, phase))(
-            self.params, batch, None
-        )
+        self.grads, terms = gradients_of(steps, phase, self.params, batch, None)
         self.loss = sum(w * terms[f"{t}_loss"] for t, w in self.objective.loss_weights().items())
 
         self.places = [(r, s) for r, row in enumerate(batch["mask"]) for s in range(row.max())]

@@ -68,10 +68,10 @@ def test_a_run_from_before_the_switch_resumes_with_its_bars_as_classes(unbroken,
     table = [(place, f"place|{place}") for place in PLACES] * 8
     file, run = write_table(tmp_path / "a.csv", ("text", "label"), table), tmp_path / "run"
     config = task_config("classify", unbroken, file, {"train.steps": 8, "eval.every": 4})
-    stated = checked(config, {"data.order_version": 1, "train.checkpoint_every": 4})
+    stated = checked(config, {"behavior_version": 1, "train.checkpoint_every": 4})
     finetune(stated, run)
     last, stored = weights(run, 8), json.loads((run / "config.json").read_text())
-    del stored["data"]["multi_label"], stored["data"]["order_version"]
+    del stored["data"]["multi_label"], stored["data"]["behavior_version"]
     (run / "config.json").write_text(json.dumps(stored))
     shutil.rmtree(run / "checkpoints/8")
     with pytest.raises(InputError, match=r"data\.multi_label=False"):

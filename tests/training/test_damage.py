@@ -20,7 +20,7 @@ from bert_jax.parallel.mesh import MeshShape, local_mesh
 from bert_jax.storage import files
 from bert_jax.training.callbacks.health import Health
 from bert_jax.training.run import pretrain
-from bert_jax.training.step import Steps
+from bert_jax.training.sharded_steps import Steps
 from tests.formats.test_stored import STORED
 from tests.support.models import objective_of
 from tests.support.runs import column, flat, micro_config, weights
@@ -51,7 +51,7 @@ def test_a_flipped_bit_in_a_checkpoint_is_caught_or_harmless(unbroken, corpus, t
     writer = CheckpointWriter(files.as_path(tmp_path), model.config, model.tokenizer)
 
     def read():
-        opened, state = open_model(tmp_path / "8"), writer.restore(8, *steps.state_shapes)
+        opened, state = open_model(tmp_path / "8"), writer.restore(8, steps.state_shapes)
         return opened.config, opened.tokenizer, flat([opened.params, state]).tobytes()
 
     errors = outcomes_of_flips(tmp_path / "8", read)

@@ -7,17 +7,24 @@ import numpy as np
 import optax
 import pytest
 
+import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.config import checked
 from bert_jax.config.registry import read
+from bert_jax.data.prepare import prepare
 from bert_jax.errors import InputError
 from bert_jax.model import Bert
+from bert_jax.storage import files
+from bert_jax.tokenization.added_words import with_words_from
 from bert_jax.training.optimizers import OptimizerSettings
 from bert_jax.training.run import finetune
 from tests.support.models import architecture, random_params
-from tests.support.runs import flat, weights
+from tests.support.runs import flat, micro_config, weights
 from tests.support.tasks import task_config, task_file
+from tests.support.texts import sentence_lines
+
+LORA = {"optimizer.name": "lora", "curriculum.fractions": (1, 0), "train.steps": 4}
 
 
 def changed(start, end):
@@ -88,3 +95,34 @@ def test_kernels_that_match_nothing_are_refused_before_the_run(unbroken, tmp_pat
     with pytest.raises(InputError, match="no kernel"):
         finetune(config, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_layer_decay_scales_the_rate_of_each_factor(unbroken, corpus, tmp_path):
+    """With the heads frozen, a decay of 0.5 in a model of one layer is half the rate."""
+    changes = LORA | {"init_from": str(unbroken), "train.freeze": ("mlm", "nsp", "pooler")}
+
+    def change(name, more):
+        config = micro_config(corpus, changes | more)
+        kernels = (
+            bert.params["encoder"]["layer_0"]["attention"]["value"]["kernel"]
+            for bert in (bert_jax.train(config, tmp_path / name), bert_jax.load(unbroken))
+        )
+        return np.subtract(*kernels)
+
+    decayed = change("decayed", {"optimizer.layer_decay": 0.5, "train.learning_rate": 0.1})
+    np.testing.assert_allclose(decayed, change("halved", {"train.learning_rate": 0.05}), atol=1e-6)
+    assert abs(decayed).max() > 1e-2
+
+
+def test_the_rows_of_added_words_are_trained_and_no_others(bert, unbroken, tmp_path):
+    (tmp_path / "words").write_text("owlriver\n")
+    (tmp_path / "text").write_text(sentence_lines(30).replace("owl", "owlriver"))
+    tokenizer = with_words_from(bert.tokenizer, files.as_path(tmp_path / "words"))
+    prepare([str(tmp_path / "text")], tmp_path / "corpus", tokenizer, workers=1)
+    config = micro_config(tmp_path / "corpus", LORA | {"init_from": str(unbroken)})
+    table = bert_jax.train(config, tmp_path / "run").params["embeddings"]["tokens"]
+    old = bert.params["embeddings"]["tokens"]
+    first = old[np.array(bert.tokenizer.encode("owlriver").ids)].mean(axis=0)
+    np.testing.assert_array_equal(table[:-1], old)
+    assert abs(table[-1] - first).max() > 1e-3
+    assert bert_jax.train(config, tmp_path / "run").step == 4

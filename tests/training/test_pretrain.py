@@ -17,7 +17,7 @@ from bert_jax.storage.lock import FolderLock
 from bert_jax.tasks.heldout_scores import Heldout
 from bert_jax.training.compilation_cache import compilation_cache_for
 from bert_jax.training.run import pretrain
-from bert_jax.training.step import Steps
+from bert_jax.training.sharded_steps import Steps
 from tests.support.runs import (
     column,
     in_process,

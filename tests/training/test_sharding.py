@@ -14,7 +14,7 @@ from bert_jax.config.files import load_config
 from bert_jax.config.registry import read
 from bert_jax.parallel import mesh as mesh_module
 from bert_jax.parallel.mesh import MeshShape
-from bert_jax.training.step import Steps
+from bert_jax.training.sharded_steps import Steps
 from tests.support.models import objective_of
 from tests.support.runs import column, micro_config, rows, weights
 

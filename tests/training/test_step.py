@@ -1,5 +1,4 @@
 import dataclasses
-import functools
 
 import jax
 import numpy as np
@@ -11,8 +10,9 @@ from bert_jax.data.pretraining.row_format import RowFormat, RowShape
 from bert_jax.data.randomness import Keys
 from bert_jax.model.dropout import row_keys
 from bert_jax.parallel.mesh import local_mesh
-from bert_jax.training.step import StepInput, Steps
-from tests.support.models import objective_of, random_params
+from bert_jax.training.sharded_steps import Steps
+from bert_jax.training.step import StepInput
+from tests.support.models import gradients_of, objective_of, random_params
 from tests.support.runs import flat, micro_config
 from tests.support.texts import numbered_split
 
@@ -33,7 +33,7 @@ def setup(changes=()):
 
 def gradient(steps, phase, batch, keys=None):
     params = random_params(steps.objective.model())
-    grads, terms = jax.jit(functools.partial(steps.gradients, phase))(params, batch, keys)
+    grads, terms = gradients_of(steps, phase, params, batch, keys)
     return np.concatenate([flat(terms), flat(grads)])
 
 

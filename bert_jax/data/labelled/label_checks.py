@@ -96,6 +96,6 @@ def check_last_is_no_total(records: Sequence[Any], config: ConfigDict) -> None:
 
 def _refuse(message: str, config: ConfigDict) -> None:
     """Raises the message. For a stored run that began on such data it only logs it."""
-    if config.data.order_version != OLDEST:
+    if config.behavior_version != OLDEST:
         raise InputError(message)
     log.warning(message)

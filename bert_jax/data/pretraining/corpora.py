@@ -1,26 +1,24 @@
-"""The corpora that `data.path` names, and the rows of each."""
+"""The default data source: the prepared corpora that `data.path` names."""
 
 import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Callable, Sequence
-from typing import Self
 
 import numpy as np
 
 from bert_jax.config.behavior import OLDEST, Behavior
 from bert_jax.config.curriculum import phase_config
 from bert_jax.config.kinds import COUNT, NATURAL, WEIGHTS
-from bert_jax.config.registry import read
+from bert_jax.config.registry import read, register
 from bert_jax.config.schema import PRETRAINING, Config, Scope, key, settings, value_at
 from bert_jax.data.corpus import Corpus, Split, read_manifest, read_tokenizer
 from bert_jax.data.corpus.store import CACHED_SHARDS
 from bert_jax.data.pretraining.allowances import OldestShardSample, ShardSample
 from bert_jax.data.pretraining.examples import Examples
-from bert_jax.data.pretraining.mixture import Rows
 from bert_jax.data.pretraining.overlap import without_copies
 from bert_jax.data.pretraining.row_format import RowFormat
+from bert_jax.data.pretraining.source import DataSource, RowRecipe, Rows
 from bert_jax.data.pretraining.windows import WindowReader, Windows
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
@@ -57,40 +55,38 @@ def corpus_paths(config: Config) -> list[str]:
     return paths
 
 
-def shared_tokenizer(paths: list[str]) -> Tokenizer:
-    for path in paths:
-        read_manifest(files.as_path(path))
-    first, *others = (read_tokenizer(files.as_path(path)) for path in paths)
-    for path, other in zip(paths[1:], others, strict=True):
-        if other != first:
-            raise InputError(
-                f"data.path: {path} has another tokenizer than {paths[0]}: "
-                f"{other.difference_from(first)}. Prepare it with --tokenizer={paths[0]}"
-            )
-    return first
+@register("corpus")
+class Corpora(DataSource):
+    def tokenizer(self) -> Tokenizer:
+        paths = corpus_paths(self.config)
+        self.fingerprint()  # It says if one is no corpus.
+        first, *others = (read_tokenizer(files.as_path(path)) for path in paths)
+        for path, other in zip(paths[1:], others, strict=True):
+            if other != first:
+                raise InputError(
+                    f"data.path: {path} has another tokenizer than {paths[0]}: "
+                    f"{other.difference_from(first)}. Prepare it with --tokenizer={paths[0]}"
+                )
+        return first
 
+    def fingerprint(self) -> str:
+        manifests = (read_manifest(files.as_path(path)) for path in corpus_paths(self.config))
+        return ",".join(manifest["fingerprint"] for manifest in manifests)
 
-@dataclasses.dataclass(frozen=True)
-class TrainingCorpus:
-    """One corpus of a run."""
-
-    path: str
-    name: str  # in the metrics
-    corpus: Corpus
-    heldout: Split  # the documents that are scored
-    reader: WindowReader | None  # None if the corpus is held whole
-
-    @classmethod
-    def all_of(cls, config: Config, corpora: Sequence[Corpus]) -> list[Self]:
+    def open(self, rows: RowFormat) -> list["CorpusDataset"]:
         """No document is both trained on and scored, though two corpora may share it.
 
         Held-out text loses what a corpus in memory trains on. A larger corpus cannot be searched,
         so its windows lose what the others hold out.
         """
-        window, paths = read(CorpusSettings, config).shuffle_tokens, corpus_paths(config)
-        is_oldest = read(Behavior, config).order_version == OLDEST
+        stated, paths = read(CorpusSettings, self.config), corpus_paths(self.config)
+        corpora = [Corpus.open(path, stated.cached_shards) for path in paths]
+        is_oldest, window = (
+            read(Behavior, self.config).behavior_version == OLDEST,
+            stated.shuffle_tokens,
+        )
         is_whole = [isinstance(c.stored, Split) or c.num_tokens <= window for c in corpora]
-        names, result = [os.path.basename(os.path.abspath(path)) for path in paths], []
+        names, datasets = [os.path.basename(os.path.abspath(path)) for path in paths], []
         for index, (path, name, corpus) in enumerate(zip(paths, names, corpora, strict=True)):
             others = [n for n in range(len(corpora)) if n != index]
             in_memory = (corpora[n].train for n in others if is_whole[n])
@@ -103,17 +99,41 @@ class TrainingCorpus:
                 excluded = [] if is_oldest else [corpora[n].heldout for n in others]
                 reader = WindowReader(sample, window, excluded)
             name = name if names.count(name) == 1 else f"{name}_{index}"
-            result.append(cls(path, name, corpus, heldout, reader))
-        return result
+            datasets.append(CorpusDataset(path, name, corpus, heldout, reader))
+            if rows.has_pair_labels:
+                datasets[-1].check_has_pairs(rows)
+        return datasets
 
-    def rows(
-        self, rows: RowFormat, keys: Keys, examples_of: Callable[[Split, Keys], Examples]
-    ) -> Rows:
-        check = self._check_has_random_pairs if rows.nsp else lambda *_: None
+
+class CorpusDataset:
+    """One corpus of a run. `reader` is None if it is held whole."""
+
+    def __init__(
+        self, path: str, name: str, corpus: Corpus, heldout: Split, reader: WindowReader | None
+    ) -> None:
+        self.path, self.name, self.corpus, self.reader = path, name, corpus, reader
+        self.fingerprint, self.num_tokens = corpus.fingerprint, corpus.num_tokens
+        self.token_counts: np.ndarray | None = corpus.token_counts
+        self._heldout, self.has_heldout = heldout, heldout.num_documents > 0
+
+    def training_rows(self, recipe: RowRecipe, keys: Keys) -> Rows:
+        check = self._check_has_random_pairs if recipe.rows.nsp else lambda *_: None
         if self.reader:
-            return Windows(self.reader, rows, keys, examples_of, check)
-        examples = examples_of(self.corpus.train, keys)
+            return Windows(
+                self.reader, recipe.rows, keys, functools.partial(_examples, recipe), check
+            )
+        examples = _examples(recipe, self.corpus.train, keys)
         check(self.corpus.train, examples)
+        return examples
+
+    def heldout_rows(self, recipe: RowRecipe, keys: Keys) -> Rows:
+        """If the text is too little for pairs of both kinds, its rows have no pair labels."""
+        split, rows = self._heldout, recipe.rows
+        has_pairs = split.num_documents < split.num_sentences
+        nsp = rows.nsp and has_pairs and split.num_documents > 1
+        rows = dataclasses.replace(rows, nsp=nsp, sop=rows.sop and has_pairs)
+        examples = _examples(recipe._replace(rows=rows), split, keys)
+        examples.pair_weight = int(rows.sop or examples.split_bins > 0)
         return examples
 
     def check_has_pairs(self, rows: RowFormat) -> None:
@@ -151,3 +171,7 @@ class TrainingCorpus:
                 f"data.path: {what} fills only one row of {examples.shape.seq_length}, "
                 f"so all NSP labels would be alike. Add text, {_WITHOUT_NSP}"
             )
+
+
+def _examples(recipe: RowRecipe, split: Split, keys: Keys) -> Examples:
+    return Examples(split, recipe.tokenizer, recipe.rows, recipe.seq_length, keys, recipe.mask)

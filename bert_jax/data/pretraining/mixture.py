@@ -5,22 +5,14 @@ rows has each corpus's share to within a few rows.
 """
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 from jaxtyping import Int
 
 from bert_jax.data.batches import Batch, in_row_order
-from bert_jax.data.pretraining.row_format import RowShape
+from bert_jax.data.pretraining.source import Rows
 
 _PRECISION = 2**24  # of a share. Whole numbers keep the dealing exact up to row 2**39.
-
-
-class Rows(Protocol):
-    shape: RowShape
-    rows_per_epoch: int
-
-    def batch(self, rows: Int[np.ndarray, " b"]) -> Batch: ...
 
 
 class Mixture:

@@ -74,12 +74,12 @@ def empty_pairs(a_length: Numbers, b_length: Numbers, tokenizer: Tokenizer, leng
     b_end = b_start + b_length
     token_ids = np.full((len(rows), length), tokenizer.pad_id, np.int32)
     is_special = np.zeros(token_ids.shape, bool)
-    for ids, own, start in (
+    for ids, chosen, start in (
         (template.prefix, rows, np.zeros_like(rows)),
         (template.separator, rows[has_b], a_end),
         (template.suffix, rows, b_end),
     ):
-        place = own[:, None], start[own, None] + np.arange(len(ids))
+        place = chosen[:, None], start[chosen, None] + np.arange(len(ids))
         token_ids[place], is_special[place] = ids, True
     lengths, position = b_end + len(template.suffix), np.arange(length)
     is_real = position < lengths[:, None]
@@ -97,10 +97,10 @@ def _from_another_document(
     of a few candidates.
     """
     starts, documents = split.sentence_starts, split.document_starts
-    own = np.searchsorted(documents, sentence, side="right")[:, None] - 1
-    own_size = documents[own + 1] - documents[own]
-    first = keys.spread(_CANDIDATES).below(split.num_sentences - own_size)
-    first += own_size * (first >= documents[own])
+    document = np.searchsorted(documents, sentence, side="right")[:, None] - 1
+    document_size = documents[document + 1] - documents[document]
+    first = keys.spread(_CANDIDATES).below(split.num_sentences - document_size)
+    first += document_size * (first >= documents[document])
     goal = starts[first] + wanted[:, None]
     end = np.searchsorted(starts, goal).clip(max=split.num_sentences)
     end -= ~overflows[:, None] & (starts[end] > goal)

@@ -11,6 +11,7 @@ from bert_jax.config.registry import read
 from bert_jax.config.schema import PRETRAINING, Config, Scope, key, settings, value_at
 from bert_jax.data.batches import Batch
 from bert_jax.data.pretraining.masking import Masking, target_count
+from bert_jax.data.pretraining.spans import SpanMasking
 from bert_jax.errors import InputError
 from bert_jax.tokenization import Template
 
@@ -65,7 +66,7 @@ class RowFormat:
     @classmethod
     def from_config(cls, config: Config) -> Self:
         direction = value_at(config, "model.direction") or "both"
-        return read(cls, config, masking=read(Masking, config), direction=direction)
+        return read(cls, config, masking=read(SpanMasking, config), direction=direction)
 
     def __post_init__(self) -> None:
         vars(self)["nsp"] = self.nsp and not self.sop
@@ -74,7 +75,7 @@ class RowFormat:
                 "objective.full_sentences fills a row with one run of text, so it needs "
                 "objective.nsp=False, objective.sop=False and data.pack=False."
             )
-        plain = Masking(copies=self.masking.copies)
+        plain = SpanMasking(copies=self.masking.copies)
         for name, value in vars(self.masking).items():
             if self.direction != "both" and value != getattr(plain, name):
                 raise InputError(
@@ -87,7 +88,7 @@ class RowFormat:
         return self.nsp or self.sop
 
     def shape(self, seq_length: int, template: Template) -> RowShape:
-        """Has room for every target that the masking rate can ask for."""
+        """A shape with room for every target that the masking rate can ask for."""
         rate, examples = self.masking.rate, self.max_examples_per_row if self.pack else 1
         if self.direction != "both":
             return RowShape(seq_length, examples, seq_length)

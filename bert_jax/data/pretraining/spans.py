@@ -3,13 +3,33 @@
 import numpy as np
 from jaxtyping import Bool, Int
 
+from bert_jax.config.kinds import SWITCH
+from bert_jax.config.schema import PRETRAINING, key, settings
+from bert_jax.data.pretraining import masking
+from bert_jax.data.pretraining.pairs import Pairs
 from bert_jax.data.randomness import Keys
+from bert_jax.tokenization import Tokenizer
 
 _WEIGHTS = 0.8 ** np.arange(10)  # of 1 to 10 words
 _CUMULATIVE = np.cumsum(_WEIGHTS / _WEIGHTS.sum())[:-1]
 _SPARE_ROUNDS = 8  # for draws that find no room
 
 NO_SPAN = -1
+
+
+@settings("masking", read_in=PRETRAINING)
+class SpanMasking(masking.Masking):
+    spans: bool = key(False, SWITCH, "Choose runs of 1 to 10 whole words, as SpanBERT does.")
+
+    def choose(
+        self, pairs: Pairs, tokenizer: Tokenizer, keys: Keys, token_keys: Keys
+    ) -> tuple[Bool[np.ndarray, "n s"], Keys]:
+        """A whole span shares the fate of its first token."""
+        if not self.spans:
+            return super().choose(pairs, tokenizer, keys, token_keys)
+        counts = masking.target_count(pairs.lengths, self.rate)
+        starts = choose_spans(pairs.is_text, masking.word_starts(pairs, tokenizer), counts, keys)
+        return starts != NO_SPAN, Keys(np.take_along_axis(token_keys.bits, starts, axis=1))
 
 
 def choose_spans(
@@ -33,22 +53,26 @@ def choose_spans(
 
     spans, room = np.full((rows, length), NO_SPAN), counts.copy()
     for attempt in range(int(counts.max(initial=0)) + _SPARE_ROUNDS):
-        if not len(own := np.flatnonzero((room > 0) & (attempt < counts + _SPARE_ROUNDS))):
+        if not len(active := np.flatnonzero((room > 0) & (attempt < counts + _SPARE_ROUNDS))):
             break
-        draws = keys[own].fold("span", attempt)
+        draws = keys[active].fold("span", attempt)
         words = 1 + np.searchsorted(_CUMULATIVE, draws.fold("length").uniform())
         last = np.minimum(place + words[:, None] - 1, length - 1)
-        begin, end = firsts[own], np.take_along_axis(ends[own], last, axis=1)
-        free = np.pad(np.cumsum(is_text[own] & (spans[own] == NO_SPAN), axis=1), ((0, 0), (1, 0)))
+        begin, end = firsts[active], np.take_along_axis(ends[active], last, axis=1)
+        free = np.pad(
+            np.cumsum(is_text[active] & (spans[active] == NO_SPAN), axis=1), ((0, 0), (1, 0))
+        )
         inside = np.take_along_axis(free, end, axis=1) - np.take_along_axis(free, begin, axis=1)
-        fits = (inside == end - begin) & (np.take_along_axis(sizes[own], last, axis=1) > 0)
+        fits = (inside == end - begin) & (np.take_along_axis(sizes[active], last, axis=1) > 0)
         fits &= place + words[:, None] <= length
 
         rank = draws.fold("start").below(np.maximum(fits.sum(axis=1), 1))
-        chosen = np.arange(len(own)), (np.cumsum(fits, axis=1) > rank[:, None]).argmax(axis=1)
-        start, limit = begin[chosen], np.minimum(end[chosen], begin[chosen] + room[own])
-        stop = np.where((ends[own] <= limit[:, None]) & (sizes[own] > 0), ends[own], 0).max(axis=1)
+        chosen = np.arange(len(active)), (np.cumsum(fits, axis=1) > rank[:, None]).argmax(axis=1)
+        start, limit = begin[chosen], np.minimum(end[chosen], begin[chosen] + room[active])
+        stop = np.where(
+            (ends[active] <= limit[:, None]) & (sizes[active] > 0), ends[active], 0
+        ).max(axis=1)
         taken = fits.any(axis=1)[:, None] & (place >= start[:, None]) & (place < stop[:, None])
-        spans[own] = np.where(taken, start[:, None], spans[own])
-        room[own] -= taken.sum(axis=1)
+        spans[active] = np.where(taken, start[:, None], spans[active])
+        room[active] -= taken.sum(axis=1)
     return spans

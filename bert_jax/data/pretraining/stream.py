@@ -11,12 +11,9 @@ from bert_jax.config.curriculum import Curriculum, Phase, begun_phases, phase_co
 from bert_jax.config.registry import read
 from bert_jax.config.schema import Config, value_at
 from bert_jax.data.batches import Batch
-from bert_jax.data.corpus import Split
-from bert_jax.data.pretraining.corpora import TrainingCorpus
-from bert_jax.data.pretraining.examples import Examples, Masker
 from bert_jax.data.pretraining.mixture import Mixture
 from bert_jax.data.pretraining.position import Position, corpus_names
-from bert_jax.data.pretraining.row_format import RowFormat
+from bert_jax.data.pretraining.source import Dataset, RowRecipe
 from bert_jax.data.randomness import Keys
 
 log = logging.getLogger(__name__)
@@ -28,14 +25,19 @@ class RowStream:
     def __init__(
         self,
         config: Config,
-        corpora: Sequence[TrainingCorpus],
+        datasets: Sequence[Dataset],
         keys: Keys,
-        format_of: Callable[[Phase], tuple[RowFormat, Masker]],
+        recipe_of: Callable[[Phase], RowRecipe],
         checkpoint: Mapping[str, Any],
         trained_on: Mapping[str, str | None],
     ) -> None:
-        self._config, self._corpora, self._keys, self._format_of = config, corpora, keys, format_of
-        self._names = corpus_names([listed.corpus.fingerprint for listed in corpora])
+        self._config, self._datasets, self._keys, self._recipe_of = (
+            config,
+            datasets,
+            keys,
+            recipe_of,
+        )
+        self._names = corpus_names([dataset.fingerprint for dataset in datasets])
         stored = checkpoint.get("position")
         self._start = start = (
             Position(**stored) if stored else _older_position(checkpoint, trained_on)
@@ -54,7 +56,7 @@ class RowStream:
                         start.rows
                     )
                 mixture.go_on_from(start.rows, taken)
-            epochs = zip(mixture.epochs(self._row(phase, phase.stop)), corpora, strict=True)
+            epochs = zip(mixture.epochs(self._row(phase, phase.stop)), datasets, strict=True)
             seen = ", ".join(f"{count:.2f} epochs of {corpus.name}" for count, corpus in epochs)
             log.info(
                 f"Steps {phase.start + 1:,} to {phase.stop:,}: {phase.batch_size:,} rows of "
@@ -97,15 +99,10 @@ class RowStream:
         return [known.get(name, (index,))[0] for index, name in enumerate(self._names)]
 
     def _mixture(self, phase: Phase) -> Mixture:
-        (rows, mask), keys = self._format_of(phase), self._keys_of(phase)
-        tokenizer = self._corpora[0].corpus.tokenizer
-
-        def examples_of(split: Split, keys: Keys) -> Examples:
-            return Examples(split, tokenizer, rows, phase.seq_length, keys, mask)
-
+        recipe, keys = self._recipe_of(phase), self._keys_of(phase)
         sources = [
-            corpus.rows(rows, keys.fold("corpus", number) if number else keys, examples_of)
-            for corpus, number in zip(self._corpora, self._corpus_shuffles(phase), strict=True)
+            dataset.training_rows(recipe, keys.fold("corpus", number) if number else keys)
+            for dataset, number in zip(self._datasets, self._corpus_shuffles(phase), strict=True)
         ]
         return Mixture(sources, value_at(phase_config(self._config, phase.index), "data.weights"))
 

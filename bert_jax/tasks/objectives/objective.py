@@ -1,13 +1,13 @@
 """What a training step asks of an objective."""
 
-import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from flax.core import DenyList
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from bert_jax.config.curriculum import Phase
 from bert_jax.data.batches import Batch, DeviceBatch
@@ -17,19 +17,23 @@ from bert_jax.model.base import matmul_precision
 from bert_jax.model.dropout import RowKeys
 from bert_jax.model.layer_losses import layer_sums
 from bert_jax.model.weights import Params, ParamSpecs, describe
-from bert_jax.tasks.objectives.teacher import TEACHER, Teacher
 
 Scalar = Float[Array, ""]
 Sums = dict[str, dict[str, Scalar]]  # by term of the loss, then by metric
+# Turns an objective into one that also uses a model that the run was given.
+Adapter = Callable[[Any], Any]
 
-# Where an objective's own weights are among those of the model that it delivers.
-OWN = "objective"
+# Beside the delivered model's parts, a run's params may have these two.
+OBJECTIVE_WEIGHTS = "objective"  # those of the objective's submodules
+CONSTANTS = (
+    "constants"  # weights that the run is given at every start, and neither trains nor saves
+)
 LAYER_TERM = "layer"  # of the loss, for what layers add with `add_loss` and `add_metric`
 _MODEL_INPUTS = ("token_ids", "segment_ids", "mask", "position_ids", "cls_positions", "features")
 
 
 class Objective(BertModule):
-    """The part of a task that runs on the devices. It needs no data to be compiled.
+    """The loss of a run. It needs no data to be compiled.
 
     It trains one `Bert`, which is the model that the run delivers. It is also a Flax module, so any
     other models or heads are its submodules. Their weights are kept only for resuming.
@@ -37,8 +41,6 @@ class Objective(BertModule):
     The loss is a weighted sum of terms, each a sum over the batch divided by a count. Keeping sums
     and counts apart lets a batch be split over micro-batches and hosts with the same gradient.
     """
-
-    teacher: Teacher = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
 
     def __call__(self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None) -> Sums:
         """Each term's summed "loss" and other metrics. `bert` is bound to its weights."""
@@ -55,8 +57,35 @@ class Objective(BertModule):
         raise NotImplementedError
 
     @nn.nowrap
+    def initial_state(self, params: Params) -> dict[str, Any]:
+        """Arrays that get no gradient, such as a moving average of the weights."""
+        return {}
+
+    @nn.nowrap
+    def updated_state(
+        self, state: dict[str, Any], params: Params, step: Int[Array, ""]
+    ) -> dict[str, Any]:
+        """The state after a step, from the weights that the optimizer has just updated."""
+        return state
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """In `__call__`: the state as the last step left it."""
+        return self.variables["run"]["state"]
+
+    @property
+    def step(self) -> Int[Array, ""]:
+        """In `__call__`: the number of finished steps."""
+        return self.variables["run"]["step"]
+
+    @nn.nowrap
+    def constant_specs(self) -> ParamSpecs:
+        """The weights that the objective is given. `__call__` finds them in `self.variables`."""
+        return {}
+
+    @nn.nowrap
     def in_phase(self, phase: Phase) -> Self:
-        """With the values that a phase sets for itself. Its weights are the same."""
+        """A copy with the values that a phase sets for itself. Its weights are the same."""
         return self
 
     @nn.nowrap
@@ -76,7 +105,7 @@ class Objective(BertModule):
 
     @nn.nowrap
     def uniform_loss(self) -> float | None:
-        """That of a uniform guess, if it is known. A run that is far above it has blown up."""
+        """The loss of a uniform guess, if it is known. A run far above it has blown up."""
         return None
 
     @nn.nowrap
@@ -106,21 +135,33 @@ class Objective(BertModule):
         return bert(**inputs | others, dropout_keys=dropout_keys)
 
     @nn.nowrap
-    def run_teacher(self, batch: DeviceBatch, **others: Any) -> BertOutput:
-        """`encode` for the model in `objective.teacher`. It has no dropout and gets no gradient."""
-        module = self.teacher.module.clone(dtype=self.dtype)
-        bound = module.bind({"params": self.variables[TEACHER]})
-        return self.encode(bound, batch, None, **{"features": None} | others)
+    def encode_with(
+        self, params: Params, batch: DeviceBatch, model: Bert | None = None, **others: Any
+    ) -> BertOutput:
+        """`encode` with other weights, without dropout or a gradient. The model is the run's."""
+        model = (model or self.model()).clone(dtype=self.dtype)
+        return self.encode(
+            model.bind({"params": jax.lax.stop_gradient(params)}), batch, None, **others
+        )
 
     @nn.nowrap
     def sums(
-        self, params: Params, batch: DeviceBatch, dropout_keys: RowKeys | None, **options: Any
+        self,
+        params: Params,
+        batch: DeviceBatch,
+        dropout_keys: RowKeys | None,
+        state: dict[str, Any] | None = None,
+        step: Int[Array, ""] | int = 0,
+        **options: Any,
     ) -> Sums:
         """`__call__` as a pure function of all the weights, with the layers' term if there is one.
 
         `options` are fields of `Bert`.
         """
-        variables = {"params": params.get(OWN, {}), TEACHER: params.get(TEACHER, {})}
+        variables = {
+            "params": params.get(OBJECTIVE_WEIGHTS, {}),
+            **self._inputs(params, state, step),
+        }
         others = DenyList(tuple(variables))  # All that a module sows is then seen.
         model = self.model().clone(dtype=self.dtype, **options)
         bert = model.bind({"params": params}, mutable=others)
@@ -145,49 +186,59 @@ class Objective(BertModule):
     @nn.nowrap
     def loss(self, sums: Sums, counts: dict[str, Scalar]) -> tuple[Scalar, dict[str, Scalar]]:
         """The weighted total of the terms, and the means that a training row shows."""
-        total, means = jnp.float32(0), {}
+        total, means = jnp.float32(0), dict[str, Scalar]()
         for term, factor in (self.loss_weights() | {LAYER_TERM: 1.0}).items():
             if term in sums:
                 count = jnp.where(counts[term] > 0, counts[term], 1)
-                shown = sums[term] if term == LAYER_TERM else ["loss"]
-                means |= {f"{term}_{name}": sums[term][name] / count for name in shown}
+                for name, value in sums[term].items():
+                    means[f"{term}_{name}"] = in_percent(name, value / count)
                 total += factor * means[f"{term}_loss"]
         return total, means
 
     @nn.nowrap
     def initial_params(self, key: PRNGKeyArray, phase: Phase) -> Params:
-        """All but the teacher's."""
+        """All the weights but the constants."""
         params = self.model().initial_params(key)
-        if OWN not in self.param_specs(phase):
+        if OBJECTIVE_WEIGHTS not in self.param_specs(phase):
             return params
-        return params | {OWN: nn.meta.unbox(self._init(jax.random.fold_in(key, 1), params, phase))}
+        return params | {
+            OBJECTIVE_WEIGHTS: nn.meta.unbox(self._init(jax.random.fold_in(key, 1), params, phase))
+        }
 
     @nn.nowrap
     def param_specs(self, phase: Phase) -> ParamSpecs:
-        """What each of the weights declares about itself, those of any teacher too."""
+        """What each of the weights declares about itself, the constants too."""
         weights = self.model().param_specs()
 
         def init() -> Params:
             return self._init(jax.random.key(0), _zeros(weights), phase)
 
         # Only a compact method or `setup` can make any, and looking means tracing the whole model.
-        can_have_own = (
-            hasattr(type(self).__call__, "compact") or type(self).setup != Objective.setup
-        )
-        own = describe(init) if can_have_own else {}
-        others = {OWN: own, TEACHER: self._teacher_weights()}
+        is_compact = hasattr(type(self).__call__, "compact")
+        has_submodules = is_compact or type(self).setup != Objective.setup
+        others = {OBJECTIVE_WEIGHTS: describe(init) if has_submodules else {}}
+        others[CONSTANTS] = self.constant_specs()
         return weights | {name: part for name, part in others.items() if part}
 
     @nn.nowrap
-    def _teacher_weights(self) -> ParamSpecs:
-        return self.teacher.module.param_specs() if self.teacher else {}
+    def _inputs(self, params: Params, state: dict[str, Any] | None, step: Any) -> dict[str, Any]:
+        """The Flax collections that `__call__` reads besides its weights."""
+        state = jax.lax.stop_gradient(self.initial_state(params) if state is None else state)
+        run = {"state": state, "step": jnp.int32(step)}
+        return {"run": run, CONSTANTS: params.get(CONSTANTS, {})}
 
     @nn.nowrap
     def _init(self, key: PRNGKeyArray, params: Params, phase: Phase) -> Params:
         row = jax.tree.map(jnp.asarray, self.example_row(phase))
-        bert, fixed = self.model().bind({"params": params}), _zeros(self._teacher_weights())
-        _, made = self.apply({TEACHER: fixed}, bert, row, None, rngs=key, mutable="params")
+        bert = self.model().bind({"params": params})
+        inputs = self._inputs(params | {CONSTANTS: _zeros(self.constant_specs())}, None, 0)
+        _, made = self.apply(inputs, bert, row, None, rngs=key, mutable="params")
         return made.get("params", {})
+
+
+def in_percent(name: str, mean: Any) -> Any:
+    """Accuracies are reported as percentages, and other metrics as they are."""
+    return 100 * mean if name.endswith("accuracy") else mean
 
 
 def _zeros(weights: ParamSpecs) -> Params:

@@ -11,15 +11,15 @@ from jaxtyping import Bool, Int
 from bert_jax.config.curriculum import Phase, check_lengths, phases_of
 from bert_jax.config.kinds import PART
 from bert_jax.config.registry import Part, Slot, read
-from bert_jax.config.schema import PRETRAINING, Config, Scope, key, settings, value_at
+from bert_jax.config.schema import PRETRAINING, Config, Scope, key, settings
 from bert_jax.data.batches import Batch
 from bert_jax.data.pretraining.pairs import Pairs
 from bert_jax.data.pretraining.row_format import RowFormat, RowShape
+from bert_jax.data.pretraining.source import RowRecipe
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert
-from bert_jax.tasks.objectives.objective import Objective
-from bert_jax.tasks.objectives.teacher import Teacher, Teaching
+from bert_jax.tasks.objectives.objective import Adapter, Objective, in_percent
 from bert_jax.tasks.scores import Scores
 from bert_jax.tokenization import Tokenizer
 
@@ -30,10 +30,9 @@ class ObjectiveChoice:
 
 
 class PretrainingObjective(Objective):
-    """It sees rows of the corpus. docs/extending.md lists the arrays of a batch."""
+    """An objective on rows of text. docs/extending.md lists the arrays of a batch."""
 
     slot: ClassVar = Slot("objective.name", "objective")
-    teacher_head: ClassVar[str | None] = None  # If it has a teacher: the head that it must have.
     tokenizer: Tokenizer = None  # type: ignore[assignment]
     rows: RowFormat = None  # type: ignore[assignment]
 
@@ -43,7 +42,7 @@ class PretrainingObjective(Objective):
 
     @nn.nowrap
     def heads(self) -> tuple[str, ...]:
-        """Those of the delivered model. It must train them all."""
+        """The heads of the delivered model. The loss must train them all."""
         return ()
 
     @nn.nowrap
@@ -61,7 +60,7 @@ class PretrainingObjective(Objective):
     @nn.nowrap
     def scores(self, means: Mapping[str, float]) -> Scores:
         """The held-out scores, from each `TERM_METRIC`'s mean. Accuracies become percentages."""
-        return {name: (100 if name.endswith("accuracy") else 1) * x for name, x in means.items()}
+        return {name: in_percent(name, x) for name, x in means.items()}
 
     @nn.nowrap
     def model(self) -> Bert:
@@ -78,6 +77,11 @@ class PretrainingObjective(Objective):
         return self.clone(arch=arch, rows=rows)
 
     @nn.nowrap
+    def row_recipe(self, phase: Phase) -> RowRecipe:
+        objective = self.in_phase(phase)
+        return RowRecipe(self.tokenizer, objective.rows, phase.seq_length, objective.mask)
+
+    @nn.nowrap
     def row_shape(self, phase: Phase) -> RowShape:
         return self.in_phase(phase).rows.shape(phase.seq_length, self.tokenizer.template)
 
@@ -86,18 +90,8 @@ class PretrainingObjective(Objective):
         return self.prepare(self.row_shape(phase).empty_batch(1), Keys.from_seed(0).spread(1))
 
 
-def objective_part(config: Config) -> Part:
-    """The objective that a config names, if it has a teacher just when it needs one."""
-    part = read(ObjectiveChoice, config).name
-    needs_teacher = part.cls.teacher_head is not None  # type: ignore[attr-defined]
-    if needs_teacher and value_at(config, "objective.teacher") is None:
-        raise InputError(f"objective.name={part.name} needs a model in --config.objective.teacher.")
-    Teaching.checked(config, f"objective.name={part.name}", needs_teacher)
-    return part
-
-
 def build_objective(
-    config: Config, arch: Architecture, tokenizer: Tokenizer, teacher: Teacher | None = None
+    config: Config, arch: Architecture, tokenizer: Tokenizer, adapt: Adapter = lambda x: x
 ) -> PretrainingObjective:
     check_lengths(config, arch.max_positions)
     rows = RowFormat.from_config(config)
@@ -108,9 +102,7 @@ def build_objective(
             f"The corpus has a vocabulary of {tokenizer.vocab_size}, "
             f"but model.vocab_size is {arch.vocab_size}."
         )
-    objective = objective_part(config)(arch, tokenizer=tokenizer, rows=rows)
-    if teacher is not None:
-        objective = objective.clone(teacher=teacher.with_head(objective.teacher_head))
+    objective = adapt(read(ObjectiveChoice, config).name(arch, tokenizer=tokenizer, rows=rows))
     objective.check()
     for phase in phases_of(config):
         objective.in_phase(phase)  # Checks the phase's own values.

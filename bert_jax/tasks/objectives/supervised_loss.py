@@ -2,8 +2,8 @@
 
 import math
 
-import jax.numpy as jnp
 from flax import linen as nn
+from jaxtyping import Array
 
 from bert_jax.config.curriculum import Phase
 from bert_jax.data.batches import Batch, DeviceBatch
@@ -25,13 +25,11 @@ class SupervisedLoss(Objective):
 
     def __call__(self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None) -> Sums:
         logits = self.encode(bert, batch, dropout_keys).logits[self.task.head]
-        sums = {self.task.head: {"loss": self.task.loss(logits, batch)}}
-        if self.teacher:
-            order = jnp.array([self.teacher.labels.index(label) for label in self.labels])
-            theirs = self.run_teacher(batch).logits[self.task.head][..., order]
-            temperature = self.teacher.settings.temperature
-            sums["teacher"] = {"loss": self.task.teacher_loss(logits, theirs, batch, temperature)}
-        return sums
+        return self.sums_of(logits, batch)
+
+    @nn.nowrap
+    def sums_of(self, logits: Array, batch: DeviceBatch) -> Sums:
+        return {self.task.head: {"loss": self.task.loss(logits, batch)}}
 
     @nn.nowrap
     def model(self) -> Bert:
@@ -52,15 +50,11 @@ class SupervisedLoss(Objective):
 
     @nn.nowrap
     def loss_weights(self) -> dict[str, float]:
-        if not self.teacher:
-            return {self.task.head: 1.0}
-        stated = self.teacher.settings
-        return {self.task.head: stated.label_weight, "teacher": stated.teacher_weight}
+        return {self.task.head: 1.0}
 
     @nn.nowrap
     def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
-        unweighted = {"teacher": Supervised.count(self.task, batch)} if self.teacher else {}
-        return {self.task.head: self.task.count(batch)} | unweighted
+        return {self.task.head: self.task.count(batch)}
 
     @nn.nowrap
     def uniform_loss(self) -> float | None:

@@ -130,7 +130,7 @@ class Contrast(TextTables, LabelFiles, Supervised[Text, float]):
             for encoded in map(setup.tokenizer.encode_ids, columns)
         ]
         numbers: dict[object, int] = {}
-        masks_copies = setup.config.data.order_version != OLDEST  # A stored run keeps its losses.
+        masks_copies = setup.config.behavior_version != OLDEST  # A stored run keeps its losses.
         examples = []
         for index, (record, *inputs) in enumerate(zip(records, *sides, strict=True)):
             label = np.zeros(size, np.int32)

@@ -126,7 +126,7 @@ def _split_off_dev(
 ) -> tuple[list[Any], list[Any]]:
     """Returns the training and the dev records, each in the file's order."""
     groups, fraction = group_copies(task.copy_keys(records)), config.data.dev_fraction
-    if config.data.order_version == OLDEST:  # Such a run began with its copies on both sides.
+    if config.behavior_version == OLDEST:  # Such a run began with its copies on both sides.
         groups = [[index] for index in range(len(records))]
     chosen = choose_dev(groups, [*map(task.stratum, records)], fraction, config.data.dev_seed)
     if not chosen:

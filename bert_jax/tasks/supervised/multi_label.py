@@ -43,7 +43,7 @@ class Classify(Classification):
     def variant_for(self, config: Config) -> Supervised[Any, Any]:
         if value_at(config, "data.multi_label"):
             return MultiLabel()
-        is_new = value_at(config, "data.order_version") != OLDEST
+        is_new = value_at(config, "behavior_version") != OLDEST
         if value_at(config, "data.class_weights") and is_new:
             self.best_by = "macro_f1"  # Accuracy would favour the step that ignores a rare class.
         return self

@@ -13,7 +13,6 @@ from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config.curriculum import Phase
 from bert_jax.config.registry import Slot
 from bert_jax.config.schema import Scope
-from bert_jax.errors import InputError
 from bert_jax.inference.loaded import LoadedBert
 from bert_jax.model.weights import Params
 from bert_jax.tasks.scores import Scores
@@ -90,8 +89,6 @@ class Run:
 
     def log(self, metrics: Mapping[str, Any]) -> None:
         """Adds numbers to this step's row of the metrics."""
-        if taken := {"step", *self.metrics, *self.added}.intersection(metrics):
-            raise InputError(f"The metrics already have {min(taken)!r}. Log it by another name.")
         self.added |= {name: None if x is None else float(x) for name, x in metrics.items()}
 
     def stop(self) -> None:

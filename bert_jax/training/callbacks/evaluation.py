@@ -16,12 +16,12 @@ from bert_jax.config.schema import Scope, key, settings
 from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
 from bert_jax.evaluation.forward import head_logits
-from bert_jax.model.weights import Params
-from bert_jax.parallel.feed import to_devices
+from bert_jax.parallel.feed import replicated_scalar, to_devices
 from bert_jax.tasks.objectives.objective import Objective
 from bert_jax.tasks.scores import plain_scores
 from bert_jax.training.callbacks.base import Callback, Run
 from bert_jax.training.programs import Programs
+from bert_jax.training.step import TrainState
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Evaluation(Callback):
 
     def evaluate(self, run: Run) -> None:
         with run.saving_on_failure():
-            evaluator = MeshEvaluator(run.programs, run.state.params)
+            evaluator = MeshEvaluator(run.programs, run.state, run.step)
             run.scores = plain_scores(run.stage.evaluate(run.phase, evaluator))
         run.log({f"{run.stage.scored_on}_{name}": x for name, x in run.scores.items()})
         if known := [f"{name} {round(x, 3)}" for name, x in run.scores.items() if x is not None]:
@@ -72,17 +72,16 @@ class MeshEvaluator:
     """Runs the current weights on the run's mesh, for a stage's `evaluate`."""
 
     programs: Programs
-    params: Params
+    state: TrainState
+    step: int
 
     def means(
         self, objective: Objective, phase: Phase, batches: Iterable[GlobalBatch]
     ) -> dict[str, float]:
         """Sums are divided only at the end, so the means do not depend on the batch or the mesh."""
-        mesh = self.programs.steps.mesh
-        results = [
-            self.programs.evaluate(objective, phase)(self.params, to_devices(b, mesh))
-            for b in batches
-        ]
+        mesh, program = self.programs.steps.mesh, self.programs.evaluate(objective, phase)
+        step = replicated_scalar(np.int32(self.step), mesh)
+        results = [program(self.state, to_devices(batch, mesh), step) for batch in batches]
         totals: dict[tuple[str, str], float] = collections.defaultdict(float)
         sizes: dict[str, float] = collections.defaultdict(float)
         for sums, counts in jax.device_get(results):
@@ -97,6 +96,6 @@ class MeshEvaluator:
         }
 
     def logits(self, inputs: Sequence[Input], head: str) -> list[Float[np.ndarray, "..."]]:
-        """In float32, as `evaluate` and `predict` will compute them."""
+        """The logits in float32, as `evaluate` and `predict` will compute them."""
         steps = self.programs.steps
-        return head_logits(steps.objective.model(), self.params, inputs, head, steps.mesh)
+        return head_logits(steps.objective.model(), self.state.params, inputs, head, steps.mesh)

@@ -15,6 +15,7 @@ from bert_jax.config.curriculum import Phase
 from bert_jax.config.kinds import COUNT
 from bert_jax.config.registry import read
 from bert_jax.config.schema import Scope, key, settings
+from bert_jax.errors import InputError
 from bert_jax.parallel import chips, hosts
 from bert_jax.training.callbacks.base import Callback, Run
 from bert_jax.training.flops import flops_per_step
@@ -101,8 +102,10 @@ class Logging(Callback):
         }
 
     def _write(self, run: Run, row: dict[str, Any]) -> None:
+        if taken := row.keys() & run.added.keys():
+            raise InputError(f"The metrics already have {min(taken)!r}. Log it by another name.")
         if self.writer:
-            row = row | {name: x for name, x in run.added.items() if name not in row}
+            row = row | run.added
             self.writer.write(row)
             for callback in run.callbacks:
                 callback.on_log(run, row)

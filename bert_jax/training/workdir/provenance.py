@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from ml_collections import ConfigDict
 
 from bert_jax.config.behavior import OLDEST
-from bert_jax.config.checks import checked, model_keys, values_in_scope
+from bert_jax.config.checks import checked, checked_stored, model_keys, values_in_scope
 from bert_jax.config.registry import values_of
 from bert_jax.config.schema import Scope, value_at
 from bert_jax.model import Architecture
@@ -31,8 +31,8 @@ class Provenance:
     @classmethod
     def stored(cls, config: Mapping[str, Any], fingerprints: Fingerprints) -> Self:
         """Reads what any release has written."""
-        version = value_at(config, "data.order_version") or OLDEST
-        return cls(checked(config, {"data.order_version": version}), fingerprints)
+        version = value_at(config, "behavior_version") or OLDEST
+        return cls(checked(checked_stored(config), {"behavior_version": version}), fingerprints)
 
     def changes_to(self, new: "Provenance") -> list[Change]:
         """Everything that would give other results. A path may change, but not what lies there."""

@@ -42,7 +42,7 @@ class Saver:
         return step in self._steps
 
     def restore(self, shapes: TrainState) -> TrainState:
-        return TrainState(*self.writer.restore(self._start.step, *shapes))
+        return TrainState(*self.writer.restore(self._start.step, shapes))
 
     def trained_length(self, step: int) -> int:
         """The longest input that the weights of `step` have been trained on."""
@@ -59,7 +59,7 @@ class Saver:
             "phase": phase.index,
             "position": position and dataclasses.asdict(position),
         }
-        self.writer.save(step, *state, description | dict(facts))
+        self.writer.save(step, state, description | dict(facts))
         self._steps.append(step)
 
     def complete(self, step: int, facts: Mapping[str, Any], wanted: Collection[int]) -> None:

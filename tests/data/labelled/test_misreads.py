@@ -103,7 +103,7 @@ def test_a_row_of_totals_is_refused_unless_a_stored_run_began_on_it(read, caplog
     assert "sum of the labels" not in caplog.text
     with pytest.raises(InputError, match="If the row is a total"):
         read("classify", "a.csv", content + "Summe,4.75\n", regression=True)
-    read("classify", "a.csv", content + "Summe,4.75\n", regression=True, order_version=1)
+    read("classify", "a.csv", content + "Summe,4.75\n", regression=True, behavior_version=1)
     assert "a.csv:5: 4.75 is the sum of the labels above it" in caplog.text
 
 
@@ -150,7 +150,7 @@ def test_a_rare_minus_one_gets_a_warning_and_a_key_leaves_it_out(read, caplog):
     with pytest.raises(InputError, match="ignore_labels=-1"):
         read("classify", "a.csv", content)
     assert "-1" in read("classify", "a.csv", content, multi_label=False).labels
-    read("classify", "a.csv", content, order_version=1)
+    read("classify", "a.csv", content, behavior_version=1)
     assert "a.csv:29 and 0 more" in caplog.text and "ignore_labels=-1" in caplog.text
     data = read("classify", "a.csv", content, ignore_labels=("-1",))
     assert (data.labels, len(data.train)) == (("0", "1", "2"), 27)

@@ -17,7 +17,6 @@ from ml_collections import ConfigDict
 from bert_jax.config.registry import Slot, read
 from bert_jax.config.schema import Config
 from bert_jax.errors import InputError
-from bert_jax.tasks.objectives.teacher import Teaching
 from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.scores.analysis import Tables
 from bert_jax.tasks.supervised.base.loss import Loss
@@ -61,7 +60,6 @@ class Supervised(Reading[Record], Loss, Writing[Record, Prediction]):
 
     def check_config(self, config: ConfigDict) -> None:
         """Refuses the keys that would have no effect on this task."""
-        Teaching.checked(config, f"the task {config.task}", self.declares("takes_teacher", "loss"))
         if config.data.multi_label and not self.takes_multi_label:
             raise InputError("data.multi_label is only for finetune:classify.")
         if config.data.label_columns and not config.data.multi_label:

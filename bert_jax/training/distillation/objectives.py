@@ -1,7 +1,8 @@
-"""DistilBERT's objective (Sanh et al., 2019): MLM, and imitating a teacher."""
+"""The losses against a teacher: DistilBERT's (Sanh et al., 2019), and a classifier's."""
 
 import jax.numpy as jnp
 from flax import linen as nn
+from jaxtyping import Array
 
 from bert_jax.config.kinds import NON_NEGATIVE
 from bert_jax.config.registry import register
@@ -14,11 +15,13 @@ from bert_jax.model.dropout import RowKeys
 from bert_jax.model.pooling import unit_length
 from bert_jax.tasks.losses import soft_label_losses
 from bert_jax.tasks.objectives.masked_lm import MaskedLM
-from bert_jax.tasks.objectives.objective import Sums
+from bert_jax.tasks.objectives.objective import Scalar, Sums
+from bert_jax.tasks.objectives.supervised_loss import SupervisedLoss
+from bert_jax.training.distillation.teacher import LearnsFromTeacher
 
 
 @register("distill")
-class Distillation(MaskedLM):
+class Distillation(MaskedLM, LearnsFromTeacher):
     teacher_head = "mlm"
     cosine_weight: float = key(
         1.0, NON_NEGATIVE, "Of the cosine distance between the two models' last layers."
@@ -26,7 +29,7 @@ class Distillation(MaskedLM):
 
     @nn.nowrap
     def check(self) -> None:
-        if self.teacher and (theirs := self.teacher.module.arch.direction) != self.arch.direction:
+        if (theirs := self.teacher.module.arch.direction) != self.arch.direction:
             raise InputError(
                 f"objective.teacher reads {theirs}, and model.direction is {self.arch.direction}."
             )
@@ -58,3 +61,24 @@ class Distillation(MaskedLM):
         stated = self.teacher.settings
         labelled = dict.fromkeys(super().loss_weights(), stated.label_weight)
         return labelled | {"teacher": stated.teacher_weight, "cosine": self.cosine_weight}
+
+
+class DistilledLoss(SupervisedLoss, LearnsFromTeacher):
+    """A labelled task's loss, and the same task's loss against the teacher's logits."""
+
+    @nn.nowrap
+    def sums_of(self, logits: Array, batch: DeviceBatch) -> Sums:
+        places = {label: place for place, label in enumerate(self.teacher.labels)}
+        order = jnp.array([places[label] for label in self.labels])
+        theirs = self.run_teacher(batch).logits[self.task.head][..., order]
+        loss = self.task.teacher_loss(logits, theirs, batch, self.teacher.settings.temperature)
+        return super().sums_of(logits, batch) | {"teacher": {"loss": loss}}
+
+    @nn.nowrap
+    def loss_weights(self) -> dict[str, float]:
+        stated = self.teacher.settings
+        return {self.task.head: stated.label_weight, "teacher": stated.teacher_weight}
+
+    @nn.nowrap
+    def counts(self, batch: DeviceBatch) -> dict[str, Scalar]:
+        return super().counts(batch) | {"teacher": batch["weights"].sum(dtype=jnp.float32)}

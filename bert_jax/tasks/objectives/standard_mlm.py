@@ -14,14 +14,14 @@ from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
 STANDARD_ROWS = RowFormat(Masking(), "both", nsp=False, full_sentences=True)
 
 
-class Yardstick(MaskedLM):
+class StandardMLM(MaskedLM):
     @nn.nowrap
     def in_phase(self, phase: Phase) -> Self:
         return super().in_phase(phase).clone(rows=STANDARD_ROWS)
 
 
-def yardstick_for(objective: PretrainingObjective) -> Yardstick | None:
+def standard_mlm_for(objective: PretrainingObjective) -> StandardMLM | None:
     """Plain MLM with the model that an objective delivers. None if that cannot fill masks."""
     if "mlm" not in objective.heads() or objective.arch.direction != "both":
         return None
-    return Yardstick(objective.arch, tokenizer=objective.tokenizer, rows=STANDARD_ROWS)
+    return StandardMLM(objective.arch, tokenizer=objective.tokenizer, rows=STANDARD_ROWS)
