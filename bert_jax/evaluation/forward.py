@@ -148,11 +148,12 @@ def _program(module: Bert, wanted: Wanted, mesh: Mesh) -> Any:
 
 def _result_at(computed: Result, wanted: Wanted, row: int, slot: int, span: slice) -> Result:
     layers, attentions, pooled, logits = computed
+    place = slot if wanted.head and HEADS[wanted.head].per_example else span
     return Result(
         {layer: vectors[row, span] for layer, vectors in layers.items()},
         None if attentions is None else np.stack([a[row, :, span, span] for a in attentions]),
         None if pooled is None else pooled[row, slot],
-        logits[row, slot if HEADS[wanted.head].per_example else span] if wanted.head else None,
+        None if logits is None else logits[row, place],
     )
 
 

@@ -35,7 +35,7 @@ def average_models(sources: Iterable[files.PathLike]) -> SavedModel:
         del model  # Before the next is read.
     return dataclasses.replace(
         last,
-        source=f"the mean of {', '.join(map(os.fspath, names))}",
+        source=f"the mean of {', '.join(os.fspath(name) for name in names)}",
         params=jax.tree.map(lambda total: (total / len(names)).astype(np.float32), totals),
         null_threshold=threshold / len(names),
         trained_length=trained_length,

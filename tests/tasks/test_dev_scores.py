@@ -115,7 +115,7 @@ def test_a_stored_run_keeps_its_split_and_is_told_of_the_copies(unbroken, tmp_pa
     old.behavior_version = 1
     bert_jax.train(old, run)
     losses, stored = column(run, "loss"), json.loads((run / "config.json").read_text())
-    del stored["data"]["behavior_version"]
+    del stored["behavior_version"]
     (run / "config.json").write_text(json.dumps(stored))
     shutil.rmtree(run / "checkpoints/4")
     caplog.clear()

@@ -64,6 +64,16 @@ def test_several_labels_are_learnt_and_the_threshold_goes_with_the_model(multi, 
     assert bert_jax.load(workdir).predict("river forest old").labels == ("forest", "river")
 
 
+@pytest.mark.full
+def test_several_labels_have_the_same_loss_on_a_mesh(multi, unbroken, tmp_path, eight_devices):
+    changes = {"data.multi_label": True, "train.steps": 3, "train.log_every": 1}
+    config = task_config("classify", unbroken, multi[1], changes)
+    finetune(config, tmp_path / "one")
+    with eight_devices():
+        finetune(checked(config, {"mesh.fsdp": 2, "mesh.tensor": 2}), tmp_path / "mesh")
+    np.testing.assert_allclose(*(column(tmp_path / x, "loss") for x in ("one", "mesh")), atol=1e-4)
+
+
 def test_a_run_from_before_the_switch_resumes_with_its_bars_as_classes(unbroken, tmp_path):
     table = [(place, f"place|{place}") for place in PLACES] * 8
     file, run = write_table(tmp_path / "a.csv", ("text", "label"), table), tmp_path / "run"
@@ -71,7 +81,7 @@ def test_a_run_from_before_the_switch_resumes_with_its_bars_as_classes(unbroken,
     stated = checked(config, {"behavior_version": 1, "train.checkpoint_every": 4})
     finetune(stated, run)
     last, stored = weights(run, 8), json.loads((run / "config.json").read_text())
-    del stored["data"]["multi_label"], stored["data"]["behavior_version"]
+    del stored["data"]["multi_label"], stored["behavior_version"]
     (run / "config.json").write_text(json.dumps(stored))
     shutil.rmtree(run / "checkpoints/8")
     with pytest.raises(InputError, match=r"data\.multi_label=False"):

@@ -1,1 +1,1 @@
-"""The labelled tasks. `base/` has what a task defines, and the files beside it are tasks."""
+"""The labelled tasks and the code that they share. `base/` has the methods of a task."""

@@ -27,9 +27,10 @@ CONLLU = (
 
 @pytest.fixture
 def read(tmp_path):
-    def records(task, name, content, **data):
+    def records(task, name, content, behavior_version=None, **data):
         (tmp_path / name).write_text(content, newline="")
         keys = {f"data.{key}": value for key, value in data.items()}
+        keys["behavior_version"] = behavior_version
         return LabelledData.read(checked({"task": task, "data.train": tmp_path / name} | keys))
 
     return records
@@ -140,7 +141,7 @@ def test_lists_of_ticks_and_single_labels_with_commas(read):
     )
 
 
-def test_a_rare_minus_one_gets_a_warning_and_a_key_leaves_it_out(read, caplog):
+def test_a_rare_minus_one_is_refused_and_a_key_leaves_it_out(read, caplog):
     def table(*labels):
         return "text,label\n" + "".join(f"x,{label}\n" for label in labels)
 

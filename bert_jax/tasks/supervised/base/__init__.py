@@ -29,6 +29,8 @@ Logits = Float[np.ndarray, "*s outputs"]  # of one input: for each token, or for
 
 
 class Supervised(Reading[Record], Loss, Writing[Record, Prediction]):
+    """A labelled task, which `config.task` names."""
+
     slot: ClassVar = Slot("task", "data")
     best_by: str  # the score that chooses the best checkpoint, unless `eval.metric` does
 
