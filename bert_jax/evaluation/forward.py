@@ -20,6 +20,7 @@ from bert_jax.data.inputs import Input, fill_rows, slots_in_row
 from bert_jax.errors import InputError
 from bert_jax.model import Bert
 from bert_jax.model.head import HEADS
+from bert_jax.model.layer_losses import COLLECTION, layer_sums
 from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
 from bert_jax.parallel.feed import to_devices
@@ -67,7 +68,7 @@ def run_model(
         params = jax.device_put(
             {part: params[part] for part in module.param_specs()}, sharding.replicated(mesh)
         )
-    batches = _run_batches(module, params, inputs, wanted, mesh, table, length)
+    batches = _run_batches(_program(module, wanted, mesh), params, inputs, mesh, table, length)
     for rows, computed in _one_ahead(batches):
         computed, ends = jax.device_get(computed), np.cumsum(lengths[rows], axis=1)
         for row, slot in zip(*np.nonzero(rows != packing.EMPTY), strict=True):
@@ -88,14 +89,13 @@ def _rows_for(
 
 
 def _run_batches(
-    module: Bert,
+    program: Any,
     params: Params,
     inputs: Sequence[Input],
-    wanted: Wanted,
     mesh: Mesh,
     table: Int[np.ndarray, "rows e"],
     length: int,
-) -> Iterator[tuple[Int[np.ndarray, "b e"], Result]]:
+) -> Iterator[tuple[Int[np.ndarray, "b e"], Any]]:
     """Yields each batch's rows of the table, and its results, which are still on the devices."""
     shards, platform = sharding.batch_shards(mesh), mesh.devices.flat[0].platform
     most_rows = shards * max(1, _TOKENS_PER_DEVICE.get(platform, 1024) // length)
@@ -105,7 +105,7 @@ def _run_batches(
         whole = packing.with_empty_rows(rows, size)
         batch = GlobalBatch(size, lambda own, whole=whole: fill_rows(inputs, whole[own], length))  # type: ignore[misc]
         with sharding.activation_rules(mesh):
-            computed = _program(module, wanted, mesh)(params, to_devices(batch, mesh))
+            computed = program(params, to_devices(batch, mesh))
         yield rows, computed
 
 
@@ -127,6 +127,28 @@ def head_logits(
     for index, result in tqdm.tqdm(results, total=len(inputs), leave=False, disable=None, delay=5):
         logits[index] = np.array(result.logits)  # A view would keep its batch's empty slots.
     return logits
+
+
+def layer_means(
+    module: Bert, params: Params, inputs: Sequence[Input], mesh: Mesh
+) -> dict[str, float]:
+    """Returns the means over tokens of the layers' own losses and metrics, if they add any."""
+    if (program := _layer_sums_program(module, mesh)) is None:
+        return {}
+    lengths = np.array([*map(len, inputs)])
+    length, table = _rows_for(lengths, module.arch.max_positions, (128,))
+    batches = _run_batches(program, params, inputs, mesh, table, length)
+    sums = jax.device_get([computed for _, computed in batches])
+    return {name: sum(float(x[name]) for x in sums) / int(lengths.sum()) for name in sums[0]}
+
+
+@functools.lru_cache(maxsize=32)
+def _layer_sums_program(module: Bert, mesh: Mesh) -> Any:
+    def sums(params: Params, batch: dict[str, Any]) -> dict[str, Any]:
+        return layer_sums(module.apply({"params": params}, **batch, mutable=COLLECTION)[1])
+
+    adds_any = jax.eval_shape(sums, module.param_shapes(), {"token_ids": np.zeros((1, 1), int)})
+    return jax.jit(sums, out_shardings=sharding.replicated(mesh)) if adds_any else None
 
 
 @functools.lru_cache(maxsize=32)

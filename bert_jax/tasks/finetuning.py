@@ -19,7 +19,7 @@ from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Readout
-from bert_jax.tasks.objectives.objective import Adapter
+from bert_jax.tasks.objectives.objective import LAYER_TERM, Adapter
 from bert_jax.tasks.objectives.supervised_loss import SupervisedLoss
 from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.scores.analysis import Tables
@@ -162,7 +162,11 @@ class Finetuning(Stage):
         return self._batches.batch(step)
 
     def evaluate(self, phase: Phase, model: Evaluator) -> Scores:
-        return self._scores(model.logits)
+        scores = self._scores(model.logits)
+        for split, dev in self._devs.items():
+            means = model.layer_means([x for example in dev.examples for x in example.inputs])
+            scores |= {f"{LAYER_TERM}_{k}{split.removeprefix('dev')}": x for k, x in means.items()}
+        return scores
 
     def _scores(self, logits_of: Callable[[Sequence[Input], str], Sequence[Logits]]) -> Scores:
         scores: Scores = {}

@@ -19,7 +19,7 @@ from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
 from bert_jax.tasks.heldout_scores import BASELINES, Heldout, HeldoutSettings
-from bert_jax.tasks.objectives.objective import Adapter
+from bert_jax.tasks.objectives.objective import LAYER_TERM, Adapter
 from bert_jax.tasks.objectives.pretraining_objective import (
     ObjectiveChoice,
     PretrainingObjective,
@@ -149,7 +149,9 @@ class Pretraining(Stage):
 
     def _scores(self, means: dict[str, float]) -> Scores:
         objectives = {name: mean for name, mean in means.items() if name not in BASELINES}
-        return self.objective.scores(objectives) | {name: means.get(name) for name in BASELINES}
+        layers = {name: mean for name, mean in means.items() if name.startswith(f"{LAYER_TERM}_")}
+        scores = self.objective.scores(objectives)  # An objective's own may leave the layers' out.
+        return layers | scores | {name: means.get(name) for name in BASELINES}
 
 
 def check_batches_split(config: ConfigDict, batch_shards: int) -> None:

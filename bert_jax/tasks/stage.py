@@ -49,6 +49,9 @@ class Evaluator(Protocol):
 
     def logits(self, inputs: Sequence[Input], head: str) -> list[Float[np.ndarray, "..."]]: ...
 
+    def layer_means(self, inputs: Sequence[Input]) -> dict[str, float]:
+        """The losses and metrics that the model's layers add, by name."""
+
 
 class Stage(abc.ABC):
     """An objective and its data."""

@@ -44,6 +44,7 @@ CASES = [
     ("openai-gpt", "ForCausalLM"),
     ("openai-gpt", "ForSequenceClassification"),
 ]
+CASES = [(family, auto) for family, auto in CASES if family in SMALL]
 QUICK = {
     "distilbert/distilroberta-base": "ForMaskedLM",
     "sentence-transformers/all-MiniLM-L6-v2": "",

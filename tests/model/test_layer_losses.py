@@ -1,5 +1,6 @@
 """What a layer adds with `add_loss` and `add_metric`."""
 
+import csv
 import dataclasses
 import functools
 
@@ -73,6 +74,12 @@ def test_they_are_in_the_rows_of_pretraining_and_of_finetuning(corpus, tmp_path)
     bert_jax.train(config, tmp_path / "tuned")
     last = rows(tmp_path / "tuned")[-1]
     assert last["loss"] == pytest.approx(last["classifier_loss"] + last["layer_size_loss"] / 2)
+    tuned = bert_jax.load(tmp_path / "tuned")
+    texts = [row["text"] for row in csv.DictReader(file.read_text().splitlines())]
+    mask = tuned.tokenizer.encode_batch(texts, length=32, truncate=True)["mask"]
+    assert last["dev_layer_position"] == pytest.approx(mask.nonzero()[1].mean())
+    size = float(tuned.params["encoder"]["layer_0"]["feed_forward"]["size"])
+    assert last["dev_layer_size_loss"] == pytest.approx(size**2 * last["dev_layer_position"], 1e-5)
 
 
 @pytest.mark.parametrize(

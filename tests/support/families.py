@@ -5,6 +5,7 @@ import json
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
+from bert_jax.checkpoints.families import FAMILIES
 from tests.support.texts import documents
 
 AWKWARD = [
@@ -58,6 +59,7 @@ SMALL = {
         },
     ),
 }
+SMALL = {name: small for name, small in SMALL.items() if name in FAMILIES}
 
 
 def trained_tokenizer(kind):

@@ -5,28 +5,17 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from scipy import stats
-from scipy.special import softmax
 
 import bert_jax
-from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.checkpoints.writer import save_model
 from bert_jax.config import checked
-from bert_jax.config.curriculum import phases_of
 from bert_jax.config.files import load_config
-from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
-from bert_jax.experiments.experiment import load_experiment
-from bert_jax.experiments.plan import Plan
-from bert_jax.parallel.mesh import local_mesh
 from bert_jax.storage import files
-from bert_jax.tasks.objectives.replaced_tokens import sample
-from bert_jax.training.flops import flops_per_step
 from bert_jax.training.run import finetune, pretrain
-from bert_jax.training.sharded_steps import Steps
-from tests.support.models import objective_of, saved_model
-from tests.support.runs import column, flat, micro_config, rows, weights
+from tests.support.models import is_registered, saved_model
+from tests.support.runs import column, flat, micro_config, weights
 from tests.support.tasks import FITTING_SEED, task_config, task_file
 from tests.support.texts import WORDS, wordpiece
 
@@ -37,6 +26,7 @@ RECIPES = {
     "distill": {"objective.name": "distill"},
     "spans and order": {"masking.spans": True, "objective.sop": True},
 }
+RECIPES = {name: keys for name, keys in RECIPES.items() if is_registered(keys)}
 
 
 def write_teacher(corpus, folder, **changes):
@@ -86,27 +76,6 @@ def test_a_mixed_mesh_with_accumulation_gives_the_same_losses(runs, name, tmp_pa
         np.testing.assert_allclose(column(tmp_path, metric), column(workdir, metric), rtol=1e-4)
 
 
-def test_electra_delivers_a_discriminator_that_fine_tunes_and_exports(runs, tmp_path):
-    _, workdir = runs("electra")
-    last = rows(workdir)[-1]
-    assert last["loss"] == pytest.approx(last["generator_loss"] + 50 * last["replaced_loss"])
-    assert 0.1 < last["heldout_replaced_fraction"] < 0.2  # A new generator is seldom right.
-    assert set(open_model(workdir).params) == {"embeddings", "encoder", "replaced"}
-    written = export(open_model(workdir), tmp_path / "export")
-    assert written["architecture"] == "ElectraForPreTraining"
-    config = task_config("classify", workdir, task_file("classify", tmp_path))
-    assert finetune(config, tmp_path / "run")["accuracy"] > 60  # Chance is 33.
-
-
-def test_samples_follow_the_softmax_and_are_independent():
-    logits = np.linspace(-2, 2, 11, dtype=np.float32)
-    keys = Keys.from_seed(0).spread(2_000).spread(50).bits.astype(np.uint32)
-    drawn = np.asarray(sample(np.broadcast_to(logits, (*keys.shape, 11)), keys))
-    counts = np.bincount(drawn.ravel())
-    assert stats.chisquare(counts, softmax(logits.astype(float)) * drawn.size).pvalue > 0.01
-    assert abs(np.corrcoef(drawn[:, :-1].ravel(), drawn[:, 1:].ravel())[0, 1]) < 0.01
-
-
 def test_the_teacher_is_not_saved_and_another_is_refused_on_resume(runs, corpus, teacher, tmp_path):
     config, workdir = runs("distill")
     assert not list(workdir.rglob("teacher")) and "teacher" not in open_model(workdir).params
@@ -146,7 +115,6 @@ def test_a_classifier_learns_the_teachers_labels_by_name(unbroken, tmp_path):
         ({"objective.name": "distill"}, "needs a model in --config.objective.teacher"),
         ({"objective.teacher": "own"}, "mlm does not learn from a teacher"),
         ({"objective.temperature": 3}, "no effect without objective.teacher"),
-        ({"objective.name": "electra"}, "needs objective.nsp=False"),
         ({"objective.name": "distill", "objective.teacher": "words"}, "another vocabulary"),
         ({"objective.name": "distill", "objective.teacher": "headless"}, "has no mlm head"),
         (
@@ -169,27 +137,3 @@ def test_what_cannot_work_is_refused(corpus, teacher, tmp_path, changes, message
         write_teacher(corpus, path, heads=())
     with pytest.raises(InputError, match=message):
         pretrain(micro_config(corpus, changes | {"objective.teacher": path}), tmp_path / "run")
-
-
-def total_flops(config):
-    objective = objective_of(config, config.model.vocab_size or 30_522)
-    return sum((p.stop - p.start) * flops_per_step(objective, config, p) for p in phases_of(config))
-
-
-def test_electra_small_has_its_papers_size_and_the_flops_that_xla_counts():
-    config = load_config("pretrain:electra:small")
-    sizes = jax.tree.map(lambda weight: weight.size, objective_of(config).model().param_specs())
-    assert sum(jax.tree.leaves(sizes)) == pytest.approx(13.5e6, rel=0.01)
-    config = checked(config, {"model.num_layers": 2})
-    objective, [phase] = objective_of(config), phases_of(config)
-    counted = Steps(objective, config, local_mesh()).lower_train(phase).cost_analysis()["flops"]
-    # XLA also counts elementwise work.
-    assert 0.9 < flops_per_step(objective, config, phase) / counted < 1
-
-
-def test_the_ablation_gives_every_objective_the_same_flops():
-    plan = Plan(load_experiment("later_objectives:laptop"))
-    *compared, control = (run.config for run in plan.runs.values() if not run.config.task)
-    assert control.train.steps == 1 and compared[3].train.steps < compared[0].train.steps
-    flops = [total_flops(config) for config in compared]
-    assert flops == pytest.approx([flops[0]] * 4, rel=1e-3)

@@ -15,7 +15,7 @@ from bert_jax.config.registry import read
 from bert_jax.config.schema import Scope, key, settings
 from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.inputs import Input
-from bert_jax.evaluation.forward import head_logits
+from bert_jax.evaluation.forward import head_logits, layer_means
 from bert_jax.parallel.feed import replicated_scalar, to_devices
 from bert_jax.tasks.objectives.objective import Objective
 from bert_jax.tasks.scores import plain_scores
@@ -99,3 +99,7 @@ class MeshEvaluator:
         """The logits in float32, as `evaluate` and `predict` will compute them."""
         steps = self.programs.steps
         return head_logits(steps.objective.model(), self.state.params, inputs, head, steps.mesh)
+
+    def layer_means(self, inputs: Sequence[Input]) -> dict[str, float]:
+        steps = self.programs.steps
+        return layer_means(steps.objective.model(), self.state.params, inputs, steps.mesh)
