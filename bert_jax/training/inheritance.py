@@ -69,5 +69,6 @@ def _in_order(head: str, params: Params, source: SavedModel, labels: tuple[str, 
     """A linear head with its outputs in the order of `labels`. Any other head is left out."""
     if source.module.output_layer is not OutputLayer:
         return {}
-    order = [source.labels.index(label) for label in labels]
+    places = {label: place for place, label in enumerate(source.labels)}
+    order = [places[label] for label in labels]
     return {head: {name: weight[..., order] for name, weight in params.items()}}

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from bert_jax.config.behavior import NEWEST
 from bert_jax.config.checks import checked, run_kind, warn_of_shadowed_keys
-from bert_jax.config.curriculum import Phase
+from bert_jax.config.curriculum import Phase, phases_of
 from bert_jax.config.registry import code_fingerprints, read
 from bert_jax.config.schema import FINETUNING
 from bert_jax.errors import InputError
@@ -62,6 +62,7 @@ def set_up(
     mesh = build_mesh(config, phases, devices) if devices else None
     shards = sharding.batch_shards(mesh) if mesh else 1
     stage = kind.open(config, tokenizer, shards, lambda objective: sources.adapt(objective, config))
+    _warn_of_long_warmups(stage.config)
     if workdir is None:
         return Setup(stage, sources, mesh, None)
 
@@ -100,3 +101,11 @@ def build_mesh(config: ConfigDict, phases: Sequence[Phase], devices: Sequence[An
     mesh = read(MeshShape, config).build(devices, arch.hidden_size, phases)
     sharding.check_model_splits(mesh, arch)
     return mesh
+
+
+def _warn_of_long_warmups(config: ConfigDict) -> None:
+    schedules = (phase.schedule for phase in phases_of(config))
+    if any(schedule.warmup_steps > schedule.stop - schedule.start for schedule in schedules):
+        log.warning(
+            "The warm-up outlasts its steps, so the peak is never reached: see train.warmup."
+        )
