@@ -13,8 +13,8 @@ from bert_jax.data.pretraining.token_source import TokenSource
 from bert_jax.data.randomness import Keys
 from bert_jax.model import Attention, Embeddings, Encoder, EncoderLayer, Mlp, OutputLayer
 from bert_jax.model.weights import matches
-from bert_jax.tasks.losses import cross_entropy_sums, soft_label_losses
-from bert_jax.tasks.objectives.masked_lm import MaskedLM
+from bert_jax.tasks.losses import soft_label_losses
+from bert_jax.tasks.objectives.masked_lm import MaskedLM, cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Sums
 from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
 from bert_jax.tasks.supervised.base import Example, Setup, Supervised

@@ -1,28 +1,55 @@
-"""The paper's objective: a masked language model, and next-sentence prediction.
+"""The paper's loss: a masked language model (MLM), and next-sentence prediction (NSP).
 
-A model that reads in one direction gets unmasked rows, and so trains as a plain language model.
+Besides its `token_ids`, a batch has these arrays for b rows:
+
+    mlm_positions [b, p]  where the tokens to predict are
+    mlm_labels    [b, p]  their ids before masking
+    nsp_labels    [b, 1]  0 if the row's second text follows its first, and 1 if it is random
+    mlm_weights, nsp_weights  1 for a real target, and 0 for an unused slot
+
+The loss is the mean cross-entropy over the MLM targets, plus the mean over the NSP targets. This
+file gives the sums. The step divides each by the sum of its weights in the whole batch.
 """
 
 import math
 from collections.abc import Mapping
 
+import jax
+import jax.numpy as jnp
 from flax import linen as nn
+from jaxtyping import Array, Float, Int, Shaped
 
 from bert_jax.config.registry import register
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.model import Bert, BertOutput
 from bert_jax.model.dropout import RowKeys
-from bert_jax.tasks.losses import cross_entropy_sums
-from bert_jax.tasks.objectives.objective import Sums
+from bert_jax.tasks.objectives.objective import Scalar, Sums
 from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
 from bert_jax.tasks.scores import Scores
 
 _ALWAYS_REPORTED = ("mlm_loss", "mlm_perplexity", "mlm_accuracy", "nsp_loss", "nsp_accuracy")
 
 
+def cross_entropy_sums(
+    logits: Float[Array, "b ... classes"], labels: Int[Array, "b p"], weights: Shaped[Array, "b p"]
+) -> dict[str, Scalar]:
+    """The weighted sums of the losses and of the right guesses."""
+    logits = logits.reshape(*labels.shape, -1)
+    # Selected by comparison: a gather is slow on TPUs and would pull a split vocabulary together.
+    is_label = labels[..., None] == jnp.arange(logits.shape[-1])
+    label_logits = jnp.where(is_label, logits, 0).sum(axis=-1)
+    losses = jax.nn.logsumexp(logits, axis=-1) - label_logits
+    is_right = label_logits > jnp.where(is_label, -jnp.inf, logits).max(axis=-1)
+    return {
+        "loss": (losses * weights).sum(),
+        "accuracy": (is_right * weights).sum(dtype=jnp.float32),
+    }
+
+
 @register("mlm")
 class MaskedLM(PretrainingObjective):
     def __call__(self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None) -> Sums:
+        """Runs the model. Its MLM head scores the whole vocabulary, but only at the targets."""
         out = self.encode(bert, batch, dropout_keys, mlm_positions=batch["mlm_positions"])
         return self.head_sums(out, batch)
 
@@ -36,15 +63,17 @@ class MaskedLM(PretrainingObjective):
 
     @nn.nowrap
     def heads(self) -> tuple[str, ...]:
-        # Without NSP nothing would train the pooler, so there is none.
+        """The model's heads. NSP reads the pooler, which is a dense layer on the first token."""
         return ("pooler", "mlm", "nsp") if self.rows.has_pair_labels else ("mlm",)
 
     @nn.nowrap
     def loss_weights(self) -> dict[str, float]:
+        """Each term's factor in the loss."""
         return {"mlm": 1.0, "nsp": 1.0} if self.rows.has_pair_labels else {"mlm": 1.0}
 
     @nn.nowrap
     def uniform_loss(self) -> float | None:
+        """The loss of guessing blindly. A run that ends far above it has blown up."""
         classes, weights = {"mlm": self.arch.vocab_size, "nsp": 2}, self.loss_weights()
         if not weights.keys() <= classes.keys():
             return None
@@ -52,7 +81,7 @@ class MaskedLM(PretrainingObjective):
 
     @nn.nowrap
     def scores(self, means: Mapping[str, float]) -> Scores:
-        """A score that could not be measured is None."""
+        """The held-out scores. One that could not be measured is None."""
         scores = dict.fromkeys(_ALWAYS_REPORTED) | super().scores(means)
         if "mlm_loss" in means:
             scores["mlm_perplexity"] = math.exp(min(means["mlm_loss"], 700))

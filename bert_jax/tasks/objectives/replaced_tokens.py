@@ -21,7 +21,7 @@ from bert_jax.errors import InputError
 from bert_jax.model import Architecture, Bert, BertModule, MaskedWordHead, pick
 from bert_jax.model.dropout import RowKeys, scramble
 from bert_jax.model.inputs import Inputs
-from bert_jax.tasks.losses import cross_entropy_sums
+from bert_jax.tasks.objectives.masked_lm import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Sums
 from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
 

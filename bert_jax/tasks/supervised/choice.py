@@ -15,7 +15,7 @@ from bert_jax.data.labelled.copies import text_key
 from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.data.labelled.tables import Row, read_table
 from bert_jax.errors import InputError
-from bert_jax.tasks.losses import cross_entropy_sums
+from bert_jax.tasks.objectives.masked_lm import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, label_scores
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised

@@ -25,7 +25,7 @@ from bert_jax.data.labelled.splits import Source
 from bert_jax.data.labelled.tables import Row, Table, read_table
 from bert_jax.errors import InputError
 from bert_jax.model.pooling import unit_length
-from bert_jax.tasks.losses import cross_entropy_sums
+from bert_jax.tasks.objectives.masked_lm import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, label_scores
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised

@@ -1,9 +1,11 @@
 """Sending the rows of metrics to Weights & Biases or MLflow. Only the leader talks to them."""
 
+import concurrent.futures
 import importlib.util
+import logging
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from bert_jax.checkpoints import digests
@@ -14,6 +16,8 @@ from bert_jax.errors import InputError
 from bert_jax.parallel import hosts
 from bert_jax.storage import files
 from bert_jax.training.callbacks.base import Callback, Run
+
+log = logging.getLogger(__name__)
 
 
 class Tracker(Callback):
@@ -84,6 +88,7 @@ class Mlflow(Tracker):
         import mlflow
 
         client = self._client = mlflow.MlflowClient()
+        self._sender = concurrent.futures.ThreadPoolExecutor(1)  # The run never waits for a row.
         known = client.get_experiment_by_name(self.experiment)
         experiment = known.experiment_id if known else client.create_experiment(self.experiment)
         if found := client.search_runs([experiment], f"tags.bert_jax_id = '{run_id}'"):
@@ -104,7 +109,15 @@ class Mlflow(Tracker):
             for name, value in row.items()
             if value is not None and name != "step"
         ]
-        self._client.log_batch(self._id, metrics)
+        self._sender.submit(self._send, self._client.log_batch, metrics)
 
     def close(self, run: Run) -> None:
-        self._client.set_terminated(self._id, "FINISHED" if run.is_over else "KILLED")
+        status = "FINISHED" if run.is_over else "KILLED"
+        self._sender.submit(self._send, self._client.set_terminated, status)
+        self._sender.shutdown()
+
+    def _send(self, call: Callable[..., object], argument: object) -> None:
+        try:
+            call(self._id, argument)
+        except Exception as error:  # metrics.jsonl has every row, so this is not worth the run.
+            log.warning("MLflow could not be reached: %s", error)

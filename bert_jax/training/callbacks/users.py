@@ -50,8 +50,18 @@ class Guarded(Callback):
 
     def __init__(self, callback: Callback) -> None:
         self._callback, self._has_stopped = callback, False
-        self.on_start, self.on_end = callback.on_start, callback.on_end  # type: ignore[method-assign]
-        self.on_metrics, self.on_log = callback.on_metrics, callback.on_log  # type: ignore[method-assign]
+
+    def on_start(self, run: Run) -> None:
+        self._callback.on_start(run)
+
+    def on_metrics(self, run: Run, step: int, metrics: Mapping[str, float]) -> None:
+        self._callback.on_metrics(run, step, metrics)
+
+    def on_log(self, run: Run, row: Mapping[str, Any]) -> None:
+        self._callback.on_log(run, row)
+
+    def on_end(self, run: Run) -> None:
+        self._callback.on_end(run)
 
     def after_step(self, run: Run) -> None:
         every = getattr(self._callback, "every", None) or run.config.train.log_every

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, Shaped
 from bert_jax.config.kinds import BELOW_ONE, POSITIVE, tuple_of
 from bert_jax.config.schema import FINETUNING, key, settings
 from bert_jax.errors import InputError
-from bert_jax.tasks.losses import cross_entropy_sums
+from bert_jax.tasks.objectives.masked_lm import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Scalar
 
 BALANCED = "balanced"
