@@ -2,7 +2,7 @@
 
 
 class BertJaxError(Exception):
-    """Reported by the command line as one message, without a traceback."""
+    """An error that the command line reports as one message, without a traceback."""
 
     exit_code = 1
 

@@ -5,7 +5,7 @@
 
 TASK         cola sst2 mrpc stsb qqp mnli qnli rte wnli squad1 squad2 swag ner classify embed
 TASK:frozen  The encoder is left as it is, and a new BiLSTM reads its last four layers.
-TASK:lora    Only the heads, and changes of low rank to the encoder's kernels.
+TASK:lora    Only the heads and low-rank updates to the encoder's kernels are trained.
 """
 
 from ml_collections import ConfigDict
@@ -20,7 +20,7 @@ RECIPES = {
     "squad2": (384, 48, 5e-5, 2),
     "swag": (128, 16, 2e-5, 3),
     "ner": (512, 8, 5e-5, 4),  # The paper gives none. An example is a window over a document.
-    "embed": (128, 64, 2e-5, 1),  # sentence-transformers' usual one
+    "embed": (128, 64, 2e-5, 1),  # sentence-transformers' usual recipe
 }
 
 
@@ -44,14 +44,14 @@ def get_config(variant: str = "") -> ConfigDict:
 
 def lora(config: ConfigDict) -> ConfigDict:
     config.optimizer.name, config.train.learning_rate = "lora", 5e-4
-    config.optimizer.lora.kernels = ("encoder",)  # The paper's query and value alone learn less.
+    config.optimizer.lora.kernels = ("encoder",)  # Query and value alone, as in LoRA, learn less.
     return config
 
 
 def frozen(config: ConfigDict) -> ConfigDict:
     config.readout.frozen = config.readout.bilstm = True
     config.readout.layers = (-4, -3, -2, -1)
-    config.model.dropout = 0.3  # The encoder, being frozen, has none.
+    config.model.dropout = 0.3  # Only for the new layers: a frozen encoder has no dropout.
     config.train.learning_rate = 1e-3
     if config.task == "ner":  # CoNLL has only 1,089 windows, and a new BiLSTM needs many steps.
         config.train.batch_size, config.train.epochs = 2, 6

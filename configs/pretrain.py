@@ -10,7 +10,7 @@ continued       More training for the model in --config.init_from, whatever its 
 demo            The paper's model, for minutes on a laptop.
 modern          ModernBERT-base's architecture and recipe. modern:tiny ... modern:large resize it.
 roberta, gpt    The recipes of those papers. They take a size too, as in roberta:large.
-electra         ELECTRA-base. electra:small and :large are its paper's too; the others resize it.
+electra         ELECTRA-base. electra:small and :large follow its paper too; the others resize it.
 distill         DistilBERT's recipe: half the layers of the model in --config.objective.teacher.
                 distill:tiny ... distill:large start a new student of that size instead.
 speedrun        The modern switches at tiny's size, for 5.5 million tokens. See docs/modern.md.
@@ -93,8 +93,8 @@ def continued() -> ConfigDict:
 def demo() -> ConfigDict:
     config = paper("tiny")
     config.model.dropout = config.model.attention_dropout = 0.0
-    # Without both short rows at first and larger kernels, so small a model predicts by frequency
-    # alone for far longer than this run lasts.
+    # So small a model needs both larger initial kernels and short rows at first. Otherwise it
+    # predicts by token frequency alone for far longer than this run lasts.
     config.model.dense_init_scale = 0.06
     config.curriculum.seq_lengths = (16, 128, 512)
     config.curriculum.fractions = (0.4, 0.3, 0.3)

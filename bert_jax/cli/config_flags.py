@@ -55,6 +55,7 @@ def define_check(values: flags.FlagValues) -> None:
 
 
 def run_or_check(values: flags.FlagValues, verb: str) -> dict[str, Any]:
+    """Trains, or with `--check` only validates the run."""
     config = read_config(values)
 
     from bert_jax.training.dry_run import check_run
@@ -62,7 +63,7 @@ def run_or_check(values: flags.FlagValues, verb: str) -> dict[str, Any]:
     from bert_jax.training.setup import stage_of
     from bert_jax.training.workdir.start import StartFlags
 
-    stage_of(config, verb)
+    stage_of(config, verb)  # Raises if the config is for the other verb.
     start: dict[str, Any] = {name: values[name].value for name in StartFlags._fields}
     if values.check:
         return check_run(config, values.workdir, values.check, StartFlags(**start))

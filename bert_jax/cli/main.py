@@ -27,8 +27,8 @@ _HELP = ("--help", "-h", "--helpshort", "--helpfull")
 
 def main() -> NoReturn:
     keep_freed_memory()
-    code, in_step = run(sys.argv[1:])
-    if not in_step:
+    code, all_hosts_exit = run(sys.argv[1:])
+    if not all_hosts_exit:
         # At exit JAX would wait minutes for the other hosts, which are waiting for this one.
         sys.stderr.flush()
         os._exit(code)
@@ -36,7 +36,7 @@ def main() -> NoReturn:
 
 
 def run(argv: Sequence[str]) -> tuple[int, bool]:
-    """The exit code, and whether any other hosts are leaving too."""
+    """Runs a verb. Returns the exit code, and whether all other hosts are exiting too."""
     _log_to_stderr()
     try:
         if (result := _dispatch(argv)) is not None:
@@ -50,7 +50,7 @@ def run(argv: Sequence[str]) -> tuple[int, bool]:
         return Interrupted.exit_code, False
     except OSError as error:
         print(f"bert-jax: {error}", file=sys.stderr)
-        # No further try would help. The second is how gcsfs reports it.
+        # Retrying cannot fix a permission error, which gcsfs reports as "Forbidden".
         if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
             return InputError.exit_code, False
     except Exception:
@@ -63,7 +63,7 @@ def _dispatch(argv: Sequence[str]) -> dict[str, Any] | None:
         print(_overview())
         return None
     if argv[0] not in VERBS:
-        raise InputError(f"There is no verb {argv[0]}. {_nearest(argv[0], VERBS)}")
+        raise InputError(f"There is no verb {argv[0]}. {_suggestion(argv[0], VERBS)}")
     verb, values = _module(argv[0]), flags.FlagValues()
     verb.define(values)
     flags.DEFINE_multi_string(
@@ -80,7 +80,7 @@ def _dispatch(argv: Sequence[str]) -> dict[str, Any] | None:
     except flags.UnrecognizedFlagError as error:
         known = [f"--{name}" for name in values]
         raise InputError(
-            f"{argv[0]} has no flag --{error.flagname}. {_nearest(f'--{error.flagname}', known)}"
+            f"{argv[0]} has no flag --{error.flagname}. {_suggestion(f'--{error.flagname}', known)}"
         ) from None
     except flags.Error as error:
         raise InputError(f"{error}\nSee bert-jax {argv[0]} --help.") from None
@@ -114,7 +114,7 @@ def _module(verb: str) -> ModuleType:
     return importlib.import_module(f"bert_jax.cli.{verb.replace('-', '_')}")
 
 
-def _nearest(word: str, known: Sequence[str]) -> str:
+def _suggestion(word: str, known: Sequence[str]) -> str:
     near = difflib.get_close_matches(word, known, n=1, cutoff=0.7)
     return f"Did you mean {near[0]}?" if near else f"There are {', '.join(known)}."
 

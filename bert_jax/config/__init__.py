@@ -1,4 +1,4 @@
-"""Configs. A key is declared by the dataclass that reads it, and the rest is derived from that."""
+"""The config system. Each key is declared as a field of the dataclass that reads it."""
 
 from bert_jax.config.checks import checked, defaults
 from bert_jax.config.kinds import (

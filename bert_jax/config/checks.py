@@ -1,4 +1,4 @@
-"""Whole configs: the defaults, and checking one against the declared keys."""
+"""The default config, and validation of a config against the declared keys."""
 
 import difflib
 import logging
@@ -27,21 +27,25 @@ log = logging.getLogger(__name__)
 
 
 def defaults() -> ConfigDict:
-    """A locked config that holds every key's default, those of all registered parts too."""
+    """Returns a locked config with the default of every key, including the parts' keys."""
     return _locked({name: key.default for name, key in all_keys().items()})
 
 
 def checked(config: Config, changes: Mapping[str, Any] = {}) -> ConfigDict:
-    """A locked copy with `changes` made, absent keys at their defaults and every value checked.
+    """Returns a validated, locked copy, with `changes` applied and missing keys at their defaults.
 
-    It has the keys of the parts that it names, and of no others.
+    The keys of parts that the config does not choose are dropped.
     """
-    keys, stated = all_keys(), {**_with_later_keys(flatten(config)), **changes}
-    # A stored config may name a part that is not imported. Its settings wait for whoever needs it.
+    keys, stated = all_keys(), {**_upgrade_pooler_keys(flatten(config)), **changes}
+    # A stored config may name a part that is not imported. Its settings are kept unchecked.
     unloaded = tuple(f"{slot.section}." for slot in SLOTS.values() if _is_unloaded(slot, stated))
-    kept = {n: value for n, value in stated.items() if n not in keys and n.startswith(unloaded)}
+    unchecked = {
+        n: value for n, value in stated.items() if n not in keys and n.startswith(unloaded)
+    }
     values = {name: key.default for name, key in keys.items()}
-    values |= {name: _converted(name, value) for name, value in stated.items() if name not in kept}
+    values |= {
+        name: _converted(name, value) for name, value in stated.items() if name not in unchecked
+    }
     if values["masking.mask"] + values["masking.random"] > 1 + 1e-9:
         raise InputError("masking.mask and masking.random add up to more than 1.")
     in_use = {*_keys_of_chosen_parts(values), *(n for n in stated if n.startswith(unloaded))}
@@ -53,18 +57,18 @@ def checked(config: Config, changes: Mapping[str, Any] = {}) -> ConfigDict:
             _refuse_unless_default(
                 name, values.pop(name), f"while {slot.key} is {values[slot.key]}"
             )
-    return _locked(values | kept)
+    return _locked(values | unchecked)
 
 
 def checked_stored(config: Config) -> ConfigDict:
-    """`checked` for what a run has stored, which may have the keys of a feature that is gone.
+    """Like `checked`, for a run's stored config, which may have keys that no longer exist.
 
-    Such a key is dropped, unless it is one of the model's and is set.
+    Such a key is dropped. If it is a model key with a value, it is an error instead.
     """
     keys, stated = all_keys(), flatten(config)
     parts = tuple(f"{slot.section}.{n}." for slot in SLOTS.values() for n in slot.names_in(stated))
-    is_gone = [name for name in stated if not (name in keys or name.startswith(parts))]
-    for name in is_gone:
+    obsolete = [name for name in stated if not (name in keys or name.startswith(parts))]
+    for name in obsolete:
         if stated[name] is None or not name.startswith("model."):
             del stated[name]
     return checked(stated)
@@ -72,7 +76,7 @@ def checked_stored(config: Config) -> ConfigDict:
 
 def find_key(name: str) -> Key:
     if name not in (keys := all_keys()):
-        # The same name in another section is the likeliest slip.
+        # The same name in another section is the likeliest mistake.
         moved = [known for known in keys if known.split(".")[-1] == name.split(".")[-1]]
         near = difflib.get_close_matches(name, moved or keys, n=1, cutoff=0 if moved else 0.8)
         hint = f"Did you mean {near[0]}?" if near else "docs/configs.md lists the keys."
@@ -86,7 +90,7 @@ def values_in_scope(config: Config, *scopes: Scope) -> dict[str, Any]:
 
 
 def changed_values(config: Config) -> dict[str, Any]:
-    """The keys that affect the results and are not at their defaults."""
+    """Returns the values that affect the results and differ from their defaults."""
     keys = all_keys()
     return {
         name: value
@@ -97,8 +101,13 @@ def changed_values(config: Config) -> dict[str, Any]:
 
 
 def model_keys() -> list[str]:
-    """The keys that name a model, such as `init_from`."""
+    """Returns the keys whose value names a model, such as `init_from`."""
     return [name for name, key in all_keys().items() if key.kind is MODEL]
+
+
+def named_models(config: Config) -> list[str]:
+    """Returns the values of the `model_keys` that are set."""
+    return [model for key in model_keys() if (model := value_at(config, key))]
 
 
 def run_kind(config: Config) -> str:
@@ -106,14 +115,14 @@ def run_kind(config: Config) -> str:
 
 
 def refuse_shadowed_keys(config: Config, changed: Collection[str]) -> None:
-    """For keys that are known to have been set on purpose, as on the command line."""
+    """Raises if one of the `changed` keys has no effect because another key overrides it."""
     for name, message in _shadowed_keys(config):
         if name in changed:
             raise InputError(f"{name} would have no effect, {message}")
 
 
 def warn_of_shadowed_keys(config: Config) -> None:
-    """Only a warning, since the value may be that of a recipe that the config builds on."""
+    """Warns of overridden keys. It does not raise, since a base recipe may have set them."""
     for name, message in _shadowed_keys(config):
         if value_at(config, name) != find_key(name).default:
             log.warning("%s has no effect, %s", name, message)
@@ -128,10 +137,10 @@ def _shadowed_keys(config: Config) -> Iterator[tuple[str, str]]:
                 yield key.shadows, f"because {name} is {value}. Change that key, or set it to None."
 
 
-def _with_later_keys(values: dict[str, Any]) -> dict[str, Any]:
-    """In a stored config from before these two keys, `model.pooler=none` stood for them too."""
-    is_whole = "model.pooling" in values
-    if is_whole and values.get("model.pooler") == "none":
+def _upgrade_pooler_keys(values: dict[str, Any]) -> dict[str, Any]:
+    """Upgrades an old stored config, in which `model.pooler=none` also turned these keys off."""
+    has_all_keys = "model.pooling" in values
+    if has_all_keys and values.get("model.pooler") == "none":
         return {"model.mlm_transform": False, "model.output_bias": False} | values
     return values
 
@@ -147,6 +156,7 @@ def _converted(name: str, value: Any) -> Any:
 
 
 def _is_unloaded(slot: Slot, stated: Mapping[str, Any]) -> bool:
+    """Returns whether the config names a user's part whose file has not been imported."""
     unknown = [name for name in slot.names_in(stated) if name not in slot.parts]
     for name in unknown:
         if slot.origin_key(name) not in stated:

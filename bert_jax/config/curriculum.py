@@ -1,4 +1,4 @@
-"""The phases of a run: where each starts, and the shape and schedule that it trains with."""
+"""The phases of a run, each with its steps, batch shape and learning-rate schedule."""
 
 import dataclasses
 import itertools
@@ -60,7 +60,7 @@ class Training:
 
 
 def per_phase(name: str, kind: Kind, scope: Scope = Scope.RUN) -> Any:
-    """A key that sets `name` for each phase. None, for a phase or for all, leaves it as it is."""
+    """Declares a key that overrides the key `name` in each phase whose value is not None."""
     restarts = "; starts a new schedule" if name.removeprefix("train.") in _SCHEDULE_KEYS else ""
     return key(None, each_phase(kind), f"Its own `{name}`{restarts}.", scope=scope, shadows=name)
 
@@ -81,9 +81,10 @@ class Curriculum:
     decays: tuple | None = per_phase("train.decay", PART)
 
     def bounds(self, steps: int, begun: Sequence[int] = (), done: int = 0) -> list[int]:
-        """Where each phase starts, and where the last ends.
+        """Returns the first step of each phase, followed by the total number of steps.
 
-        After `done` steps, the phases that have `begun` keep their starts, whatever `steps` is now.
+        A run that resumes after `done` steps passes the starts of the phases that it has `begun`.
+        Those stay fixed, even if `steps` has changed.
         """
         planned = [0, *(round(steps * x) for x in itertools.accumulate(self.fractions[:-1]))]
         later = (max(start, done) for start in planned[len(begun) :])
@@ -109,7 +110,7 @@ class PretrainingCurriculum:
 
 @dataclasses.dataclass(frozen=True)
 class Phase:
-    """The steps from `start` up to `stop`, counted from 0."""
+    """The settings of the steps in `range(start, stop)`. A run's first step is 0."""
 
     index: int
     start: int
@@ -119,21 +120,24 @@ class Phase:
     accumulation: int
     remat: bool
     schedule: Schedule
-    masking_rate: float | None = None  # None: the run's
+    masking_rate: float | None = None  # None: use `masking.rate`
     rotary_base: float | None = None
 
 
 def phases_of(config: Config, begun: Sequence[int] = (), done: int = 0) -> list[Phase]:
-    """The config's phases that have at least one step. See `Curriculum.bounds` for the rest."""
+    """Returns the phases that have at least one step. `Curriculum.bounds` explains the options."""
     curriculum, steps = read(Curriculum, config), value_at(config, "train.steps")
     curriculum.check(pretraining := read(PretrainingCurriculum, config))
     if steps is None:
         raise InputError("Set train.steps. Only fine-tuning can count in epochs.")
     count = len(curriculum.seq_lengths)
     bounds = curriculum.bounds(steps, begun, done)
-    own = [_overrides(config, index) for index in range(count)]
-    # A schedule runs on until a phase brings one of its own.
-    restarts = [i for i in range(1, count) if any(f"train.{k}" in own[i] for k in _SCHEDULE_KEYS)]
+    # A schedule continues until a phase sets a learning rate, a warm-up or a decay.
+    restarts = [
+        index
+        for index in range(1, count)
+        if any(f"train.{name}" in _overrides(config, index) for name in _SCHEDULE_KEYS)
+    ]
     phases = []
     for first, end in itertools.pairwise([0, *restarts, count]):
         for index in range(first, end):
@@ -158,25 +162,25 @@ def phases_of(config: Config, begun: Sequence[int] = (), done: int = 0) -> list[
 
 
 def phase_config(config: Config, index: int) -> ConfigDict:
-    """The config as one phase sees it, with the phase's own values in place."""
+    """Returns a copy of the config with one phase's overrides applied."""
     result = ConfigDict(type_safe=False)
-    own = {
+    phase_values = {
         name: value_at(config, source)[index] for name, source in _overrides(config, index).items()
     }
-    for name, value in (flatten(config) | own).items():
+    for name, value in (flatten(config) | phase_values).items():
         assign(result, name, value)
     return result
 
 
 def begun_phases(config: Config, step: int) -> list[int]:
-    """The starts of the phases that a run has begun by `step`, if its length never changed."""
-    # Not through `phases_of`: opening a model must not need the code of its schedule.
+    """Returns the starts of the phases begun before `step`, assuming an unchanged run length."""
+    # `phases_of` would need the code of a user's schedule, which opening a model must not.
     starts = read(Curriculum, config).bounds(value_at(config, "train.steps"))[:-1] if step else []
     return [start for start in starts if start < step]
 
 
 def key_of(config: Config, name: str, phase: Phase) -> str:
-    """The config key from which a phase takes `train.NAME`, for messages."""
+    """Returns the key that sets `train.NAME` in this phase, for error messages."""
     return _overrides(config, phase.index).get(f"train.{name}", f"train.{name}")
 
 
@@ -188,7 +192,7 @@ def check_lengths(config: Config, max_positions: int) -> None:
 
 
 def _overrides(config: Config, index: int) -> dict[str, str]:
-    """Each key that a phase sets for itself, and the `curriculum` key that does so."""
+    """Maps each key that a phase overrides to the `curriculum` key that overrides it."""
     return {
         key.shadows: name
         for name, key in all_keys().items()

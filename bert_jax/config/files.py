@@ -25,7 +25,7 @@ Returned = TypeVar("Returned")
 def load_config(name: str, overrides: Mapping[str, str] = {}) -> ConfigDict:
     """Runs `configs/pretrain.py:base`, or the shipped `pretrain:base`, and applies overrides."""
     config = run_config_file(name, ConfigDict)
-    # In place, so that values which the file derives through `get_ref` follow.
+    # Assign in place, so that values which the file derives with `get_ref` are updated too.
     with config.unlocked(), config.ignore_type():
         for key, value in parse_overrides(overrides).items():
             assign(config, key, value)
@@ -51,20 +51,22 @@ def run_config_file(name: str, expected: type[Returned]) -> Returned:
 
 
 def import_parts(name: str) -> None:
-    """Runs a Python file, or imports a module, for the parts that it registers."""
+    """Runs a Python file or imports a module, so that it registers its parts."""
     path = os.path.expanduser(name)
     with _explaining_errors_in(path):
         if os.path.isfile(path):
-            runpy.run_path(_with_its_neighbours(path))
+            _add_folder_to_sys_path(path)
+            runpy.run_path(path)
         elif name.endswith(".py"):
             raise InputError(f"--import: {name} does not exist.")
         else:
-            _with_its_neighbours(name)  # Those in the working directory.
+            _add_folder_to_sys_path(name)  # For a module's name, this is the working directory.
             importlib.import_module(name)
 
 
 @contextlib.contextmanager
 def _explaining_errors_in(path: str) -> Iterator[None]:
+    """Turns an exception in a user's file into an InputError that names the file and line."""
     try:
         yield
     except InputError:
@@ -72,17 +74,16 @@ def _explaining_errors_in(path: str) -> Iterator[None]:
     except Exception as error:
         folder = os.path.dirname(os.path.abspath(path))
         frames = traceback.extract_tb(error.__traceback__)
-        own = [f for f in frames if os.path.dirname(os.path.abspath(f.filename)) == folder]
-        where = f"{own[-1].filename}:{own[-1].lineno}" if own else path
+        in_folder = [f for f in frames if os.path.dirname(os.path.abspath(f.filename)) == folder]
+        where = f"{in_folder[-1].filename}:{in_folder[-1].lineno}" if in_folder else path
         raise InputError(f"{where}: {type(error).__name__}: {error}") from None
 
 
-def _with_its_neighbours(path: str) -> str:
-    """Lets a file import the files beside it. Last in the path, so that they hide no library."""
+def _add_folder_to_sys_path(path: str) -> None:
+    """Lets a file import the files beside it. The folder goes last, so it shadows no library."""
     if (folder := os.path.dirname(os.path.abspath(path))) not in sys.path:
         sys.path.append(folder)
     importlib.invalidate_caches()
-    return path
 
 
 def parse_overrides(overrides: Mapping[str, str]) -> dict[str, Any]:
@@ -91,7 +92,8 @@ def parse_overrides(overrides: Mapping[str, str]) -> dict[str, Any]:
 
 def _find(file: str) -> str:
     if os.path.isfile(path := os.path.expanduser(file)):
-        return _with_its_neighbours(path)
+        _add_folder_to_sys_path(path)
+        return path
     folder = pathlib.Path(str(importlib.resources.files("bert_jax.configs")))
     shipped = {p.stem: p for p in sorted(folder.rglob("[!_]*.py")) if p.stem != "scales"}
     if (name := file.removeprefix("ablations/")) not in shipped:
@@ -113,7 +115,7 @@ def parse_value(text: str, kind: Kind) -> Any:
 
 
 def _parse_scalar(text: str, kind: Kind) -> Any:
-    # In lower case it is a word like any other, wherever a word will do.
+    # A lower-case "none" stays a string if the key accepts that string.
     if text == "None" or (text == "none" and not (kind.type is str and kind.accepts(text))):
         return None
     if kind.type is str:
@@ -123,4 +125,4 @@ def _parse_scalar(text: str, kind: Kind) -> Any:
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
-        return text  # The key's check words the error.
+        return text  # `checked` reports the error later.

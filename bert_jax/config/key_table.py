@@ -5,11 +5,12 @@ from bert_jax.config.schema import Key, all_keys
 
 
 def key_table() -> str:
-    """Of the built-in keys, by section."""
-    own = {name: key for name, key in all_keys().items() if _module(key).startswith("bert_jax.")}
-    names = sorted(own, key=lambda name: (name.rpartition(".")[0], _module(own[name])))
+    """Returns a Markdown table of the built-in keys, sorted by section."""
+    keys = {name: key for name, key in all_keys().items() if _module(key).startswith("bert_jax.")}
+    names = sorted(keys, key=lambda name: (name.rpartition(".")[0], _module(keys[name])))
     rows = ["| key | default | values | scope | meaning |", "|---|---|---|---|---|"]
-    for name, key in ((name, own[name]) for name in names):
+    for name in names:
+        key = keys[name]
         cells = f"`{name}`", f"`{key.default!r}`", _values(name, key), key.scope.value, key.meaning
         rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
     return "\n".join(rows) + "\n"

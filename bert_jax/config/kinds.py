@@ -15,11 +15,11 @@ class Kind:
     description: str
     type: type
     accepts: Callable[[Any], bool] = lambda value: True
-    item: "Kind | None" = None
-    words: tuple[str, ...] = ()  # that it also accepts, as they are
+    item: "Kind | None" = None  # the kind of a tuple's items
+    words: tuple[str, ...] = ()  # strings that are accepted too, without conversion
 
     def convert(self, value: Any) -> Any:
-        """The value in its canonical type. Raises ValueError if it is not of this kind."""
+        """Returns the value in its canonical type. Raises ValueError if it is not of this kind."""
         if isinstance(value, str) and value in self.words:
             return value
         if self.item is not None:
@@ -60,7 +60,7 @@ def each_phase(item: Kind, required: bool = False) -> Kind:
 
 SWITCH = Kind("True or False", bool)
 PATH = Kind("a path", str, bool)
-MODEL = Kind("a model's path or name", str, bool)  # A run records the weights that it finds there.
+MODEL = Kind("a model's path or name", str, bool)  # A run records a digest of its weights.
 NAME = Kind("a name", str, bool)
 INTEGER = Kind("a whole number", int)
 COUNT = Kind("a whole number above 0", int, lambda value: value > 0)

@@ -14,20 +14,20 @@ from bert_jax.errors import InputError
 
 T = TypeVar("T")
 
-# Stored beside a user's part's settings, so that a message can say what to import.
+# Stored beside the settings of a user's part, so an error can say what to import.
 DEFINED_IN = "defined_in"
 _INTERACTIVE = "__main__"
 
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """A class with its settings. Calling it makes an instance."""
+    """A class with its settings. Calling the part makes an instance."""
 
     name: str
     cls: type
     defined_in: str | None = None  # None if it is built in
     arguments: tuple[tuple[str, Any], ...] = ()
-    code: Code | None = dataclasses.field(default=None, repr=False, compare=False)  # a user's
+    code: Code | None = dataclasses.field(default=None, repr=False, compare=False)  # if not ours
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.cls(*args, **dict(self.arguments) | kwargs)
@@ -35,11 +35,11 @@ class Part:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Slot:
-    """A key whose value names a part. The parts' base class has it as `slot`."""
+    """A config key whose value names a part. The parts' base class stores it as `slot`."""
 
     key: str
     section: str  # A part's own keys are in `section.NAME`.
-    scope: Scope = Scope.RUN  # of those keys, unless they say otherwise
+    scope: Scope = Scope.RUN  # the default scope of those keys
     per_phase_key: str | None = None  # another key that names such parts, one for each phase
     parts: dict[str, Part] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -47,16 +47,17 @@ class Slot:
         SLOTS[self.key] = self
 
     def names_in(self, values: Mapping[str, Any]) -> set[str]:
-        """The parts that a flat config names."""
+        """Returns the names of the parts that a flattened config chooses for this slot."""
         stated = (values.get(key or "") for key in (self.key, self.per_phase_key))
         lists = (value if isinstance(value, list | tuple) else [value] for value in stated)
         return {name for names in lists for name in names if isinstance(name, str)}
 
     def origin_key(self, name: str) -> str:
+        """Returns the key that records which module defines a user's part."""
         return f"{self.section}.{name}.{DEFINED_IN}"
 
     def find(self, name: str, config: Config | None = None) -> Part:
-        """The part, with its settings from the config."""
+        """Returns the part called `name`, with its settings read from the config."""
         schema.load_built_ins()
         config = config or {}
         if name not in self.parts:
@@ -73,17 +74,17 @@ class Slot:
                 "first, or pass --import=FILE."
             )
         flag = module if "." in module else f"{module}.py"
-        cure = f"First `import {module}`, or pass --import={flag}"
+        hint = f"First `import {module}`, or pass --import={flag}"
         if module == _INTERACTIVE:
-            cure = "It was defined in a notebook: run that cell, or pass --import=FILE."
-        return InputError(f"{self.key} is {name!r}, whose code is not stored with a run. {cure}")
+            hint = "It was defined in a notebook: run that cell, or pass --import=FILE."
+        return InputError(f"{self.key} is {name!r}, whose code is not stored with a run. {hint}")
 
 
 SLOTS: dict[str, Slot] = {}
 
 
 def register(name: str, **arguments: Any) -> Callable[[type[T]], type[T]]:
-    """Lets a config choose a class by `name`. Its base class says under which key.
+    """Lets a config choose a class by `name`. The base class's `slot` says under which key.
 
     Its `key` fields become config keys, such as `optimizer.NAME.FIELD`. The `arguments` go to its
     constructor, so one class can serve several names.
@@ -96,7 +97,7 @@ def register(name: str, **arguments: Any) -> Callable[[type[T]], type[T]]:
         section = f"{slot.section}.{name}"
         if part.defined_in is not None:
             part = dataclasses.replace(part, code=Code(cls, arguments))
-            _make_room(slot, part, section)
+            _claim_name(slot, part, section)
             KEYS[slot.origin_key(name)] = Key(
                 part.defined_in, NAME, "Its module.", Scope.RESUMABLE, owner=cls, of_part=True
             )
@@ -107,7 +108,7 @@ def register(name: str, **arguments: Any) -> Callable[[type[T]], type[T]]:
 
 
 def code_fingerprints(config: Config) -> dict[str, str]:
-    """A digest of the code of each of the user's parts that the config names, if imported."""
+    """Returns a digest of the code of each user's part that is chosen and imported."""
     values = flatten(config)
     return {
         f"the code of {slot.section}.{name}": code.digest
@@ -119,12 +120,12 @@ def code_fingerprints(config: Config) -> dict[str, str]:
 
 
 def read(cls: type[T], config: Config, **others: Any) -> T:
-    """A dataclass, filled from the config. A field that names a part gets the `Part`."""
+    """Returns a `cls` filled from the config. A field that names a part gets the `Part`."""
     return cls(**_arguments(cls, config) | others)
 
 
 def values_of(instance: Any) -> dict[str, Any]:
-    """The inverse of `read`: the config keys of a dataclass and of its parts."""
+    """Returns the config values of a dataclass and of its parts. It is the inverse of `read`."""
     names = key_names(type(instance))
     return dict(_values(names, {field: getattr(instance, field) for field in names}))
 
@@ -133,8 +134,8 @@ def _values(names: dict[str, str], fields: dict[str, Any]) -> Iterator[tuple[str
     for field, name in names.items():
         if isinstance(value := fields[field], Part):
             yield name, value.name
-            own = {f.name: f.default for f in dataclasses.fields(value.cls)} | dict(value.arguments)
-            yield from _values(key_names(value.cls), own)
+            defaults = {f.name: f.default for f in dataclasses.fields(value.cls)}
+            yield from _values(key_names(value.cls), defaults | dict(value.arguments))
         else:
             yield name, value
 
@@ -150,14 +151,17 @@ def _arguments(cls: type, config: Config) -> dict[str, Any]:
 
 
 def _as_dataclass(cls: type) -> type:
-    if "__dataclass_fields__" in vars(cls):  # as a Flax module is
+    if "__dataclass_fields__" in vars(cls):  # Flax modules are dataclasses already.
         return cls
     base = getattr(cls, "__dataclass_params__", None)
     return dataclasses.dataclass(cls, frozen=bool(base and base.frozen), eq=False, kw_only=True)
 
 
-def _make_room(slot: Slot, part: Part, section: str) -> None:
-    """A file may register its part again, as when a notebook's cell is run twice."""
+def _claim_name(slot: Slot, part: Part, section: str) -> None:
+    """Raises if the name is invalid or taken, and drops the keys of an earlier registration.
+
+    A file may register its part again, as when a notebook's cell is run twice.
+    """
     keys = schema.all_keys()
     if not part.name.isidentifier() or section in keys:
         raise InputError(f"{part.name!r} cannot name a part. Use another word, with _ for spaces.")
@@ -174,7 +178,7 @@ def _make_room(slot: Slot, part: Part, section: str) -> None:
 
 
 def _module_of(cls: type) -> str | None:
-    """What to import to get the class. None for our own."""
+    """Returns the module to import to get the class, or None if it is built in."""
     if cls.__module__.startswith("bert_jax."):
         return None
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)

@@ -23,7 +23,7 @@ PRETRAINING, FINETUNING = "pre-training", "fine-tuning"
 
 
 class Scope(enum.Enum):
-    """What ties a key to its value."""
+    """When a key's value may change."""
 
     WEIGHTS = "weights"  # Inherited from `init_from`, and never changed in a run.
     STATE = "state"  # Never changed in a run: its checkpoints would mean something else.
@@ -33,7 +33,7 @@ class Scope(enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class Key:
-    default: Any  # of the ConfigDict
+    default: Any  # None for a WEIGHTS key, whatever the field's default
     kind: Kind
     meaning: str
     scope: Scope
@@ -41,11 +41,11 @@ class Key:
     shadows: str | None = None  # a key that has no effect once this one is set
     read_in: str | None = None  # PRETRAINING or FINETUNING, if only that kind of run reads it
     owner: type | None = None  # the dataclass that declares it
-    of_part: bool = False  # whether it is read only if a chosen part is or extends its owner
+    of_part: bool = False  # If so, it is read only when its owner, or a subclass, is a chosen part.
 
 
-KEYS: dict[str, Key] = {}  # Complete only through `all_keys`.
-# The package's top adds one, since the modules that declare keys lie above this one.
+KEYS: dict[str, Key] = {}  # Use `all_keys`, which first loads the built-in keys.
+# bert_jax/__init__.py adds the loader, since this module may not import those that declare keys.
 BUILT_IN_LOADERS: list[Callable[[], None]] = []
 
 
@@ -59,7 +59,7 @@ def key(
     shadows: str | None = None,
     section: str | None = None,
 ) -> Any:
-    """A dataclass field that is also a config key.
+    """Returns a dataclass field that is also a config key.
 
     Args:
       default: its value if the config says nothing.
@@ -95,15 +95,16 @@ def settings(
 
 
 def declare(cls: type[T], section: str, scope: Scope, **facts: Any) -> type[T]:
-    """Adds the keys of `cls`. Those that it inherits keep the names that they have."""
+    """Registers the `key` fields of `cls`. Inherited fields keep their existing key names."""
     for field in _key_fields(cls):
         if _name_of(field) is not None:
             continue
-        own_section, own_scope = field.metadata["section"], field.metadata["scope"] or scope
-        name = ".".join(filter(None, [section if own_section is None else own_section, field.name]))
-        # None lets the config tell "as in init_from" from a value that was asked for.
-        default = None if own_scope is Scope.WEIGHTS else field.default
-        KEYS[name] = Key(default, scope=own_scope, owner=cls, **field.metadata["key"], **facts)
+        key_section = section if field.metadata["section"] is None else field.metadata["section"]
+        key_scope = field.metadata["scope"] or scope
+        name = f"{key_section}.{field.name}" if key_section else field.name
+        # None means "as in init_from", which must differ from any value that a user sets.
+        default = None if key_scope is Scope.WEIGHTS else field.default
+        KEYS[name] = Key(default, scope=key_scope, owner=cls, **field.metadata["key"], **facts)
         field.metadata["key"]["name"] = name
     return cls
 
@@ -120,12 +121,12 @@ def all_keys() -> dict[str, Key]:
 
 
 def key_names(cls: type) -> dict[str, str]:
-    """The config key of each field that has one."""
+    """Maps each `key` field of `cls` to the dotted name of its config key."""
     return {field.name: name for field in _key_fields(cls) if (name := _name_of(field))}
 
 
 def value_at(config: Config, name: str) -> Any:
-    """The value of a key, or its default if the config does not have it."""
+    """Returns the value of a key, or its default if the config does not have it."""
     value: Any = config
     for step in name.split("."):
         if step not in value:
@@ -145,7 +146,7 @@ def assign(config: ConfigDict, name: str, value: Any) -> None:
 
 
 def flatten(config: Config) -> dict[str, Any]:
-    """The values by dotted name."""
+    """Returns the config's values by dotted name."""
     flat = {}
     for name, value in config.items():
         if isinstance(value, ConfigDict | Mapping):

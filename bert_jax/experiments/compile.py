@@ -10,9 +10,8 @@ import jax
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.sources import open_tokenizer
-from bert_jax.config.checks import checked, model_keys
+from bert_jax.config.checks import checked, named_models
 from bert_jax.config.curriculum import Phase, key_of, phases_of
-from bert_jax.config.schema import value_at
 from bert_jax.errors import InputError
 from bert_jax.experiments.hlo_cost import cost_of
 from bert_jax.experiments.tpu_slices import GIB, Chip, Slice
@@ -29,22 +28,21 @@ from bert_jax.training.sources import SourceModels
 
 log = logging.getLogger(__name__)
 
-_ESTIMATE = (
+_ESTIMATE_NOTE = (
     "The times are the compiler's estimates. They leave out communication and `unestimated`."
 )
 
 
 def steps_for_slice(config: ConfigDict, tpu: Slice) -> Steps:
+    """Returns the run's steps on the slice's mesh. It needs no TPU and no corpus."""
     check_config(config)
     sources, path = SourceModels(config), config.data.path
     tokenizer = sources.tokenizer
     if tokenizer is None and path and not files.is_remote(path) and files.as_path(path).exists():
         tokenizer = open_tokenizer(path)
-    if tokenizer is None and (
-        given := [value_at(config, k) for k in model_keys() if value_at(config, k)]
-    ):
-        tokenizer = open_tokenizer(given[0])
-    if tokenizer is None:  # BERT's own size, unless the config states one.
+    if tokenizer is None and (models := named_models(config)):
+        tokenizer = open_tokenizer(models[0])
+    if tokenizer is None:  # Use BERT's vocabulary size, unless the config states one.
         size = Architecture.from_config(config.model).vocab_size
         config, tokenizer = checked(config, {"model.vocab_size": size}), placeholder_tokenizer()
     config = sources.complete(config, tokenizer)
@@ -66,7 +64,7 @@ def compile_for_slice(config: ConfigDict, name: str) -> dict[str, Any]:
     seconds = sum(p["steps"] * p["estimated_step_seconds"] for p in phases) if fits else None
     if seconds is not None:
         log.info(
-            "Estimated run time: %s. %s", datetime.timedelta(seconds=round(seconds)), _ESTIMATE
+            "Estimated run time: %s. %s", datetime.timedelta(seconds=round(seconds)), _ESTIMATE_NOTE
         )
     return {
         "tpu": name,
@@ -76,7 +74,7 @@ def compile_for_slice(config: ConfigDict, name: str) -> dict[str, Any]:
         "fits": fits,
         "hbm_capacity_bytes": tpu.chip.hbm_bytes,
         "estimated_run_seconds": seconds,
-        "note": _ESTIMATE,
+        "note": _ESTIMATE_NOTE,
         "phases": phases,
     }
 
@@ -95,7 +93,7 @@ def _compile_phase(config: ConfigDict, steps: Steps, phase: Phase, chip: Chip) -
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        advice, needed = _advice(config, steps, phase, chip), _bytes_in_refusal(str(error), chip)
+        advice, needed = _advice(config, steps, phase, chip), _bytes_needed(str(error), chip)
         log.warning("  It does not fit: %s\n  %s", str(error).splitlines()[0][:300], advice)
         return report | {
             "fits": False,
@@ -133,8 +131,8 @@ def _compile_phase(config: ConfigDict, steps: Steps, phase: Phase, chip: Chip) -
     }
 
 
-def _bytes_in_refusal(message: str, chip: Chip) -> int | None:
-    """What the compiler says it would need, if it says."""
+def _bytes_needed(message: str, chip: Chip) -> int | None:
+    """Returns the bytes per chip that an out-of-memory error asks for, if it names a size."""
     if match := re.search(r"(?:Used |temporaries \()([\d.]+)([KMGT])", message):
         return round(float(match[1]) * 1024 ** ("KMGT".index(match[2]) + 1)) * chip.devices
     match = re.search(r"\(size=(\d+)\)", message)
@@ -142,6 +140,7 @@ def _bytes_in_refusal(message: str, chip: Chip) -> int | None:
 
 
 def _advice(config: ConfigDict, steps: Steps, phase: Phase, chip: Chip) -> str:
+    """Returns a sentence on which keys to change so that the step fits in memory."""
     fsdp = steps.mesh.shape["fsdp"]
     leaves = jax.tree.leaves(steps.state_shapes)
     state = sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)

@@ -1,4 +1,4 @@
-"""What an ablation is: a table whose rows are variants and whose columns are scores.
+"""The definition of an ablation: a table whose rows are variants and whose columns are scores.
 
 Changes to a config are dicts by dotted name, as in {"objective.nsp": False}.
 """
@@ -16,7 +16,7 @@ from bert_jax.errors import InputError
 Changes = Mapping[str, Any]
 
 DATA_KEYS = ("corpus", "glue", "squad", "conll", "swag", "classify", "embed")
-_OWN_KEYS = {
+_SWEEP_KEYS = {
     **{f"data.{name}": kinds.PATH for name in DATA_KEYS},
     "init_from": kinds.PATH,
     "seeds": kinds.COUNT,
@@ -34,7 +34,7 @@ class Column:
 
     @property
     def task(self) -> str | None:
-        """That of its recipe, unless `finetune` names a task of the user's own."""
+        """The recipe's task, unless `finetune` names another."""
         return self.recipe and self.finetune.get("task", self.recipe.partition(":")[0])
 
 
@@ -44,7 +44,7 @@ class Variant:
     pretrain: Changes = dataclasses.field(default_factory=dict)
     finetune: Changes = dataclasses.field(default_factory=dict)
     paper: Sequence[float | None] = ()  # the paper's figure in each column
-    step: int | None = None  # of the pre-training run to start from. None: its last.
+    step: int | None = None  # the pre-training step to fine-tune from. None: the last.
     twin: Changes | None = None  # a second pre-training run, for `readout.twin`
 
 
@@ -62,14 +62,14 @@ class Experiment:
     skip: Sequence[str] = ()  # tasks whose columns are left out
     mean: bool = False  # whether to add a column with the mean of the others
     notes: Sequence[str] = ()  # for the report
-    data: dict[str, str] = dataclasses.field(default_factory=dict)  # by DATA_KEYS
-    # Gives each variant that states no train.steps as many as cost what the baseline's do.
+    data: dict[str, str] = dataclasses.field(default_factory=dict)  # a path for each of DATA_KEYS
+    # Sets train.steps of each variant that states none, so that its FLOPs equal the baseline's.
     equal_flops: bool = False
 
 
 def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
     experiment = run_config_file(name, Experiment)
-    pretrain: dict[str, str] = {}  # Checked together, since one may choose the part of another.
+    pretrain: dict[str, str] = {}  # Checked together, since a key may need a chosen part.
     for key, text in overrides.items():
         section, _, rest = key.partition(".")
         if section == "pretrain" and experiment.pretrain is not None:
@@ -82,28 +82,28 @@ def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
                 parse_overrides({rest: item})[rest] for item in text.strip("()[] ").split(",")
             ]
             experiment.grid = {**experiment.grid, rest: values}
-        elif key not in _OWN_KEYS:
+        elif key not in _SWEEP_KEYS:
             raise InputError(
-                f"A sweep has no key {key}. It takes {', '.join(_OWN_KEYS)}, and a run's keys "
+                f"A sweep has no key {key}. It takes {', '.join(_SWEEP_KEYS)}, and a run's keys "
                 "after pretrain., finetune. or grid., as in --config.pretrain.train.steps=1000."
             )
         elif section == "data":
             experiment.data[rest] = text
         else:
-            setattr(experiment, key, _own_value(key, text))
+            setattr(experiment, key, _parse_sweep_value(key, text))
     if pretrain:
         experiment.pretrain = checked(experiment.pretrain, parse_overrides(pretrain))
-    idle = [key for key in overrides if key.startswith(("pretrain.", "pretrain_seeds"))]
-    if idle and experiment.init_from is not None:
+    ignored = [key for key in overrides if key.startswith(("pretrain.", "pretrain_seeds"))]
+    if ignored and experiment.init_from is not None:
         raise InputError(
-            f"{idle[0]} would have no effect, because init_from is {experiment.init_from}. "
+            f"{ignored[0]} would have no effect, because init_from is {experiment.init_from}. "
             "To pre-train instead, pass --config.init_from=None."
         )
     return experiment
 
 
-def _own_value(key: str, text: str) -> Any:
-    kind = _OWN_KEYS[key]
+def _parse_sweep_value(key: str, text: str) -> Any:
+    kind = _SWEEP_KEYS[key]
     if (value := parse_value(text or "None", kind)) is None and kind is not kinds.COUNT:
         return () if key == "skip" else None
     try:

@@ -1,4 +1,4 @@
-"""What a sweep records of its experiment, so that `report` needs no config file."""
+"""The record that a sweep writes of its experiment, so that `report` needs no config file."""
 
 import zlib
 from typing import Any
@@ -38,9 +38,9 @@ def write_manifest(plan: Plan, workdir: files.Path, name: str) -> None:
         "variants": variants,
         "trials": [trial._asdict() for trial in plan.trials],
     }
-    if experiment.init_from:  # The same question about another model is another table.
+    if experiment.init_from:  # The same experiment on another model gets a separate table.
         name += f"_{zlib.crc32(experiment.init_from.encode()):08x}"
-    read_manifests(workdir)  # A newer one must not be replaced.
+    read_manifests(workdir)  # Raises rather than let a newer format be overwritten.
     files.make_dir(workdir / EXPERIMENTS)
     files.write_json(workdir / EXPERIMENTS / f"{name}.json", manifest)
 
@@ -58,29 +58,29 @@ def read_manifests(workdir: files.Path) -> list[dict[str, Any]]:
 
 
 def _differing_keys(plan: Plan) -> dict[str, dict[str, Any]]:
-    """Each variant's values of the keys in which the variants' runs really differ."""
-    first: dict[str, dict[str, Any]] = {}
+    """Returns each variant's values of the keys that differ between the variants' runs."""
+    first_configs: dict[str, dict[str, Any]] = {}
     for trial in plan.trials:
-        runs = first.setdefault(trial.variant, {})
+        runs = first_configs.setdefault(trial.variant, {})
         for stage, name in (("pretrain", trial.pretraining), ("finetune", trial.run)):
             if name and stage == stage_of(plan.runs[name].config).verb:
                 runs.setdefault(stage, plan.runs[name].config)
-    keys: dict[str, dict[str, Any]] = {name: {} for name in first}
-    for stage in next(iter(first.values())):
-        configs = {name: runs[stage] for name, runs in first.items()}
-        matter = [distinguishing(config) for config in configs.values()]
-        for key in dict.fromkeys(key for values in matter for key in values):
-            if len({repr(values.get(key)) for values in matter}) > 1:
+    keys: dict[str, dict[str, Any]] = {name: {} for name in first_configs}
+    for stage in next(iter(first_configs.values())):
+        configs = {name: runs[stage] for name, runs in first_configs.items()}
+        relevant = [distinguishing(config) for config in configs.values()]
+        for key in dict.fromkeys(key for values in relevant for key in values):
+            if len({repr(values.get(key)) for values in relevant}) > 1:
                 for name, config in configs.items():
-                    keys[name][f"{stage}.{key}"] = _shown(config, key)
+                    keys[name][f"{stage}.{key}"] = _resolved_value(config, key)
     for variant in plan.experiment.variants:
         if variant.twin is not None:
             keys[variant.name] |= {f"twin.{key}": value for key, value in variant.twin.items()}
     return keys
 
 
-def _shown(config: ConfigDict, key: str) -> Any:
-    """A model's keys as they are derived, where that is known before the run."""
+def _resolved_value(config: ConfigDict, key: str) -> Any:
+    """Returns a key's value. A model key is derived, if that is possible before the run."""
     if key.startswith("model.") and key != "model.vocab_size" and config.init_from is None:
         return values_of(Architecture.from_config(config.model)).get(key)
     return value_at(config, key)

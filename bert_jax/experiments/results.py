@@ -1,4 +1,4 @@
-"""What a workdir has measured so far, as tables and curves."""
+"""A workdir's results so far, as tables and curves."""
 
 import collections
 import dataclasses
@@ -26,7 +26,7 @@ class Cell:
     values: list[float]  # one for each finished seed, at the chosen setting
     runs: list[str] = dataclasses.field(default_factory=list)
     setting: dict[str, Any] = dataclasses.field(default_factory=dict)
-    unfinished: int = 0  # runs, at any setting
+    unfinished: int = 0  # the number of unfinished runs, at any setting
     paper: float | None = None
     difference: Difference | None = None  # from the first variant
 
@@ -60,11 +60,11 @@ class Results(NamedTuple):
     notes: list[str]
     rows: list[Row]
     figures: list[Figure]
-    tables: Mapping[str, list[list[str]]] = {}  # more of them, by title
+    tables: Mapping[str, list[list[str]]] = {}  # further tables, by title
 
 
 def read_results(workdir: files.Path) -> list[Results]:
-    """One for each experiment in a sweep's workdir, or one for a single run."""
+    """Returns the results of each experiment in a sweep's workdir, or of a single run."""
     if manifests := read_manifests(workdir):
         return [_Sweep(manifest, workdir / RUNS).results() for manifest in manifests]
     return [_single_run(Workdir(workdir))]
@@ -92,7 +92,7 @@ def _single_run(workdir: Workdir) -> Results:
 class _Sweep:
     def __init__(self, manifest: dict[str, Any], runs: files.Path) -> None:
         self._manifest, self._runs = manifest, runs
-        self._lacking: dict[str, str] = {}  # a note for each column that a run has no score for
+        self._missing_score_notes: dict[str, str] = {}  # for columns that a run has no score for
         names = {trial[role] for trial in manifest["trials"] for role in ("run", "pretraining")}
         self._stale = stale_runs(runs, sorted(names - {None}))
         parents, steps = Parents(runs), {v["name"]: v["step"] for v in manifest["variants"]}
@@ -107,7 +107,7 @@ class _Sweep:
         for row in rows[1:]:
             for column, cell in row.cells.items():
                 cell.difference = difference(cell.values, rows[0].cells[column].values)
-        notes = [*self._manifest["notes"], *self._lacking.values()]
+        notes = [*self._manifest["notes"], *self._missing_score_notes.values()]
         if self._stale:
             notes.append(
                 f"The contents of {' and '.join(sorted({*self._stale.values()}))} changed between "
@@ -126,7 +126,7 @@ class _Sweep:
         return Row(variant["name"], cells, variant["keys"] | step)
 
     def _cell(self, variant: dict[str, Any], column: str, score: str) -> Cell:
-        """At the setting with the best mean on dev, among those with the most finished seeds."""
+        """Returns the scores of the best setting on dev, of those with the most finished seeds."""
         by_setting: dict[str, Cell] = {}
         unfinished = 0
         for trial in self._manifest["trials"]:
@@ -140,7 +140,9 @@ class _Sweep:
             if is_stale or (outcome := self._outcome(trial["run"], step)) is None:
                 unfinished += 1
             elif outcome.get(score) is None:
-                self._lacking[column] = f"{trial['run']} has no {score}, only {', '.join(outcome)}."
+                self._missing_score_notes[column] = (
+                    f"{trial['run']} has no {score}, only {', '.join(outcome)}."
+                )
             else:
                 cell.values.append(outcome[score])
                 cell.runs.append(trial["run"])
@@ -155,7 +157,7 @@ class _Sweep:
 
     def _figures(self, rows: Sequence[Row]) -> list[Figure]:
         parents = {t["variant"]: t["pretraining"] for t in reversed(self._manifest["trials"])}
-        labels: dict[str, str] = {}  # A run that variants share goes by the first of them.
+        labels: dict[str, str] = {}  # A shared run is labelled with its first variant.
         for row in rows:
             if parents[row.name] and parents[row.name] not in self._stale:
                 labels.setdefault(parents[row.name], row.name)
@@ -166,7 +168,7 @@ class _Sweep:
         ]
         for column in self._manifest["columns"]:
             for x, x_label in (("tokens", "tokens"), ("flops", "FLOPs")):
-                score = f"heldout_{column['score']}"  # Only a pre-training run's own score has one.
+                score = f"heldout_{column['score']}"  # Only pre-training logs such a curve.
                 curves = {label: _curve(m, score, x) for label, m in metrics.items()}
                 figures.append(Figure(f"{column['name']}, held out", x_label, curves))
         for column in (column["name"] for column in self._manifest["columns"]):
@@ -190,12 +192,12 @@ def _curve(rows: Sequence[dict[str, Any]], key: str, x: str = "step") -> list[tu
 
 
 def _mean_of(cells: Sequence[Cell]) -> Cell:
-    """Seed by seed, once every column has as many."""
-    is_even = len({len(cell.values) for cell in cells}) == 1
+    """Returns each seed's mean over the columns. It is empty while their seed counts differ."""
+    has_equal_seeds = len({len(cell.values) for cell in cells}) == 1
     papers = [cell.paper for cell in cells if cell.paper is not None]
     return Cell(
         values=[*map(statistics.fmean, zip(*(c.values for c in cells), strict=True))]
-        if is_even
+        if has_equal_seeds
         else [],
         unfinished=sum(cell.unfinished for cell in cells),
         paper=round(statistics.fmean(papers), 1) if len(papers) == len(cells) else None,

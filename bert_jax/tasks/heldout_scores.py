@@ -29,6 +29,8 @@ class HeldoutSettings:
 
 
 class Heldout:
+    """A dataset's held-out batches, and the model's scores on them."""
+
     def __init__(
         self, dataset: Dataset, objective: PretrainingObjective, limits: HeldoutSettings
     ) -> None:
@@ -40,11 +42,11 @@ class Heldout:
         self._unigram_loss = functools.cache(self._compute_unigram_loss)
 
     def batches(self, phase: Phase) -> Iterator[GlobalBatch]:
-        """The held-out batches, with the run's masking."""
+        """Yields the held-out batches, with the run's masking."""
         return self._batches(self._objective, phase, self._limits.batches * phase.batch_size)
 
     def means(self, phase: Phase, model: Evaluator) -> dict[str, float]:
-        """The means of the objective's metrics, and the BASELINES that can be measured."""
+        """Returns the means of the objective's metrics, and the BASELINES that can be measured."""
         if not self.objectives:
             return {}
         means = model.means(self._objective, phase, self.batches(phase))
@@ -58,14 +60,14 @@ class Heldout:
         return means
 
     def _batches(
-        self, objective: PretrainingObjective, phase: Phase, most_rows: int
+        self, objective: PretrainingObjective, phase: Phase, max_rows: int
     ) -> Iterator[GlobalBatch]:
-        """Rows of padding fill the last batch."""
+        """Yields up to `max_rows` rows in batches. The last batch is filled with padding."""
         if not self._dataset.has_heldout:
             return
         objective = objective.in_phase(phase)
         examples = self._examples(objective, phase)
-        count = min(examples.rows_per_epoch, most_rows)
+        count = min(examples.rows_per_epoch, max_rows)
 
         def take(first: int, rows: Int[np.ndarray, " b"]) -> Batch:
             batch = objective.prepare(examples.batch(first + rows), _KEYS.fold("row", first + rows))
@@ -77,7 +79,7 @@ class Heldout:
             yield GlobalBatch(phase.batch_size, functools.partial(take, first))
 
     def _compute_unigram_loss(self, phase: Phase) -> float:
-        """The loss on the same targets of a model that knows only each token's frequency."""
+        """Returns the held-out loss of a model that knows only each token's frequency."""
         counts = np.asarray(self._dataset.token_counts) + 1
         batches = (batch.take(np.arange(batch.size)) for batch in self.batches(phase))
         targets = np.concatenate([b["mlm_labels"][b["mlm_weights"] > 0] for b in batches])

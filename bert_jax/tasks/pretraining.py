@@ -1,16 +1,15 @@
 """Pre-training: an objective on the rows of a data source."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from ml_collections import ConfigDict
 
 from bert_jax.config.behavior import OLDEST, Behavior
-from bert_jax.config.checks import model_keys
+from bert_jax.config.checks import named_models
 from bert_jax.config.curriculum import Phase, key_of, phases_of
 from bert_jax.config.registry import read
-from bert_jax.config.schema import value_at
 from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.pretraining.position import Position
 from bert_jax.data.pretraining.source import data_source
@@ -42,7 +41,7 @@ class Pretraining(Stage):
     def check_config(cls, config: ConfigDict) -> list[Phase]:
         phases = phases_of(config)
         read(ObjectiveChoice, config)
-        if not any(value_at(config, key) for key in model_keys()):  # They may decide the shape.
+        if not named_models(config):  # A source model may determine the architecture.
             build_objective(config, Architecture.from_config(config.model), placeholder_tokenizer())
         return phases
 
@@ -59,11 +58,10 @@ class Pretraining(Stage):
     def choose_tokenizer(cls, config: ConfigDict, inherited: Tokenizer | None) -> Tokenizer:
         tokenizer = data_source(config).tokenizer()
         if inherited is not None and added_words(tokenizer, inherited) is None:
-            source = next(filter(None, (value_at(config, key) for key in model_keys())))
             raise InputError(
                 f"data.path: {config.data.path} was prepared with another vocabulary or casing "
                 f"than the model that it starts from: {tokenizer.difference_from(inherited)}. "
-                f"Prepare it with --tokenizer={source}"
+                f"Prepare it with --tokenizer={named_models(config)[0]}"
             )
         return tokenizer
 
@@ -96,8 +94,8 @@ class Pretraining(Stage):
     ) -> None:
         config, limits = self.config, read(HeldoutSettings, self.config)
         self._datasets = self._source.open(self.objective.rows)
-        self._heldouts = [Heldout(dataset, self.objective, limits) for dataset in self._datasets]
-        self.scoring_objectives = max((heldout.objectives for heldout in self._heldouts), key=len)
+        self.heldouts = [Heldout(dataset, self.objective, limits) for dataset in self._datasets]
+        self.scoring_objectives = max((heldout.objectives for heldout in self.heldouts), key=len)
         self.scores_its_start = bool(self.scoring_objectives and source)
         for dataset in self._datasets:
             if not dataset.has_heldout:
@@ -123,22 +121,21 @@ class Pretraining(Stage):
     def position(self, step: int) -> Position:
         return self._rows.position(step)
 
-    def heldout_batches(self, phase: Phase) -> Iterator[GlobalBatch]:
-        """The held-out batches, with the run's masking."""
-        return (batch for heldout in self._heldouts for batch in heldout.batches(phase))
-
     def evaluate(self, phase: Phase, model: Evaluator) -> Scores:
-        """A mixture's overall scores weigh its corpora by size, so that other weights compare."""
-        each = [heldout.means(phase, model) for heldout in self._heldouts]
-        if len(each) == 1:
-            return self._scores(each[0])
-        both, overall = list(zip(self._datasets, each, strict=True)), {}
-        for name in dict.fromkeys(name for means in each for name in means):
-            known = [(means[name], dataset.num_tokens) for dataset, means in both if name in means]
+        """Returns the held-out scores: for a mixture, each corpus's and their mean.
+
+        The mean weighs corpora by size, so that runs with different `data.weights` are comparable.
+        """
+        all_means = [heldout.means(phase, model) for heldout in self.heldouts]
+        if len(all_means) == 1:
+            return self._scores(all_means[0])
+        by_dataset, overall = list(zip(self._datasets, all_means, strict=True)), {}
+        for name in dict.fromkeys(name for means in all_means for name in means):
+            known = [(means[name], data.num_tokens) for data, means in by_dataset if name in means]
             overall[name] = sum(x * size for x, size in known) / sum(size for _, size in known)
         return self._scores(overall) | {
             f"{dataset.name}/{name}": score
-            for dataset, means in both
+            for dataset, means in by_dataset
             for name, score in self._scores(means).items()
         }
 
@@ -150,7 +147,7 @@ class Pretraining(Stage):
     def _scores(self, means: dict[str, float]) -> Scores:
         objectives = {name: mean for name, mean in means.items() if name not in BASELINES}
         layers = {name: mean for name, mean in means.items() if name.startswith(f"{LAYER_TERM}_")}
-        scores = self.objective.scores(objectives)  # An objective's own may leave the layers' out.
+        scores = self.objective.scores(objectives)  # An override may omit the layers' metrics.
         return layers | scores | {name: means.get(name) for name in BASELINES}
 
 

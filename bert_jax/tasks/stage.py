@@ -1,4 +1,4 @@
-"""What the loop asks of a stage of training. There are two: `Pretraining` and `Finetuning`."""
+"""The interface between the training loop and its two stages, `Pretraining` and `Finetuning`."""
 
 import abc
 import functools
@@ -40,17 +40,17 @@ class RunSettings:
 
 
 class Evaluator(Protocol):
-    """The current weights, without dropout. Every host gets the same answers."""
+    """Runs the model with its current weights and no dropout. All hosts get the same results."""
 
     def means(
         self, objective: Objective, phase: Phase, batches: Iterable[GlobalBatch]
     ) -> dict[str, float]:
-        """An objective's sums over its counts, named `TERM_METRIC`."""
+        """Returns the mean of each of the objective's metrics, named `TERM_METRIC`."""
 
     def logits(self, inputs: Sequence[Input], head: str) -> list[Float[np.ndarray, "..."]]: ...
 
     def layer_means(self, inputs: Sequence[Input]) -> dict[str, float]:
-        """The losses and metrics that the model's layers add, by name."""
+        """Returns the losses and metrics that the model's layers add, by name."""
 
 
 class Stage(abc.ABC):
@@ -59,35 +59,37 @@ class Stage(abc.ABC):
     verb: ClassVar[str]
     scored_on: ClassVar[str]  # the name of the data that `evaluate` reads
 
-    config: ConfigDict  # with whatever the data decided, such as the steps in an epoch
+    config: ConfigDict  # includes values derived from the data, such as the steps in an epoch
     objective: Objective
     tokenizer: Tokenizer
-    fingerprints: dict[str, str]  # of the data by its key, which a resumed run must find unchanged
-    labels: tuple[str, ...] = ()  # of the classifier or the tagger
-    best_by: str | None = None  # the score that chooses the run's model. None: its last step.
-    scoring_objectives: Sequence[Objective] = ()  # whose means it asks for. They compile ahead.
+    fingerprints: dict[str, str]  # the data's digests by config key, which resuming compares
+    labels: tuple[str, ...] = ()  # the label names of a classifier or a tagger
+    best_by: str | None = None  # the score that picks the best checkpoint. None: use the last.
+    scoring_objectives: Sequence[
+        Objective
+    ] = ()  # those that `evaluate` uses, compiled at the start
     analysis: Mapping[str, list[list[str]]] = {}  # tables about the last evaluation, by title
     scores_its_start: bool = False  # whether it is also evaluated at step 0
 
     @classmethod
     @abc.abstractmethod
     def check_config(cls, config: ConfigDict) -> list[Phase]:
-        """Checks what it can without the model or the data. The phases' steps may be unknown."""
+        """Checks the config alone, and returns its phases. Their steps may not be known yet."""
 
     @classmethod
     @abc.abstractmethod
     def collection(cls, config: ConfigDict) -> str | None:
-        """The key under `data` that gives a sweep the path of its data, if it needs one."""
+        """Returns the sweep's `data.NAME` key that holds this run's data path, if it has one."""
 
     @classmethod
     @abc.abstractmethod
     def check_data(cls, config: ConfigDict, for_sweep: bool = True) -> dict[str, str]:
-        """Checks that a run can train on the data and a sweep score on it. Gives `fingerprints`."""
+        """Checks that the data allows training, and a sweep's scoring. Returns `fingerprints`."""
 
     @classmethod
     @abc.abstractmethod
     def choose_tokenizer(cls, config: ConfigDict, inherited: Tokenizer | None) -> Tokenizer:
-        """`inherited` is that of `init_from`."""
+        """Returns the run's tokenizer. `inherited` is the tokenizer of `init_from`."""
 
     @classmethod
     @abc.abstractmethod
@@ -98,7 +100,7 @@ class Stage(abc.ABC):
         batch_shards: int,
         adapt: Adapter = lambda x: x,
     ) -> Self:
-        """The stage, for batches that split into `batch_shards`. The model's keys must be set."""
+        """Returns a stage whose batches split into `batch_shards`. The model keys must be set."""
 
     def load_data(  # noqa: B027
         self,
@@ -106,11 +108,11 @@ class Stage(abc.ABC):
         checkpoint: Mapping[str, Any] = {},
         trained_on: Mapping[str, str | None] = {},
     ) -> None:
-        """Opens what `open` has left for a run that really trains, and finds its place there.
+        """Loads the training data and seeks to the run's position. `--check` skips this.
 
         Args:
           source: the fingerprint of the model that the run started from, if there is one.
-          checkpoint: the description of the checkpoint that it goes on from, if there is one.
+          checkpoint: the description of the checkpoint that the run resumes from, if there is one.
           trained_on: the fingerprints that this checkpoint was made with.
         """
 
@@ -119,20 +121,20 @@ class Stage(abc.ABC):
         return phases_of(self.config)
 
     def position(self, step: int) -> Position | None:
-        """The place in the data after `step`, if the step alone does not tell it."""
+        """Returns the position in the data after `step`, or None if the step determines it."""
         return None
 
     @abc.abstractmethod
     def batch_sizes(self, phase: Phase) -> Sequence[int]:
-        """The numbers of rows that its batches are expected to have."""
+        """Returns the numbers of rows that the phase's batches are expected to have."""
 
     @abc.abstractmethod
     def train_batch(self, phase: Phase, step: int) -> GlobalBatch:
-        """Must depend on nothing but its arguments and the config."""
+        """Returns a step's batch, which must depend only on the arguments and the config."""
 
     @abc.abstractmethod
     def evaluate(self, phase: Phase, model: Evaluator) -> Scores: ...
 
     def progress(self, step: int) -> dict[str, float]:
-        """How much of the data the first `step` steps have seen, for the metrics."""
+        """Returns how much of the data the first `step` steps have seen, for the metrics."""
         return {}

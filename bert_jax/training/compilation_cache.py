@@ -1,4 +1,4 @@
-"""Keeping a run's compiled steps for its next start."""
+"""Caching a run's compiled steps, so that a restart need not compile them again."""
 
 import contextlib
 import os
@@ -24,18 +24,18 @@ class CacheSettings:
 
 @contextlib.contextmanager
 def compilation_cache_for(config: Config, workdir: files.Path) -> Iterator[None]:
-    """Afterwards, JAX's own setting holds again."""
-    # Only host 0 writes to the cache, and a TPU's disks do not outlive it, so a bucket is better.
+    """Points JAX's compilation cache at the run's folder, and restores the setting on exit."""
+    # Only host 0 writes to the cache, and a TPU's disk is lost with it, so a bucket is better.
     home = workdir if files.is_remote(workdir) else files.cache_dir()
     before = jax.config.values["jax_compilation_cache_dir"]
     folder = read(CacheSettings, config).compilation_cache or before or home / "compiled"
-    _use(None if folder == "off" else os.fspath(files.as_path(folder)))
+    _set_cache_dir(None if folder == "off" else os.fspath(files.as_path(folder)))
     try:
         yield
     finally:
-        _use(before)
+        _set_cache_dir(before)
 
 
-def _use(folder: str | None) -> None:
+def _set_cache_dir(folder: str | None) -> None:
     jax.config.update("jax_compilation_cache_dir", folder)
-    compilation_cache.reset_cache()  # JAX otherwise keeps to the first folder that it used.
+    compilation_cache.reset_cache()  # JAX otherwise keeps the first folder that it used.

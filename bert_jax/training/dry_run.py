@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def check_run(
     config: ConfigDict, workdir: files.PathLike, paths: str, flags: StartFlags
 ) -> dict[str, Any]:
-    """Does a run's set-up. `paths` says which may be read: all, local, buckets or none."""
+    """Sets a run up without training. `paths` says what to read: all, local, buckets or none."""
     keys = all_keys()
     inputs = {n: v for n, v in flatten(config).items() if v and keys[n].kind in (MODEL, PATH)}
     inputs.pop("train.compilation_cache", None)
@@ -38,17 +38,20 @@ def check_run(
     if not unread:
         set_up(config, folder, flags, callbacks=callbacks)
     else:
-        kind = stage_of(config)
+        stage = stage_of(config)
         check_config(config)
         if not any(name.startswith("data.") for name in unread):
-            kind.check_data(config, for_sweep=False)
+            stage.check_data(config, for_sweep=False)
         if config.task and not set(model_keys()) & set(inputs):
-            kind.choose_tokenizer(config, None)  # It says what is missing.
+            stage.choose_tokenizer(config, None)  # Raises an error that names the missing key.
     return summary(inputs, paths, folder is not None)
 
 
 def without_closed_buckets(paths: str, used: Iterable[files.PathLike]) -> str:
-    """The workers have credentials of their own, so lacking them here is no reason to refuse."""
+    """Returns `paths`, narrowed to exclude buckets if this machine may not read one.
+
+    That is only a warning, because the workers have their own credentials.
+    """
     try:
         for path in used:
             if files.is_remote(path) and may_read(path, paths):
@@ -64,7 +67,7 @@ def may_read(path: files.PathLike, paths: str) -> bool:
 
 
 def check_workdir_path(workdir: files.PathLike, paths: str) -> bool:
-    """Checks that the workdir could be made. Returns False if it may not be looked at."""
+    """Checks that the workdir could be made. Returns False if `paths` excludes it."""
     path = files.as_path(workdir)
     if not may_read(path, paths):
         return False
@@ -79,7 +82,7 @@ def check_workdir_path(workdir: files.PathLike, paths: str) -> bool:
 
 
 def summary(inputs: dict[str, str], paths: str, is_workdir_read: bool) -> dict[str, Any]:
-    """`local` lists the inputs that lie on this machine, which a launcher's workers may not see."""
+    """Returns the inputs that were not read, and the local ones, which workers may not see."""
     unread = [name for name, path in inputs.items() if not may_read(path, paths)]
     unread += [] if is_workdir_read else ["--workdir"]
     log.info("The config is valid.%s", f" Not read here: {', '.join(unread)}." if unread else "")

@@ -1,4 +1,4 @@
-"""What every host checks before a step is compiled. A failure names the host and the cure."""
+"""The checks that every host runs before compiling. An error names the host and the fix."""
 
 import collections
 import logging
@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 
 def check_devices(mesh: Mesh) -> None:
     """Checks that all hosts have the same devices, and that a sum over the mesh comes out right."""
-    own = f"{jax.local_device_count()} of {jax.local_devices()[0].device_kind}"
-    seen = hosts.exchange((socket.gethostname(), own))
+    local_devices = f"{jax.local_device_count()} of {jax.local_devices()[0].device_kind}"
+    seen = hosts.exchange((socket.gethostname(), local_devices))
     [(usual, _)] = collections.Counter(devices for _, devices in seen).most_common(1)
     for host, (name, devices) in enumerate(seen):
         if devices != usual:
@@ -49,27 +49,27 @@ def check_workdir(workdir: files.Path, flag: str = "--workdir") -> None:
     """Checks that every host can write to it, and sees what the others write."""
     stem = hosts.exchange(uuid.uuid4().hex)[0]
     probes = [workdir / LOCK_FOLDER / f"probe-{stem}-{i}" for i in range(jax.process_count())]
-    own = probes[jax.process_index()]
+    probe = probes[jax.process_index()]
     with hosts.together():
         try:
-            files.make_dir(own.parent)
-            files.write_bytes(own, b"")
+            files.make_dir(probe.parent)
+            files.write_bytes(probe, b"")
         except (InputError, PermissionError) as error:
             raise InputError(
                 f"{flag}: {hosts.name()} cannot write to {workdir} ({error}). Give its account "
                 "the right to: in a bucket, that is roles/storage.admin."
             ) from None
     views = hosts.exchange((hosts.name(), probes[0].exists()))
-    own.unlink()
-    if blind := [name for name, sees in views if not sees]:
+    probe.unlink()
+    if unshared_hosts := [name for name, sees in views if not sees]:
         raise InputError(
-            f"{flag}: {', '.join(blind)} cannot see what host 0 writes to that folder. "
+            f"{flag}: {', '.join(unshared_hosts)} cannot see what host 0 writes to that folder. "
             "All hosts must share it: use a gs:// path or a network file system."
         )
 
 
 def check_hosts_agree(start: Start) -> None:
-    """Paths may differ between hosts. What lies there may not."""
+    """Checks that all hosts have the same config and data. Only the paths may differ."""
     paths = {name for name, key in all_keys().items() if key.kind in (MODEL, PATH)}
     values = {name: x for name, x in flatten(start.provenance.config).items() if name not in paths}
     views = hosts.exchange({"the config": digests.of_json(values), **start.provenance.fingerprints})
@@ -85,20 +85,18 @@ def check_room(start: Start, state: Any, retention: Retention) -> None:
         return
     size = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(state))
     last_step = start.provenance.config.train.steps
-    every, to_come = (
-        retention.keep_every or last_step + 1,
-        -((done - last_step) // retention.checkpoint_every),
-    )
+    keep_every = retention.keep_every or last_step + 1
+    saves_left = math.ceil((last_step - done) / retention.checkpoint_every)
     present = set(start.found_steps) - retention.protected_steps(start.workdir)
     replaced = min(len(present), retention.keep_last)
-    # The oldest goes only after the next save, and a branch first copies its parent's step.
-    soon = min(to_come + start.branches, retention.keep_last + 1 - replaced)
-    cure = "Free some room, use another --workdir, or lower train.keep_last."
-    files.check_room(checkpoints.parent, soon * size, f"{soon} more checkpoint(s)", cure)
-    in_all = (soon + last_step // every - done // every) * size
-    if in_all > (free := shutil.disk_usage(os.fspath(checkpoints.parent)).free):
+    # The oldest is deleted only after the next save, and a branch first copies its parent's step.
+    needed = min(saves_left + start.branches, retention.keep_last + 1 - replaced)
+    advice = "Free some room, use another --workdir, or lower train.keep_last."
+    files.check_room(checkpoints.parent, needed * size, f"{needed} more checkpoint(s)", advice)
+    total_bytes = (needed + last_step // keep_every - done // keep_every) * size
+    if total_bytes > (free := shutil.disk_usage(os.fspath(checkpoints.parent)).free):
         log.warning(
-            f"The run's checkpoints will take {naturalsize(in_all)}, and {hosts.name()} has "
+            f"The run's checkpoints will take {naturalsize(total_bytes)}, and {hosts.name()} has "
             f"{naturalsize(free)} free. Free some room, or raise train.keep_every."
         )
 

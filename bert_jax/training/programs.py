@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 
 class Programs:
+    """A cache of the compiled training and evaluation steps."""
+
     def __init__(self, steps: Steps) -> None:
         self.steps = steps
         self._compiled: dict[tuple[Phase, Hashable], Any] = {}
@@ -31,7 +33,7 @@ class Programs:
             for objective in stage.scoring_objectives:
                 self.evaluate(objective, phase)
             log.info("That took %.0f s.", time.monotonic() - started)
-        hosts.exchange(None)
+        hosts.exchange(None)  # Wait for the other hosts.
 
     def train(self, phase: Phase, rows: int) -> Any:
         if (phase, rows) not in self._compiled:

@@ -1,4 +1,4 @@
-"""A run inside a user's own program or notebook, where no command line has set the process up."""
+"""Training from a script or a notebook, where the command line has not set up flags and logs."""
 
 import contextlib
 import logging

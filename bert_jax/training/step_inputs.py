@@ -26,7 +26,7 @@ class FeedSettings:
 def step_inputs(
     stage: Stage, mesh: Mesh, phase: Phase, first_step: int
 ) -> Iterator[Iterator[StepInput]]:
-    """The phase's inputs from `first_step` on."""
+    """Yields an iterator over the phase's inputs, from `first_step` on."""
     scalar, seed = functools.partial(replicated_scalar, mesh=mesh), np.int32(stage.config.seed)
 
     def build(step: int) -> StepInput:

@@ -1,1 +1,1 @@
-"""The ablations of the paper. docs/ablations.md explains how to run them, and write more."""
+"""The ablations of the paper. docs/ablations.md explains how to run and write them."""

@@ -1,7 +1,8 @@
-"""GLUE as in the paper: four rates, and restarts. Needs data.glue, and if smaller .corpus.
+"""GLUE as in the paper, with four learning rates and several seeds.
 
-For another model, pass --config.init_from. The paper's figures are those of base. `glue:families`
-sets the released BERT, GPT and RoBERTa side by side.
+Needs data.glue, and data.corpus at the laptop and mini scales. For another model, pass
+--config.init_from. The paper's figures are those of base. `glue:families` compares the released
+BERT, GPT and RoBERTa.
 """
 
 from bert_jax.configs.ablations import scales
@@ -28,8 +29,8 @@ OTHER_FAMILIES = [
 SMALL = [scales.Laptop.SST2, scales.Laptop.STSB]
 
 
-def _searched(column: Column) -> Column:
-    """Without its own rate, which the grid chooses."""
+def _without_learning_rate(column: Column) -> Column:
+    """Returns the column without its learning rate, so that the grid can choose one."""
     others = {key: value for key, value in column.finetune.items() if key != "train.learning_rate"}
     return Column(column.name, column.recipe, column.score, others)
 
@@ -42,7 +43,7 @@ def get_config(scale: str = "paper") -> Experiment:
     columns, paper = zip(*PAPER, strict=True)
     table = Experiment("GLUE", columns, [Variant("BERT", paper=paper)], seeds=5, mean=True)
     table.init_from = "google-bert/bert-base-uncased"
-    table = scales.at_scale(scale, table, laptop_columns=[_searched(c) for c in SMALL])
+    table = scales.at_scale(scale, table, laptop_columns=[_without_learning_rate(c) for c in SMALL])
     table.grid = (
         scales.LEARNING_RATES if scale == "paper" else {"train.learning_rate": (1e-3, 5e-4)}
     )

@@ -1,7 +1,7 @@
 """MLM, spans, sentence order and ELECTRA at equal FLOPs, the generator's included.
 
-Needs data.corpus, .glue and .squad, and on a laptop .conll. FLOPs depend on the token table, so its
-size is stated: for another, pass --config.pretrain.model.vocab_size.
+Needs data.corpus, .glue and .squad, and on a laptop .conll. FLOPs depend on the vocabulary's size,
+so it is set here. For another size, pass --config.pretrain.model.vocab_size.
 """
 
 from bert_jax.configs.ablations import scales

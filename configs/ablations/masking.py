@@ -1,4 +1,4 @@
-"""Table 8: what becomes of the chosen tokens. Needs data.corpus, .glue and .conll.
+"""Table 8: how the target tokens are corrupted. Needs data.corpus, .glue and .conll.
 
 The paper's NER scores are those of a cased vocabulary.
 """

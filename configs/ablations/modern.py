@@ -1,7 +1,7 @@
 """From the paper's recipe to `pretrain:speedrun`, a switch at a time. Needs data.corpus.
 
-Each row keeps the switches above it, and all have the speedrun's tokens. The last rows each make
-one more change to the speedrun.
+Each row keeps the switches above it, and all train on as many tokens as the speedrun. The last rows
+each make one more change to the speedrun.
 """
 
 from bert_jax.config import checked

@@ -1,4 +1,4 @@
-"""Table 5: what NSP and two-sided attention are worth.
+"""Table 5: the effect of NSP and of bidirectional attention.
 
 Needs data.corpus, .glue and .squad, and on a laptop .conll.
 """

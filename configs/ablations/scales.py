@@ -1,4 +1,4 @@
-"""What the ablations share: the three scales, and the usual columns."""
+"""The three scales and the usual columns, which all ablations share."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -23,29 +23,31 @@ _SENTENCES = {"data.document_context": False, "data.window_step": 48, "data.trai
 _WINDOWS = {"data.window_step": 96, "data.train_limit": 3_000, "data.dev_limit": 1_500}
 
 
-def _short(length: int, batch_size: int, rate: float, epochs: int) -> dict[str, object]:
+def _short_recipe(length: int, batch_size: int, rate: float, epochs: int) -> dict[str, object]:
     keys = ("curriculum.seq_lengths", "train.batch_size", "train.learning_rate", "train.epochs")
     return dict(zip(keys, (length, batch_size, rate, epochs), strict=True))
 
 
 class Laptop:
-    """Scores that a model of tiny's size can move, with short recipes."""
+    """Columns with short recipes, on tasks that a model of tiny's size can learn."""
 
     STEPS = 2_400  # of pre-training
     LOSS = Column("MLM loss", None, "standard_mlm_loss")
-    NER = Column("NER", "ner", "f1", _short(64, 32, 5e-3, 2) | _SENTENCES)
-    FROZEN_NER = Column("NER frozen", "ner:frozen", "f1", _short(64, 16, 1e-2, 4) | _SENTENCES)
+    NER = Column("NER", "ner", "f1", _short_recipe(64, 32, 5e-3, 2) | _SENTENCES)
+    FROZEN_NER = Column(
+        "NER frozen", "ner:frozen", "f1", _short_recipe(64, 16, 1e-2, 4) | _SENTENCES
+    )
     SST2 = Column(
-        "SST-2", "sst2", "accuracy", _short(64, 64, 1e-3, 1) | {"data.train_limit": 24_000}
+        "SST-2", "sst2", "accuracy", _short_recipe(64, 64, 1e-3, 1) | {"data.train_limit": 24_000}
     )
     TOP_TWO_NER = dataclasses.replace(
         FROZEN_NER, finetune={**FROZEN_NER.finetune, "readout.layers": (-2, -1)}
     )
-    STSB = Column("STS-B", "stsb", "spearman", _short(128, 32, 1e-3, 2))
-    SQUAD = Column("SQuAD F1", "squad1", "f1", _short(192, 16, 1e-3, 1) | _WINDOWS)
+    STSB = Column("STS-B", "stsb", "spearman", _short_recipe(128, 32, 1e-3, 2))
+    SQUAD = Column("SQuAD F1", "squad1", "f1", _short_recipe(192, 16, 1e-3, 1) | _WINDOWS)
 
 
-# The first step of a warm-up has a rate of 0, so this run delivers its initial weights.
+# The first step of a warm-up has a rate of 0, so this run keeps its initial weights.
 NO_PRETRAINING = {"train.steps": 1, "train.warmup": 1}
 
 
@@ -55,7 +57,10 @@ def at_scale(
     mini_layers: int = 2,
     laptop_columns: Sequence[Column] = (Laptop.LOSS, Laptop.NER, Laptop.SST2),
 ) -> Experiment:
-    """`paper` pre-trains base by the paper's recipe. `laptop` takes hours, and `mini` minutes."""
+    """Returns the experiment with the recipes of a scale.
+
+    `paper` pre-trains base by the paper's recipe. `laptop` takes hours, and `mini` minutes.
+    """
     if scale == "paper":
         return dataclasses.replace(experiment, pretrain=pretrain.get_config("base"))
     if scale == "laptop":
@@ -66,7 +71,7 @@ def at_scale(
 
 
 def _on_a_laptop(experiment: Experiment, columns: Sequence[Column]) -> Experiment:
-    """A smaller and shorter speedrun, on the paper's examples, which ablations change."""
+    """Pre-trains a smaller, shorter speedrun, but with the paper's objective and masking."""
     recipe, paper = pretrain.get_config("speedrun"), pretrain.get_config("base")
     recipe.objective, recipe.masking = paper.objective, paper.masking
     recipe.model.num_layers, recipe.model.num_heads = 2, 4

@@ -8,7 +8,7 @@ from bert_jax.configs.ablations.scales import MNLI, MRPC, SST2
 from bert_jax.experiments.experiment import Column, Experiment, Variant
 
 KEYS = ("model.num_layers", "model.hidden_size", "model.num_heads")
-# L/H/A in the paper, its stand-ins on a laptop and at the mini scale, and the paper's figures.
+# (Layers, hidden size, heads) at the paper, laptop and mini scales, then the paper's figures.
 SIZES = [
     ((3, 768, 12), (1, 128, 4), (1, 64, 4), (5.84, 77.9, 79.8, 88.4)),
     ((6, 768, 3), (2, 128, 1), (2, 64, 1), (5.24, 80.6, 82.2, 90.7)),

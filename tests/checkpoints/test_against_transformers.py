@@ -129,7 +129,7 @@ def test_googles_weights_score_well_on_our_examples(data, tmp_path):
     config.init_from, config.data.path = BASE, str(tmp_path / "corpus")
     bert = bert_jax.load(BASE)
     task = pretraining_of(config)
-    batches = [b.take(np.arange(32)) for b in task.heldout_batches(phases_of(config)[0])][:4]
+    batches = [b.take(np.arange(32)) for b in task.heldouts[0].batches(phases_of(config)[0])][:4]
     score = jax.jit(lambda p, b: (task.objective.sums(p, b, None), task.objective.counts(b)))
     sums, counts = jax.tree.map(
         lambda *parts: sum(parts), *(score(bert.params, b) for b in batches)

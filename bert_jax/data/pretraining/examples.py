@@ -1,9 +1,10 @@
 """The rows of a corpus that is held in memory, as a function of (seed, row number).
 
-The corpus is cut once into chunks, and the chunks are dealt into bins: one to a bin, or several
-when packing. Each epoch then draws a third of the bins to split. A whole bin gives one row of true
-pairs. A split bin gives two rows of random pairs, one for the fronts of its chunks and one for the
-backs. So an epoch has a known length, shows every sentence, and has as many of either label.
+The corpus is cut once into chunks, which are put into bins: one chunk per bin, or several when
+packing. For next-sentence prediction, each epoch splits a random third of the bins. A whole bin
+gives one row of true pairs. A split bin gives two rows of random pairs, one from the fronts of its
+chunks and one from the backs. So an epoch has a known length, contains every sentence, and has
+equally many of both labels.
 """
 
 import numpy as np
@@ -24,7 +25,7 @@ from bert_jax.tokenization import Tokenizer
 class Examples:
     """An endless, seekable stream of rows of one length."""
 
-    pair_weight = 1  # in `nsp_weights`
+    pair_weight = 1  # each pair's value in `nsp_weights`
 
     def __init__(
         self,
@@ -38,13 +39,15 @@ class Examples:
         self.shape = rows.shape(seq_length, tokenizer.template)
         self._split, self._tokenizer, self._keys = split, tokenizer, keys
         self.pad_id = tokenizer.pad_id
-        self._mask = mask or (lambda made, keys: rows.masking.apply(made, tokenizer, keys))
+        self._mask = mask or (lambda examples, keys: rows.masking.apply(examples, tokenizer, keys))
         self._rows, self._copies = rows, rows.masking.copies
         specials, paired = tokenizer.template.pair_size, rows.has_pair_labels
-        self._stream = FullSentences(split, tokenizer, seq_length) if rows.full_sentences else None
+        self._full_sentences = (
+            FullSentences(split, tokenizer, seq_length) if rows.full_sentences else None
+        )
         self._chunks = (
-            self._stream.cut()
-            if self._stream
+            self._full_sentences.cut()
+            if self._full_sentences
             else cut_chunks(split, seq_length - specials, rows.short_rate, paired, keys.fold("cut"))
         )
         if self.shape.examples == 1:
@@ -55,34 +58,36 @@ class Examples:
         self.rows_per_epoch = len(self._bins) + self.split_bins
 
     def batch(self, rows: Int[np.ndarray, " b"]) -> Batch:
-        """The rows with these numbers."""
+        """Returns the rows with these numbers."""
         bins, parts, copy_keys = self._locate(rows)
         row, slot = np.nonzero(self._bins[bins] != packing.EMPTY)
         chunks, parts = self._bins[bins[row], slot], parts[row]
         chunk_keys = copy_keys[row].fold("chunk", chunks)
         if self._rows.sop:
             parts = np.where(chunk_keys.fold("swap").below(2), pairs.SWAPPED, parts)
-        made = self._assemble(self._chunks[chunks], parts, chunk_keys)
+        examples = self._assemble(self._chunks[chunks], parts, chunk_keys)
         keys = chunk_keys.fold("masks", parts)
-        batch = lay_out(made, (row, slot), keys, len(rows), self._tokenizer, self._rows, self._mask)
+        batch = lay_out(
+            examples, (row, slot), keys, len(rows), self._tokenizer, self._rows, self._mask
+        )
         batch["nsp_labels"][row, slot] = parts != pairs.WHOLE
         batch["nsp_weights"][row, slot] = self.pair_weight
         return batch
 
     def _assemble(self, chunks: Chunks, parts: Int[np.ndarray, " n"], keys: Keys) -> pairs.Pairs:
-        if self._stream:
-            return self._stream.assemble(chunks, keys)
+        if self._full_sentences:
+            return self._full_sentences.assemble(chunks, keys)
         a, b = pairs.choose_spans(self._split, chunks, parts, keys)
         return pairs.assemble(self._split, a, b, self._tokenizer, self.shape.seq_length)
 
     def _locate(
         self, rows: Int[np.ndarray, " b"]
     ) -> tuple[Int[np.ndarray, " b"], Int[np.ndarray, " b"], Keys]:
-        """Each row's bin, the part of it that the row shows, and the keys of its epoch's draws."""
+        """Returns each row's bin, its part (WHOLE, FRONT or BACK) and its epoch's random keys."""
         epoch, place = np.divmod(rows, self.rows_per_epoch)
         copies, num_bins = self._copies, len(self._bins)
         copy_keys = self._keys.fold("copy", epoch if copies is None else epoch % copies)
-        # An epoch in order: the fronts of the split bins, the whole bins, then the backs.
+        # Before shuffling, an epoch lists the split bins' fronts, the whole bins, then the backs.
         entry = self._keys.fold("order", epoch).permute(place, self.rows_per_epoch)
         is_part = [entry < self.split_bins, entry >= num_bins]
         parts = np.select(is_part, [pairs.FRONT, pairs.BACK], pairs.WHOLE)

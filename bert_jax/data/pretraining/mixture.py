@@ -1,7 +1,7 @@
-"""Rows from several corpora, in set shares, as a function of the row's number.
+"""Rows from several corpora, in fixed proportions, as a function of the row's number.
 
-Grain's mixing takes one element at a time. This deals a whole batch at once, and any stretch of
-rows has each corpus's share to within a few rows.
+Grain's mixing takes one element at a time. This assigns a whole batch at once, and any range of
+rows has each corpus's proportion to within a few rows.
 """
 
 from collections.abc import Sequence
@@ -12,14 +12,14 @@ from jaxtyping import Int
 from bert_jax.data.batches import Batch, in_row_order
 from bert_jax.data.pretraining.source import Rows
 
-_PRECISION = 2**24  # of a share. Whole numbers keep the dealing exact up to row 2**39.
+_PRECISION = 2**24  # Shares are integers out of this, which keeps them exact up to row 2**39.
 
 
 class Mixture:
     def __init__(self, sources: Sequence[Rows], weights: Sequence[float] | None = None) -> None:
-        """Without weights, the shares follow the sources' sizes."""
+        """Without weights, each source is weighted by its size."""
         self.sources, weights = sources, weights or [source.rows_per_epoch for source in sources]
-        # Each takes its share of the rows that those before it have left.
+        # Each source takes its share of the rows that the earlier sources have left.
         self._shares = [
             round(_PRECISION * weight / sum(weights[index:])) if weight else 0
             for index, weight in enumerate(weights)
@@ -27,10 +27,10 @@ class Mixture:
         self._offsets = [0] * len(sources)
 
     def go_on_from(self, row: int, taken: Sequence[int]) -> None:
-        """From `row` on, each source goes on after the `taken` rows that it has already given."""
-        dealt = self.taken(row)
+        """Makes each source continue after its first `taken` rows, from the mixture's `row` on."""
+        current = self.taken(row)
         self._offsets = [
-            x + new - old for x, new, old in zip(self._offsets, taken, dealt, strict=True)
+            x + new - old for x, new, old in zip(self._offsets, taken, current, strict=True)
         ]
 
     def batch(self, rows: Int[np.ndarray, " b"]) -> Batch:
@@ -43,13 +43,13 @@ class Mixture:
         return in_row_order(parts, self.sources[0].shape.empty_batch(sum(len(p) for p, _ in parts)))
 
     def taken(self, rows: int) -> list[int]:
-        """How many of the first `rows` come from each source."""
+        """Returns how many of the first `rows` come from each source."""
         counts = []
         for share, offset in zip(self._shares, self._offsets, strict=True):
-            counts.append(offset + (dealt := rows * share // _PRECISION))
-            rows -= dealt
+            counts.append(offset + (count := rows * share // _PRECISION))
+            rows -= count
         return counts
 
     def epochs(self, rows: int) -> list[float]:
-        """The same in each source's epochs."""
+        """Returns how many epochs of each source the first `rows` contain."""
         return [n / s.rows_per_epoch for n, s in zip(self.taken(rows), self.sources, strict=True)]

@@ -1,4 +1,4 @@
-"""From chunks to pairs of texts, in the tokenizer's template."""
+"""Turning chunks into pairs of segments, A and B, with the tokenizer's special tokens."""
 
 from typing import NamedTuple
 
@@ -12,13 +12,13 @@ from bert_jax.tokenization import Tokenizer
 
 Numbers = Int[np.ndarray, " n"]
 
-# What an example makes of its chunk, which is split in two at a random sentence.
+# A chunk is split at a random sentence into a front and a back. An example uses them in four ways:
 WHOLE = 0  # A is the front and B is the back: label 0
 FRONT = 1  # A is the front and B is from another document: label 1
 BACK = 2  # A is the back and B is from another document: label 1
 SWAPPED = 3  # A is the back and B is the front: label 1, in sentence-order prediction
 
-_CANDIDATES = 8
+_CANDIDATES = 8  # random passages drawn for each B that comes from another document
 
 
 class Spans(NamedTuple):
@@ -38,9 +38,9 @@ class Pairs(NamedTuple):
 def choose_spans(
     split: Split, chunks: Chunks, parts: Numbers, chunk_keys: Keys
 ) -> tuple[Spans, Spans]:
-    """A and B for each chunk. B is empty only for a chunk of one sentence."""
+    """Returns A and B for each chunk. B is empty only for a chunk of one sentence."""
     starts = split.sentence_starts
-    # Drawn from the chunk's key, so that its FRONT and its BACK meet.
+    # The chunk's key decides the split, so that its FRONT and BACK examples agree on it.
     middle = chunks.first + 1 + chunk_keys.fold("middle").below(np.maximum(chunks.count - 1, 1))
     begin, cut, end = starts[chunks.first], starts[middle], starts[chunks.first + chunks.count]
     is_swapped, is_random = parts == SWAPPED, np.flatnonzero((parts == FRONT) | (parts == BACK))
@@ -59,15 +59,15 @@ def choose_spans(
 
 
 def assemble(split: Split, a: Spans, b: Spans, tokenizer: Tokenizer, seq_length: int) -> Pairs:
-    made, template = empty_pairs(a.length, b.length, tokenizer, seq_length), tokenizer.template
+    pairs, template = empty_pairs(a.length, b.length, tokenizer, seq_length), tokenizer.template
     b_shift = b.start - a.length - len(template.separator)
-    shift = np.where(made.segment_ids, b_shift[:, None], a.start[:, None]) - len(template.prefix)
-    made.token_ids[made.is_text] = split.tokens[(np.arange(seq_length) + shift)[made.is_text]]
-    return made
+    shift = np.where(pairs.segment_ids, b_shift[:, None], a.start[:, None]) - len(template.prefix)
+    pairs.token_ids[pairs.is_text] = split.tokens[(np.arange(seq_length) + shift)[pairs.is_text]]
+    return pairs
 
 
 def empty_pairs(a_length: Numbers, b_length: Numbers, tokenizer: Tokenizer, length: int) -> Pairs:
-    """Special tokens and padding, around room for the text. An empty B makes a single text."""
+    """Returns rows with special tokens and padding, but no text yet. B may have length 0."""
     template, has_b, rows = tokenizer.template, b_length > 0, np.arange(len(a_length))
     a_end = len(template.prefix) + a_length.astype(np.int64)
     b_start = a_end + has_b * len(template.separator)
@@ -90,7 +90,7 @@ def empty_pairs(a_length: Numbers, b_length: Numbers, tokenizer: Tokenizer, leng
 def _from_another_document(
     split: Split, sentence: Numbers, wanted: Numbers, overflows: Bool[np.ndarray, " n"], keys: Keys
 ) -> Spans:
-    """Whole sentences from outside the document of `sentence`, about `wanted` tokens long.
+    """Returns about `wanted` tokens of whole sentences from outside the document of `sentence`.
 
     The shape of a pair must not give its label away. Where the true B would have overflowed and
     been cut, so does this one; where it would have ended with a sentence, this one is the best fit

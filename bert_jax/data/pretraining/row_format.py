@@ -1,4 +1,4 @@
-"""What a pre-training row holds, and the shapes of its arrays."""
+"""The settings of a pre-training row, and the shapes of its arrays."""
 
 import dataclasses
 import math
@@ -23,7 +23,7 @@ class RowShape:
     targets: int
 
     def empty_batch(self, rows: int) -> Batch:
-        """Rows of padding, which weigh nothing."""
+        """Returns rows of padding, whose loss weights are 0."""
         widths = dict.fromkeys(["token_ids", "segment_ids", "mask"], self.seq_length)
         widths |= dict.fromkeys(["mlm_positions", "mlm_labels", "mlm_weights"], self.targets)
         widths |= dict.fromkeys(["nsp_labels", "nsp_weights"], self.examples)
@@ -75,25 +75,26 @@ class RowFormat:
                 "objective.full_sentences fills a row with one run of text, so it needs "
                 "objective.nsp=False, objective.sop=False and data.pack=False."
             )
-        plain = SpanMasking(copies=self.masking.copies)
+        default_masking = SpanMasking(copies=self.masking.copies)
         for name, value in vars(self.masking).items():
-            if self.direction != "both" and value != getattr(plain, name):
+            if self.direction != "both" and value != getattr(default_masking, name):
                 raise InputError(
                     f"masking.{name} has no effect: a {self.direction} model is not masked."
                 )
 
     @property
     def has_pair_labels(self) -> bool:
-        """NSP and sentence order share the `nsp` head, its arrays and its scores."""
+        """Whether NSP or sentence order is on. Both use the `nsp` head, arrays and scores."""
         return self.nsp or self.sop
 
     def shape(self, seq_length: int, template: Template) -> RowShape:
-        """A shape with room for every target that the masking rate can ask for."""
+        """Returns a shape with room for every target that the masking rate can ask for."""
         rate, examples = self.masking.rate, self.max_examples_per_row if self.pack else 1
         if self.direction != "both":
             return RowShape(seq_length, examples, seq_length)
         if examples == 1:
             return RowShape(seq_length, 1, int(target_count(seq_length, rate)))
-        rounding = max(0.5, 1 - template.pair_size * rate)  # the most that one example gains by it
+        # Rounding an example's number of targets adds at most this much.
+        rounding = max(0.5, 1 - template.pair_size * rate)
         targets = math.floor(rate * seq_length + examples * rounding + 1e-9)
         return RowShape(seq_length, examples, min(targets, seq_length))

@@ -10,9 +10,9 @@ from bert_jax.data.pretraining.pairs import Pairs
 from bert_jax.data.randomness import Keys
 from bert_jax.tokenization import Tokenizer
 
-_WEIGHTS = 0.8 ** np.arange(10)  # of 1 to 10 words
-_CUMULATIVE = np.cumsum(_WEIGHTS / _WEIGHTS.sum())[:-1]
-_SPARE_ROUNDS = 8  # for draws that find no room
+_LENGTH_WEIGHTS = 0.8 ** np.arange(10)  # for spans of 1 to 10 words
+_LENGTH_CDF = np.cumsum(_LENGTH_WEIGHTS / _LENGTH_WEIGHTS.sum())[:-1]
+_EXTRA_ATTEMPTS = 8  # to make up for drawn spans that fit nowhere
 
 NO_SPAN = -1
 
@@ -24,7 +24,7 @@ class SpanMasking(masking.Masking):
     def choose(
         self, pairs: Pairs, tokenizer: Tokenizer, keys: Keys, token_keys: Keys
     ) -> tuple[Bool[np.ndarray, "n s"], Keys]:
-        """A whole span shares the fate of its first token."""
+        """Chooses spans. A span's tokens share one key, so all are masked, replaced or kept."""
         if not self.spans:
             return super().choose(pairs, tokenizer, keys, token_keys)
         counts = masking.target_count(pairs.lengths, self.rate)
@@ -38,25 +38,25 @@ def choose_spans(
     counts: Int[np.ndarray, " n"],
     keys: Keys,
 ) -> Int[np.ndarray, "n s"]:
-    """For each token, the position at which its span starts, or NO_SPAN.
+    """Returns for each token the position at which its span starts, or NO_SPAN.
 
     A length is drawn first, and then a place among all that are free. Redrawing both on an overlap
     would favour short spans. A span that would exceed its row's count loses its last words.
     """
     rows, length = is_text.shape
     place = np.arange(length)
-    # By word, not by position. Past a row's last word, a word is empty and starts past the end.
+    # These arrays are indexed by word. Entries past a row's last word have size 0.
     firsts = np.sort(np.where(word_starts, place, length), axis=1)
     word = np.cumsum(word_starts, axis=1) - 1 + length * np.arange(rows)[:, None]
     sizes = np.bincount(word[is_text], minlength=rows * length).reshape(rows, length)
     ends = firsts + sizes
 
-    spans, room = np.full((rows, length), NO_SPAN), counts.copy()
-    for attempt in range(int(counts.max(initial=0)) + _SPARE_ROUNDS):
-        if not len(active := np.flatnonzero((room > 0) & (attempt < counts + _SPARE_ROUNDS))):
+    spans, budget = np.full((rows, length), NO_SPAN), counts.copy()
+    for attempt in range(int(counts.max(initial=0)) + _EXTRA_ATTEMPTS):
+        if not len(active := np.flatnonzero((budget > 0) & (attempt < counts + _EXTRA_ATTEMPTS))):
             break
         draws = keys[active].fold("span", attempt)
-        words = 1 + np.searchsorted(_CUMULATIVE, draws.fold("length").uniform())
+        words = 1 + np.searchsorted(_LENGTH_CDF, draws.fold("length").uniform())
         last = np.minimum(place + words[:, None] - 1, length - 1)
         begin, end = firsts[active], np.take_along_axis(ends[active], last, axis=1)
         free = np.pad(
@@ -68,11 +68,11 @@ def choose_spans(
 
         rank = draws.fold("start").below(np.maximum(fits.sum(axis=1), 1))
         chosen = np.arange(len(active)), (np.cumsum(fits, axis=1) > rank[:, None]).argmax(axis=1)
-        start, limit = begin[chosen], np.minimum(end[chosen], begin[chosen] + room[active])
+        start, limit = begin[chosen], np.minimum(end[chosen], begin[chosen] + budget[active])
         stop = np.where(
             (ends[active] <= limit[:, None]) & (sizes[active] > 0), ends[active], 0
         ).max(axis=1)
         taken = fits.any(axis=1)[:, None] & (place >= start[:, None]) & (place < stop[:, None])
         spans[active] = np.where(taken, start[:, None], spans[active])
-        room[active] -= taken.sum(axis=1)
+        budget[active] -= taken.sum(axis=1)
     return spans
