@@ -47,7 +47,6 @@ class Cost:
     )
     # How often each kind of operation runs for which the compiler gave no estimate.
     unestimated: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    gathered: list[Array] = dataclasses.field(default_factory=list)  # what all-gathers produce
 
 
 def cost_of(text: str) -> Cost:
@@ -66,7 +65,6 @@ def cost_of(text: str) -> Cost:
                 arrays = [array for array in arrays if array.shape]  # Scalars are semaphores.
                 arrays = arrays[len(arrays) // 2 :]  # The first half are the operands.
             cost.collective_bytes[kind] += times * sum(array.bytes for array in arrays)
-            cost.gathered += arrays if kind == "all-gather" else []
         for inner in computations.get(_attribute(r"calls=%([^\s,]+)", instruction) or "", []):
             add_collectives(inner, times)
 
