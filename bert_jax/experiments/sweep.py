@@ -89,7 +89,7 @@ def check_sweep(plan: Plan, workdir: files.PathLike, paths: str) -> dict[str, An
     given = {f"data.{key}": path for key, path in plan.experiment.data.items() if path}
     sources = {run.config.init_from for run in plan.runs.values()} - {None}
     given |= {f"init_from={source}": source for source in sorted(sources)}
-    paths = dry_run.without_closed_buckets(paths, [workdir, *given.values()])
+    paths = dry_run.skip_forbidden_buckets(paths, [workdir, *given.values()])
     folder, is_readable = files.as_path(workdir), dry_run.check_workdir_path(workdir, paths)
     runs = _with_data(plan, folder if is_readable else None, paths)
     for source in sources:

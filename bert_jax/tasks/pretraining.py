@@ -96,7 +96,7 @@ class Pretraining(Stage):
         self._datasets = self._source.open(self.objective.rows)
         self.heldouts = [Heldout(dataset, self.objective, limits) for dataset in self._datasets]
         self.scoring_objectives = max((heldout.objectives for heldout in self.heldouts), key=len)
-        self.scores_its_start = bool(self.scoring_objectives and source)
+        self.evaluates_at_start = bool(self.scoring_objectives and source)
         for dataset in self._datasets:
             if not dataset.has_heldout:
                 log.warning(

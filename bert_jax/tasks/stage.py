@@ -69,7 +69,7 @@ class Stage(abc.ABC):
         Objective
     ] = ()  # those that `evaluate` uses, compiled at the start
     analysis: Mapping[str, list[list[str]]] = {}  # tables about the last evaluation, by title
-    scores_its_start: bool = False  # whether it is also evaluated at step 0
+    evaluates_at_start: bool = False  # whether it is also evaluated at step 0
 
     @classmethod
     @abc.abstractmethod

@@ -31,7 +31,7 @@ def check_run(
     if config.task is None and "data.path" in inputs:  # A mixture has several.
         first, *others = files.comma_separated(inputs["data.path"])
         inputs |= {"data.path": first} | {f"data.path[{n}]": p for n, p in enumerate(others, 1)}
-    paths = without_closed_buckets(paths, [workdir, *inputs.values()])
+    paths = skip_forbidden_buckets(paths, [workdir, *inputs.values()])
     unread = {name for name, path in inputs.items() if not may_read(path, paths)}
     folder = Workdir(workdir) if check_workdir_path(workdir, paths) else None
     callbacks = [callback_name(callback) for callback in callbacks_of(config, ())]
@@ -47,7 +47,7 @@ def check_run(
     return summary(inputs, paths, folder is not None)
 
 
-def without_closed_buckets(paths: str, used: Iterable[files.PathLike]) -> str:
+def skip_forbidden_buckets(paths: str, used: Iterable[files.PathLike]) -> str:
     """Returns `paths`, narrowed to exclude buckets if this machine may not read one.
 
     That is only a warning, because the workers have their own credentials.

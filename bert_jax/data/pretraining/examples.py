@@ -39,7 +39,7 @@ class Examples:
         self.shape = rows.shape(seq_length, tokenizer.template)
         self._split, self._tokenizer, self._keys = split, tokenizer, keys
         self.pad_id = tokenizer.pad_id
-        self._mask = mask or (lambda examples, keys: rows.masking.apply(examples, tokenizer, keys))
+        self._mask = mask or (lambda texts, keys: rows.masking.apply(texts, tokenizer, keys))
         self._rows, self._copies = rows, rows.masking.copies
         specials, paired = tokenizer.template.pair_size, rows.has_pair_labels
         self._full_sentences = (
@@ -65,13 +65,12 @@ class Examples:
         chunk_keys = copy_keys[row].fold("chunk", chunks)
         if self._rows.sop:
             parts = np.where(chunk_keys.fold("swap").below(2), pairs.SWAPPED, parts)
-        examples = self._assemble(self._chunks[chunks], parts, chunk_keys)
+        texts = self._assemble(self._chunks[chunks], parts, chunk_keys)
         keys = chunk_keys.fold("masks", parts)
-        batch = lay_out(
-            examples, (row, slot), keys, len(rows), self._tokenizer, self._rows, self._mask
-        )
-        batch["nsp_labels"][row, slot] = parts != pairs.WHOLE
-        batch["nsp_weights"][row, slot] = self.pair_weight
+        places = row, slot
+        batch = lay_out(texts, places, keys, len(rows), self._tokenizer, self._rows, self._mask)
+        batch["nsp_labels"][places] = parts != pairs.WHOLE
+        batch["nsp_weights"][places] = self.pair_weight
         return batch
 
     def _assemble(self, chunks: Chunks, parts: Int[np.ndarray, " n"], keys: Keys) -> pairs.Pairs:

@@ -26,7 +26,7 @@ class Mixture:
         ]
         self._offsets = [0] * len(sources)
 
-    def go_on_from(self, row: int, taken: Sequence[int]) -> None:
+    def resume_at(self, row: int, taken: Sequence[int]) -> None:
         """Makes each source continue after its first `taken` rows, from the mixture's `row` on."""
         current = self.taken(row)
         self._offsets = [

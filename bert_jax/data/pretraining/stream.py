@@ -55,7 +55,7 @@ class RowStream:
                     taken = Mixture(mixture.sources, value_at(old, "data.weights")).taken(
                         start.rows
                     )
-                mixture.go_on_from(start.rows, taken)
+                mixture.resume_at(start.rows, taken)
             epochs = zip(mixture.epochs(self._row(phase, phase.stop)), datasets, strict=True)
             seen = ", ".join(f"{count:.2f} epochs of {corpus.name}" for count, corpus in epochs)
             log.info(

@@ -38,7 +38,7 @@ class Evaluation(Callback):
 
     def on_start(self, run: Run) -> None:
         self._every = read(EvaluationSettings, run.config).every
-        if run.step == 0 and run.stage.scores_its_start:
+        if run.step == 0 and run.stage.evaluates_at_start:
             self.evaluate(run)
 
     def after_step(self, run: Run) -> None:
