@@ -62,7 +62,9 @@ class Training:
 def per_phase(name: str, kind: Kind, scope: Scope = Scope.RUN) -> Any:
     """Declares a key that overrides the key `name` in each phase whose value is not None."""
     restarts = "; starts a new schedule" if name.removeprefix("train.") in _SCHEDULE_KEYS else ""
-    return key(None, each_phase(kind), f"Its own `{name}`{restarts}.", scope=scope, shadows=name)
+    return key(
+        None, each_phase(kind), f"Each phase's `{name}`{restarts}.", scope=scope, shadows=name
+    )
 
 
 @settings("curriculum")
@@ -71,7 +73,7 @@ class Curriculum:
         (128, 512), each_phase(LENGTH, required=True), "Each phase's row length."
     )
     fractions: tuple[float, ...] = key(
-        (0.9, 0.1), each_phase(FRACTION, required=True), "Its fraction of the steps."
+        (0.9, 0.1), each_phase(FRACTION, required=True), "Each phase's fraction of the steps."
     )
     batch_sizes: tuple | None = per_phase("train.batch_size", COUNT)
     accumulations: tuple | None = per_phase("train.accumulation", COUNT, Scope.RESUMABLE)

@@ -38,7 +38,7 @@ class RowFormat:
     direction: str
 
     short_rate: float = key(
-        0.1, FRACTION, "Fraction of the examples that aim at a shorter, random length."
+        0.1, FRACTION, "Fraction of the examples that get a shorter, random target length."
     )
     pack: bool = key(False, SWITCH, "Put several short examples in one row.")
     max_examples_per_row: int = key(8, COUNT, "The most examples in a packed row.")
