@@ -23,7 +23,8 @@ from bert_jax.model import Architecture
 from bert_jax.parallel.mesh import local_mesh
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tokenization import placeholder_tokenizer
-from bert_jax.training.step import StepInput, Steps
+from bert_jax.training.sharded_steps import Steps
+from bert_jax.training.step import StepInput
 
 
 def timed(function: Callable[..., Any], *args: Any) -> tuple[Any, float, float]:

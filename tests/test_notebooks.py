@@ -46,9 +46,8 @@ def test_the_notebook_opens_a_run_from_8_devices_on_one_and_trains_on(
     corpus, tmp_path, monkeypatch, eight_devices
 ):
     with eight_devices():
-        bert_jax.train(
-            micro_config(corpus, {"mesh.fsdp": 8, "curriculum.fractions": (0, 1)}), tmp_path
-        )
+        one_phase = {"curriculum.seq_lengths": (64,), "curriculum.fractions": (1,)}
+        bert_jax.train(micro_config(corpus, {"mesh.fsdp": 8, **one_phase}), tmp_path)
     monkeypatch.setenv("BERT_JAX_RUN", str(tmp_path))
     outputs = outputs_of("restore_checkpoint.ipynb", TRAIN_AGAIN)
     printed = "".join(output.get("text", "") for output in outputs)

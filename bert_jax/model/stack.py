@@ -51,9 +51,9 @@ class LayerStack(BertModule):
         if shared is not None:
             context.shared.clear()
             context.shared.update(shared)
-        return self.finish_layer(index, x, context), probabilities
+        return self._finish_layer(index, x, context), probabilities
 
-    def finish_layer(self, index: int, x: Hidden, context: Context) -> Hidden:
+    def _finish_layer(self, index: int, x: Hidden, context: Context) -> Hidden:
         """Applies what follows a layer: pre-norm's final norm after the last, and any patch."""
         if self.arch.pre_norm and index + 1 == self.arch.num_layers:
             x = constrain_hidden(self.norm("final_norm")(x))

@@ -77,11 +77,11 @@ def dot_product_attention(
     value: Float[Array, "b t n d"],
     mask: Bool[Array, "b s t"],
     dropout: Callable[[Probabilities], Probabilities],
-    bias: Float[Array, "#b #n s t"] | float = 0.0,
+    bias: Float[Array, "#b #n s t"] | None = None,
 ) -> tuple[Heads, Probabilities]:
     """softmax(Q Kᵀ / √d + bias) V for each head, and the softmax. s sees t where `mask` is true."""
     scores = jnp.einsum("bsnd,btnd->bnst", query, key, preferred_element_type=jnp.float32)
-    scores = scores / math.sqrt(query.shape[-1]) + bias
+    scores = scores / math.sqrt(query.shape[-1]) + (0 if bias is None else bias)
     scores = jnp.where(mask[:, None], scores, -1e30)  # -inf would give NaN if all is masked.
     # The softmax is divided by its total after the matmul with the values. That saves a pass over
     # the [s, t] array, forward and backward, and such passes dominate a layer at length 512.
@@ -125,10 +125,7 @@ class BertAttention(BertModule):
         def dropout(x: Probabilities) -> Probabilities:
             return Dropout(self.arch.attention_dropout, name="dropout")(x, context.dropout_keys)
 
-        bias_or_zero = 0.0 if bias is None else bias
-        return dot_product_attention(
-            query, key, value, context.attention_mask, dropout, bias_or_zero
-        )
+        return dot_product_attention(query, key, value, context.attention_mask, dropout, bias)
 
     def merge_heads(self, heads: Heads, context: Context) -> Hidden:
         """One dense layer from all the heads back to the hidden size."""

@@ -12,7 +12,6 @@ import pytest
 from flax import linen as nn
 
 import bert_jax
-from bert_jax.checkpoints.fewer_layers import with_fewer_layers
 from bert_jax.config import checked
 from bert_jax.config.registry import read
 from bert_jax.errors import InputError
@@ -22,9 +21,8 @@ from bert_jax.model import Bert, Dropout, declared
 from bert_jax.model.dropout import row_keys
 from bert_jax.parts import Attention, Embeddings, Encoder, EncoderLayer, register
 from bert_jax.training.optimizers import OptimizerSettings
-from tests.support.models import architecture, random_params, saved_model
+from tests.support.models import architecture, random_params
 from tests.support.runs import flat, micro_config
-from tests.support.texts import WORDS, wordpiece
 
 IDS = np.random.default_rng(0).integers(5, 50, (2, 8))
 KEYS = row_keys(jax.random.key(0), np.arange(2))
@@ -163,11 +161,12 @@ def test_layer_decay_follows_the_depth_whatever_the_names():
     [("blocks", {"block_a": "block_a", "block_b": "block_c"}), ("albert", {"shared": "shared"})],
 )
 def test_every_other_layer_is_taken_by_the_encoders_own_names(encoder, sources):
-    model = saved_model(wordpiece(*WORDS), encoder=encoder, num_layers=4)
-    taken = with_fewer_layers(model, None).params["encoder"]
+    deep, shallow = (Bert(architecture(encoder=encoder, num_layers=n)) for n in (4, 2))
+    params = random_params(deep)["encoder"]
+    taken = shallow.part("encoder").params_from(deep.part("encoder"), params, [0, 2])
     assert taken.keys() == sources.keys()
     for name, source in sources.items():
-        np.testing.assert_array_equal(flat(taken[name]), flat(model.params["encoder"][source]))
+        np.testing.assert_array_equal(flat(taken[name]), flat(params[source]))
 
 
 def test_an_encoder_that_returns_too_few_layers_is_refused():

@@ -38,24 +38,23 @@ class Encoder(BertEncoder):
     def __call__(self, x: Hidden, context: Context) -> EncoderOutput:
         if not self._may_scan(context):
             return super().__call__(x, context)
-        layers: list[Hidden] = [x]
+        layers = [x]
         attentions: list[Probabilities | None] = []
         while (index := len(attentions)) < self.arch.num_layers:
             # The first layer is often unlike the others, so a scan may also start at the second.
             scanned = self._scan_from(index, layers[-1], context) if index < 2 else []
-            for x, probabilities in scanned or [self.run_layer(index, layers[-1], context)]:
-                layers.append(x)
+            for output, probabilities in scanned or [self.run_layer(index, layers[-1], context)]:
+                layers.append(output)
                 attentions.append(probabilities)
         return layers, attentions
 
     @nn.nowrap
     def _may_scan(self, context: Context) -> bool:
         names = {self.layer_name(index) for index in range(self.arch.num_layers)}
-        is_plain = (
-            type(self).run_layer is LayerStack.run_layer and len(names) == self.arch.num_layers
-        )
+        shares_weights = len(names) < self.arch.num_layers
         makes_weights = self.is_mutable_collection("params")
-        return context.scan and is_plain and not makes_weights and context.patch is None
+        needs_run_layer = context.patch or type(self).run_layer is not LayerStack.run_layer
+        return context.scan and not (shares_weights or makes_weights or needs_run_layer)
 
     @nn.nowrap
     def _scan_from(self, first: int, x: Hidden, context: Context) -> list[LayerOutput]:
@@ -73,33 +72,33 @@ class Encoder(BertEncoder):
         except Exception as error:  # A true fault comes again when the layers run one by one.
             log.debug("The layers from %d on are not scanned: %r", first, error)
             return []
-        for (collection, *_, name), values in (
-            x for tree in sown for x in flatten_dict(tree).items()
-        ):
-            self.sow(collection, name, jnp.concatenate(values))
+        for variables in sown:
+            for (collection, *_, name), values in flatten_dict(variables).items():
+                self.sow(collection, name, jnp.concatenate(values))
         results = [
             jax.tree.map(lambda stacked, turn=turn: stacked[turn], output)
             for turn in range(turns)
             for output in outputs
         ]
         # The last output is the scan's carry, so that training never stores the stacked outputs.
-        return [*results[:-1], (self.finish_layer(stop - 1, last, context), results[-1][1])]
+        return [*results[:-1], (self._finish_layer(stop - 1, last, context), results[-1][1])]
 
     @nn.nowrap
     def _scan(self, groups: list[range], x: Hidden, context: Context) -> tuple[Hidden, Any, Any]:
         """The last output, and for each group its layers' stacked outputs and what they sowed."""
 
         def stacked(group: range) -> Params:
-            layers = [self.get_variable("params", self.layer_name(index), {}) for index in group]
+            layers: list[Params] = [
+                self.get_variable("params", self.layer_name(i), {}) for i in group
+            ]
             return jax.tree.map(lambda *weights: stack(weights), *layers)
 
         def turn(x: Hidden, inputs: tuple[Int[Array, ""], list[Params]]) -> tuple[Hidden, Any]:
             (number, params), outputs, sown = inputs, [], []
             for group, weights in zip(groups, params, strict=True):
-                (x, probabilities), variables = self._run_scanned(
-                    group, number, weights, x, context
-                )
-                outputs.append((x, probabilities))
+                output, variables = self._run_scanned(group, number, weights, x, context)
+                x = output[0]
+                outputs.append(output)
                 sown.append(variables)
             return x, (outputs, sown)
 
