@@ -93,9 +93,7 @@ def _train(
                 state = steps.initial_state(stage.config.seed, given)
         programs = Programs(steps)
         run = Run(stage, start, programs, saver, state, with_standard_callbacks(callbacks))
-        del (
-            given,
-            state,
-        )  # The host's copy is no longer needed, and the first step donates the other.
+        # The host's copy is no longer needed, and the first step donates the other.
+        del given, state
         programs.compile_ahead(stage, run.remaining_phases)
         loop.train(run)

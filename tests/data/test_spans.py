@@ -4,7 +4,14 @@ from scipy import stats
 
 from bert_jax.data.pretraining.spans import NO_SPAN, choose_spans
 from bert_jax.data.randomness import Keys
+from bert_jax.training.run import pretrain
 from tests.data.test_examples import TOKENIZER, epochs, sample, stream, within_error
+from tests.support.any_objective import (
+    SHORT,
+    assert_resumes_bit_for_bit,
+    assert_same_losses_on_a_mixed_mesh,
+)
+from tests.support.runs import micro_config
 
 
 def test_span_lengths_in_words_are_geometric_up_to_ten():
@@ -53,3 +60,12 @@ def test_sentence_order_swaps_half_of_the_consecutive_pairs():
     longer = [example.label for example in examples if len(example.a) > len(example.b)]
     assert within_error(longer, 0.5)
     assert len(epochs(stream(objective__sop=True))) < len(epochs(stream()))  # no random pairs
+
+
+def test_a_run_with_both_resumes_and_gives_the_same_losses_on_a_mesh(
+    corpus, tmp_path, eight_devices
+):
+    config = micro_config(corpus, SHORT | {"masking.spans": True, "objective.sop": True})
+    pretrain(config, workdir := tmp_path / "run")
+    assert_resumes_bit_for_bit(config, workdir, tmp_path)
+    assert_same_losses_on_a_mixed_mesh(config, workdir, tmp_path, eight_devices)

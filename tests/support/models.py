@@ -5,8 +5,7 @@ import numpy as np
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config import checked
-from bert_jax.config.registry import SLOTS, values_of
-from bert_jax.config.schema import load_built_ins
+from bert_jax.config.registry import values_of
 from bert_jax.model import Architecture, Bert
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tokenization import placeholder_tokenizer
@@ -41,9 +40,3 @@ def objective_of(config, vocab_size=30_522):
 def gradients_of(steps, phase, params, batch, keys):
     step = steps.step(steps.objective, phase)
     return jax.jit(step.gradients)(TrainState(params, (), {}), batch, keys, 0)
-
-
-def is_registered(changes):
-    """Whether the objective that some config keys choose is among the built-in features."""
-    load_built_ins()
-    return changes.get("objective.name", "mlm") in SLOTS["objective.name"].parts

@@ -13,7 +13,6 @@ from bert_jax.config.curriculum import phases_of
 from bert_jax.config.registry import values_of
 from bert_jax.model import Architecture
 from bert_jax.parallel.mesh import local_mesh
-from bert_jax.training.distillation.role import TeacherRole
 from bert_jax.training.setup import stage_of
 from bert_jax.training.sharded_steps import Steps
 from tests.support.models import gradients_of
@@ -25,15 +24,14 @@ PACKED |= {"train.batch_size": 24}
 class Case:
     """One batch of a task, with our loss and gradient, and its examples as the peer takes them."""
 
-    def __init__(self, config, tokenizer, folder, teacher=None):
+    def __init__(self, config, tokenizer, folder, role=None):
         import torch
 
         self.tokenizer, self.folder, self.peers = tokenizer, folder, []
         config = checked(
             config, values_of(Architecture.from_config(config.model, tokenizer.vocab_size))
         )
-        teacher = teacher and TeacherRole(teacher)
-        adapt = functools.partial(teacher.adapt, config=config) if teacher else lambda plain: plain
+        adapt = functools.partial(role.adapt, config=config) if role else lambda plain: plain
         self.task = stage_of(config).open(config, tokenizer, 1, adapt)
         self.task.load_data(None)
         self.objective, phase = self.task.objective, phases_of(self.task.config)[0]
@@ -41,8 +39,8 @@ class Case:
         self.params = jax.tree.map(
             lambda x: rng.normal(0, 0.3, x.shape).astype(np.float32), steps.state_shapes.params
         )
-        if teacher:
-            self.params |= teacher.params(self.task)
+        if role:
+            self.params |= role.params(self.task)
         whole = self.task.train_batch(phase, 0)
         self.batch = batch = whole.take(np.arange(whole.size))
         self.grads, terms = gradients_of(steps, phase, self.params, batch, None)

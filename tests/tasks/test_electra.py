@@ -1,4 +1,4 @@
-"""ELECTRA's objective. test_later_objectives.py also resumes it and runs it on a mesh."""
+"""ELECTRA's objective."""
 
 import dataclasses
 
@@ -22,12 +22,16 @@ from bert_jax.tasks.objectives.replaced_tokens import sample
 from bert_jax.training.flops import flops_per_step
 from bert_jax.training.run import finetune, pretrain
 from bert_jax.training.sharded_steps import Steps
+from tests.support.any_objective import (
+    SHORT,
+    assert_resumes_bit_for_bit,
+    assert_same_losses_on_a_mixed_mesh,
+)
 from tests.support.models import objective_of
 from tests.support.peer_case import PACKED, Case, assert_gradients
 from tests.support.runs import micro_config, rows
 from tests.support.tasks import task_config, task_file
 
-SHORT = {"curriculum.seq_lengths": (32,), "curriculum.fractions": (1,), "train.steps": 8}
 ELECTRA = {
     "objective.name": "electra",
     "objective.nsp": False,
@@ -36,8 +40,23 @@ ELECTRA = {
 }
 
 
-def test_electra_delivers_a_discriminator_that_fine_tunes_and_exports(corpus, tmp_path):
-    pretrain(micro_config(corpus, ELECTRA | SHORT), workdir := tmp_path / "pretrained")
+@pytest.fixture(scope="module")
+def electra(corpus, tmp_path_factory):
+    config = micro_config(corpus, ELECTRA | SHORT)
+    pretrain(config, workdir := tmp_path_factory.mktemp("run"))
+    return config, workdir
+
+
+def test_it_resumes_bit_for_bit(electra, tmp_path):
+    assert_resumes_bit_for_bit(*electra, tmp_path)
+
+
+def test_a_mixed_mesh_with_accumulation_gives_the_same_losses(electra, tmp_path, eight_devices):
+    assert_same_losses_on_a_mixed_mesh(*electra, tmp_path, eight_devices)
+
+
+def test_electra_delivers_a_discriminator_that_fine_tunes_and_exports(electra, tmp_path):
+    _, workdir = electra
     last = rows(workdir)[-1]
     assert last["loss"] == pytest.approx(last["generator_loss"] + 50 * last["replaced_loss"])
     assert 0.1 < last["heldout_replaced_fraction"] < 0.2  # A new generator is seldom right.

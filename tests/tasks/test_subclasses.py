@@ -32,7 +32,7 @@ class FromAMixin(Doubled, Classification):
 
 @register("doubled_again")
 class Declared(FromAMixin):
-    takes_teacher = takes_weighting = True
+    takes_weighting = True
 
 
 @register("first_rows_twice")
@@ -99,17 +99,12 @@ def test_a_task_from_scratch_trains_predicts_and_keeps_copies_together(
     assert len(written) == 30 and written[1] == pytest.approx(bert.predict(". ."), abs=1e-5)
 
 
-def test_another_loss_takes_no_weights_or_teacher_until_it_says_so(unbroken, tmp_path):
-    config = task_config(
-        "classify", unbroken, classify_file(tmp_path / "a.csv"), {"train.steps": 1}
-    )
-    for n, keys in enumerate(
-        [{"data.class_weights": "balanced"}, {"objective.teacher": tmp_path / "0"}]
-    ):
-        run = tmp_path / str(n)
-        with pytest.raises(InputError, match=next(iter(keys))):
-            bert_jax.train(checked(config, keys | {"task": "doubled"}), run)
-        assert bert_jax.train(checked(config, keys | {"task": "doubled_again"}), run).step == 1
+def test_another_loss_takes_no_weights_until_it_says_so(unbroken, tmp_path):
+    changes = {"train.steps": 1, "data.class_weights": "balanced"}
+    config = task_config("classify", unbroken, classify_file(tmp_path / "a.csv"), changes)
+    with pytest.raises(InputError, match=r"data\.class_weights"):
+        bert_jax.train(checked(config, {"task": "doubled"}), tmp_path / "run")
+    assert bert_jax.train(checked(config, {"task": "doubled_again"}), tmp_path / "run").step == 1
 
 
 def test_predict_reads_a_file_as_the_subclass_does(unbroken, tmp_path, capsys):
