@@ -27,6 +27,8 @@ assert all("/installed/" in module.__file__ for module in (bert_jax, finetune))
 
 
 class Kill(Callback):
+    every = 1
+
     def after_step(self, run):
         if run.step == 6 and run.workdir.name == "killed" and moment == "first":
             while not pathlib.Path("killed/checkpoints/4").exists():
