@@ -50,6 +50,7 @@ else:
     config.model.num_layers, config.model.hidden_size, config.model.num_heads = 2, 32, 4
     config.train.steps, config.train.batch_size, config.train.warmup = 8, 8, 2
     config.curriculum.seq_lengths, config.curriculum.fractions = (32,), (1,)
+    config.curriculum.batch_sizes = None
 config.train.checkpoint_every, config.train.log_every = 4, 1
 for workdir in ("straight", "killed"):
     bert_jax.train(config, workdir, callbacks=[Kill()])

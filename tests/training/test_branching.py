@@ -125,3 +125,4 @@ def test_a_branch_reads_no_row_again(corpus, other_corpus, tmp_path, change):
     )
     second = rows_trained_on(config, tmp_path / "branch", branch_from=parent)
     assert len(second) == (16 if change == "batch" else 64) and not first & second
+    assert column(tmp_path / "branch", "tokens")[-1] == 8 * (12 * 16 + 8 * 32) + len(second) * 32

@@ -70,6 +70,15 @@ def test_a_stop_ends_the_run_for_as_long_as_it_has_that_callback(corpus, unbroke
     np.testing.assert_array_equal(weights(tmp_path), weights(unbroken))
 
 
+@pytest.mark.parametrize("method", ["on_metrics", "on_log"])
+def test_a_stop_from_another_method_ends_the_run_too(corpus, tmp_path, method):
+    stopper = type("Stopper", (Callback,), {method: lambda self, run, *_: run.stop()})
+    config = micro_config(corpus, {"train.log_every": 3})
+    steps = [bert_jax.train(config, tmp_path, callbacks=[stopper()]).step for _ in range(2)]
+    assert steps == [3 if method == "on_metrics" else 6] * 2
+    assert rows(tmp_path)[-1]["heldout_mlm_loss"] > 0
+
+
 def test_a_callback_that_fails_costs_no_step_and_gets_its_own_state_back(corpus, tmp_path):
     class Counter(Callback):
         every, fails = 3, True
@@ -84,7 +93,7 @@ def test_a_callback_that_fails_costs_no_step_and_gets_its_own_state_back(corpus,
             run.log({"calls": self.calls})
 
         def on_save(self, run):
-            return {"calls": self.calls}
+            return {"calls": np.int32(self.calls)}
 
     with pytest.raises(RuntimeError):
         bert_jax.train(micro_config(corpus), tmp_path, callbacks=[Counter()])

@@ -185,7 +185,7 @@ def test_a_killed_run_and_one_on_two_hosts_end_as_the_plain_one(unbroken, tmp_pa
     with pytest.raises(InputError, match=r"fingerprint of data\.train"):
         finetune(config, tmp_path / "killed")
     classify_file(tmp_path / "dev.csv", 6)
-    with pytest.raises(InputError, match="best step on other dev data"):
+    with pytest.raises(InputError, match="best step with other data"):
         finetune(checked(config, {"train.steps": 12}), tmp_path / "killed", accept_changes=True)
 
 

@@ -36,12 +36,14 @@ class Logging(Callback):
 
     def on_start(self, run: Run) -> None:
         objective, phases = run.stage.objective, run.stage.phases
-        self._every, self._stack = (
-            read(LoggingSettings, run.config).log_every,
-            contextlib.ExitStack(),
-        )
+        self._every = read(LoggingSettings, run.config).log_every
+        self._stack = contextlib.ExitStack()
         self._flops = {phase: flops_per_step(objective, run.config, phase) for phase in phases}
         self._positions = {phase: objective.tokens_per_step(phase) for phase in phases}
+        # The steps so far may have had another length or batch size than the config now says.
+        self._offsets: dict[str, float] = {}
+        stored, by_config = run.resumed.get("totals", {}), self._totals(run.step)
+        self._offsets = {name: total - by_config[name] for name, total in stored.items()}
         self._peak = chips.peak_flops(list(run.mesh.devices.flat))
         if hosts.is_leader():
             self.writer = MetricsWriter(run.workdir, run.start.first_step_to_log)
@@ -72,8 +74,7 @@ class Logging(Callback):
             **run.metrics,
             "learning_rate": run.phase.schedule.learning_rate(run.step - 1),
             "seq_length": run.phase.seq_length,
-            "tokens": _total(self._positions, run.step),
-            "flops": _total(self._flops, run.step),
+            **self._totals(run.step),
             **run.stage.progress(run.step),
         }
         if self._steps:
@@ -86,8 +87,15 @@ class Logging(Callback):
         if self.writer:
             self.writer.sync()
 
+    def on_save(self, run: Run) -> Mapping[str, Any]:
+        return {"totals": self._totals(run.step)}
+
     def on_end(self, run: Run) -> None:
         self._stack.close()
+
+    def _totals(self, step: int) -> dict[str, float]:
+        rates = {"tokens": self._positions, "flops": self._flops}
+        return {name: _total(x, step) + self._offsets.get(name, 0) for name, x in rates.items()}
 
     def _rates(self, run: Run) -> dict[str, float]:
         """Over the steps since the last row."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from bert_jax.config.kinds import PART, tuple_of
@@ -49,34 +50,42 @@ class Guarded(Callback):
     """Calls a user's callback when it is due, and keeps the hosts in step whatever it does."""
 
     def __init__(self, callback: Callback) -> None:
-        self._callback, self._has_stopped = callback, False
+        self._callback, self._asked_to_stop, self._has_stopped = callback, False, False
 
     def on_start(self, run: Run) -> None:
-        self._callback.on_start(run)
+        self._call(self._callback.on_start, run)
 
     def on_metrics(self, run: Run, step: int, metrics: Mapping[str, float]) -> None:
-        self._callback.on_metrics(run, step, metrics)
+        self._call(self._callback.on_metrics, run, step, metrics)
 
     def on_log(self, run: Run, row: Mapping[str, Any]) -> None:
-        self._callback.on_log(run, row)
+        self._call(self._callback.on_log, run, row)
 
     def on_end(self, run: Run) -> None:
         self._callback.on_end(run)
 
     def after_step(self, run: Run) -> None:
         every = getattr(self._callback, "every", None) or run.config.train.log_every
-        is_due = run.step % every == 0 or run.is_over
-        if not is_due or type(self._callback).after_step is Callback.after_step:
+        if run.step % every and not run.is_over:
             return
-        was_stopping = run.wants_to_stop
         with run.saving_on_failure():
-            if jax.process_count() > 1:
+            has_after_step = type(self._callback).after_step is not Callback.after_step
+            if has_after_step and jax.process_count() > 1:
                 run.fetch_params()  # Then one host alone can ask for the model.
-            self._callback.after_step(run)
-        run.wants_to_stop = any(hosts.exchange(run.wants_to_stop))
-        self._has_stopped = run.wants_to_stop and not was_stopping
+            self._call(self._callback.after_step, run)
+        self._has_stopped = any(hosts.exchange(self._asked_to_stop))
+        if self._has_stopped:
+            run.stop()
 
     def on_save(self, run: Run) -> Mapping[str, Any]:
-        stopped = {"stopped_by": callback_name(self._callback)} if self._has_stopped else {}
-        stored = self._callback.on_save(run)
-        return stopped | ({callback_name(self._callback): dict(stored)} if stored else {})
+        name, stored = callback_name(self._callback), self._call(self._callback.on_save, run)
+        stopped = {"stopped_by": name} if self._has_stopped else {}
+        plain = jax.tree.map(lambda value: np.asarray(value).tolist(), dict(stored or {}))
+        return stopped | ({name: plain} if plain else {})
+
+    def _call(self, method: Callable[..., Any], run: Run, *arguments: Any) -> Any:
+        """A request to stop is only noted here. All hosts act on it together, in `after_step`."""
+        was_stopping, result = run.wants_to_stop, method(run, *arguments)
+        self._asked_to_stop |= run.wants_to_stop and not was_stopping
+        run.wants_to_stop = was_stopping
+        return result

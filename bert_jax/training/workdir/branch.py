@@ -5,7 +5,7 @@ import logging
 from bert_jax.checkpoints import store
 from bert_jax.errors import InputError
 from bert_jax.storage import files
-from bert_jax.training.workdir.folder import Workdir, workdir_around
+from bert_jax.training.workdir.folder import Workdir, best_step_until, workdir_around
 from bert_jax.training.workdir.metrics import read_metrics, write_metrics
 
 log = logging.getLogger(__name__)
@@ -50,11 +50,13 @@ def find_parent(workdir: Workdir, name: str | None) -> files.Path | None:
 
 
 def copy_parent(parent: files.Path, workdir: Workdir) -> None:
-    """Gives the workdir the parent's step and its metrics up to there."""
+    """Gives the workdir the parent's step, and its best step and its metrics up to there."""
     step = store.read_description(parent)["step"]
     rows = read_metrics(around.path) if (around := workdir_around(parent)) else []
     write_metrics(workdir.path, [row for row in rows if row["step"] <= step])
     store.copy_checkpoint(parent, workdir.checkpoint(step))
+    if around and (best := best_step_until(parent)) not in (0, step):
+        store.copy_checkpoint(around.checkpoint(best), workdir.checkpoint(best))
     log.info("Branched from %s.", parent)
 
 

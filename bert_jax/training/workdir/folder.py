@@ -125,6 +125,14 @@ def workdir_around(checkpoint: files.Path) -> Workdir | None:
     return Workdir(checkpoint.parent.parent) if store.is_in_a_run(checkpoint) else None
 
 
+def best_step_until(checkpoint: files.Path) -> int:
+    """The best on dev of a checkpoint and of the steps that its workdir has before it, or 0."""
+    last, workdir = store.read_description(checkpoint), workdir_around(checkpoint)
+    if not (workdir and last.get("best_by")):
+        return store.best_of([last])
+    return store.best_of(workdir.description(n) for n in workdir.steps() if n <= last["step"])
+
+
 def provenance_of(checkpoint: files.Path) -> Provenance:
     """What one checkpoint was made from. An older one leaves its fingerprints to its workdir."""
     description, workdir = store.read_description(checkpoint), workdir_around(checkpoint)

@@ -1,6 +1,5 @@
 """Which checkpoints a run saves, and which of them it keeps."""
 
-import contextlib
 from collections.abc import Collection, Sequence
 
 from bert_jax.checkpoints import store
@@ -27,22 +26,29 @@ class Retention:
         older = steps[: -self.keep_last]
         return [step for step in older if not (step in protected or self._is_milestone(step))]
 
+    def kept_for_good(self, steps: Sequence[int], protected: Collection[int]) -> list[int]:
+        """Each checkpoint lists them, so that a later start keeps them under any keys."""
+        return [step for step in steps if step in protected or self._is_milestone(step)]
+
     def protected_steps(self, workdir: Workdir) -> set[int]:
         """The steps from earlier starts of a run that this start may not delete.
 
-        They are those that ended the run or were its model then, and those that were saved under
+        They are those that ended the run or were its model then, and those that were kept under
         keys that keep more than these do.
         """
-        protected, descriptions = set(workdir.steps()), []
-        for step in workdir.steps():
-            with contextlib.suppress(InputError):  # A damaged step is left for the user to judge.
+        steps, protected, descriptions = workdir.steps(), set(), []
+        for step in steps:
+            try:
                 descriptions.append(description := workdir.description(step))
-                config = description["config"]
-                then = read(Retention, config)
-                if not step or not has_steps_left(description, config):
-                    protected.add(store.best_of(descriptions))
-                elif then.keep_last <= self.keep_last and not then._is_milestone(step):
-                    protected.remove(step)
+            except InputError:  # A damaged step is left for the user to judge.
+                protected.add(step)
+                continue
+            then, so_far = read(Retention, description["config"]), [n for n in steps if n <= step]
+            protected.update(then.kept_for_good(so_far, description.get("kept", ())))
+            if then.keep_last > self.keep_last:
+                protected.update(so_far)
+            if not step or not has_steps_left(description, description["config"]):
+                protected |= {step, store.best_of(descriptions)}
         return protected
 
     def _is_milestone(self, step: int) -> bool:

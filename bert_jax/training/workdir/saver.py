@@ -56,6 +56,7 @@ class Saver:
         description = {
             "fingerprints": dict(self._start.provenance.fingerprints),
             "trained_length": self.trained_length(step),
+            "kept": self.retention.kept_for_good(self._steps, self._protected),
             "phase": phase.index,
             "position": position and dataclasses.asdict(position),
         }

@@ -16,6 +16,7 @@ from bert_jax.training.workdir.folder import (
     CONFIG,
     RECORD,
     Workdir,
+    best_step_until,
     ends_run,
     has_steps_left,
     provenance_of,
@@ -135,7 +136,7 @@ def plan_start(
         if not rewind.should_rewind(workdir, flags.rewind_to, changes):
             checkpoint = workdir.checkpoint(workdir.latest_step())
         elif flags.rewind_to in start.found_steps:
-            start = dataclasses.replace(start, rewinds=flags.rewind_to < workdir.latest_step())
+            start = dataclasses.replace(start, rewinds=True)
         else:
             raise _no_such_step(workdir, flags.rewind_to)
     if checkpoint:
@@ -192,10 +193,11 @@ def _check_changes_can_apply(
             f"Nothing is left to train after step {description['step']:,} of {where}, so it cannot "
             f"take other settings:{changes}\nRaise train.steps. Or else: {_NEW_WORKDIR}"
         )
-    has_best = store.best_of([description]) or store.best_step(start.workdir.checkpoints)
-    if has_best and "fingerprint of data.dev" in (change.name for change in start.changes):
+    # The best step would be chosen on other data, or might never have seen the new data.
+    data = {"fingerprint of data.train", "fingerprint of data.dev"}
+    if data & {change.name for change in start.changes} and best_step_until(checkpoint):
         raise InputError(
-            f"{where} holds a run that chose its best step on other dev data:{changes}\n"
+            f"{where} holds a run that chose its best step with other data:{changes}\n"
             + _NEW_WORKDIR
         )
 
