@@ -1,11 +1,16 @@
 """The paper's Transformer: embeddings, attention, the MLP, a layer, and the stack of layers.
 
-Letters name the axes: b rows, s and t positions, h the hidden size, n heads, d a head's size.
-`self.dense`, `self.norm` and `self.part` each make a submodule with new weights. Axis names such
-as "hidden" and "heads" say how an array is split over devices, and change no result.
+Letters name the axes: b rows, s and t positions, h the hidden size, n heads, d a head's size, and f
+the MLP's width. `self.arch` holds the sizes. `self.dense`, `self.norm` (LayerNorm) and `self.part`
+each make a submodule with new weights, and `self.activate` is GELU. A `Context` holds what all
+layers share: the attention mask, and the dropout keys, which are None if dropout is off.
 
-Each class has a subclass in variants/, which adds the switches of later papers. That subclass is
-what `self.part` makes, unless the config names a part of your own.
+`declared`, the constraints, and axis names such as "hidden" say how an array is split over devices.
+They change no result.
+
+Each class has a subclass in variants/, which adds the switches of later papers. With the default
+config it computes exactly what is written here. `self.part` makes that subclass, unless the config
+names a part of your own.
 """
 
 import math
@@ -44,7 +49,7 @@ class BertEmbeddings(BertModule):
         return Dropout(self.arch.dropout, name="dropout")(self.normalize(x), dropout_keys)
 
     def embed_tokens(self, token_ids: Int[Array, "b s"]) -> Hidden:
-        # Gather the table along h. Otherwise the compiler gathers the batch, which is larger.
+        # Each device gets the table's full width. Otherwise it would get the whole batch.
         table = nn.with_logical_constraint(self.tokens, ("vocab", None))
         # `take` gives NaN for an id past the table, where indexing would give the last row.
         return constrain_hidden(jnp.take(table, token_ids, axis=0))
@@ -66,7 +71,7 @@ class BertEmbeddings(BertModule):
         return self.norm("norm")(x)
 
     def table(self, name: str, rows: int, axes: Axes) -> Float[Array, "rows h"]:
-        """A new table of learned vectors."""
+        """A new table of learned vectors. In BERT, `table_width` is the hidden size."""
         normal = nn.initializers.truncated_normal(self.arch.init_scale)
         return self.param(name, declared(normal, axes), (rows, self.arch.table_width))
 
@@ -79,12 +84,16 @@ def dot_product_attention(
     dropout: Callable[[Probabilities], Probabilities],
     bias: Float[Array, "#b #n s t"] | None = None,
 ) -> tuple[Heads, Probabilities]:
-    """softmax(Q Kᵀ / √d + bias) V for each head, and the softmax. s sees t where `mask` is true."""
+    """softmax(Q Kᵀ / √d + bias) V for each head, and the softmax. s sees t where `mask` is true.
+
+    BERT has no bias. An attention of your own may pass one.
+    """
     scores = jnp.einsum("bsnd,btnd->bnst", query, key, preferred_element_type=jnp.float32)
     scores = scores / math.sqrt(query.shape[-1]) + (0 if bias is None else bias)
     scores = jnp.where(mask[:, None], scores, -1e30)  # -inf would give NaN if all is masked.
     # The softmax is divided by its total after the matmul with the values. That saves a pass over
     # the [s, t] array, forward and backward, and such passes dominate a layer at length 512.
+    # The total is taken before dropout, so the result is dropout(softmax) V all the same.
     exps = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     total = exps.sum(axis=-1, keepdims=True)
     weights = dropout(exps).astype(value.dtype)
@@ -120,7 +129,7 @@ class BertAttention(BertModule):
         context: Context,
         bias: Float[Array, "#b #n s t"] | None = None,
     ) -> tuple[Heads, Probabilities]:
-        """Attention within each example, with dropout on the probabilities."""
+        """The attention itself, with dropout on the probabilities."""
 
         def dropout(x: Probabilities) -> Probabilities:
             return Dropout(self.arch.attention_dropout, name="dropout")(x, context.dropout_keys)

@@ -22,7 +22,7 @@ from bert_jax.data.batches import DeviceBatch
 from bert_jax.model.dropout import RowKeys
 from bert_jax.model.weights import Params
 from bert_jax.tasks.objectives.objective import Objective, Scalar
-from bert_jax.training.trained import TrainedWeights, merged
+from bert_jax.training.trainable import TrainableWeights, merged
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def flops_per_step(objective: Objective, config: Config, phase: Phase) -> float:
     In fine-tuning, where batches vary, they are those of an average step's real tokens.
     """
     objective = objective.in_phase(phase)
-    trained = TrainedWeights.of(objective, config, phase)
+    trained = TrainableWeights.of(objective, config, phase)
     shape = dataclasses.replace(phase, index=0, start=0, stop=0, schedule=None)  # type: ignore[arg-type]
     return _flops_per_token(objective, trained, shape) * objective.tokens_per_step(phase)
 
@@ -47,7 +47,7 @@ def count_flops(function: Callable[..., Any], *args: Any) -> int:
 
 
 @functools.lru_cache(maxsize=8)  # A sweep's plan asks about its baseline once for each variant.
-def _flops_per_token(objective: Objective, trained: TrainedWeights, phase: Phase) -> float:
+def _flops_per_token(objective: Objective, trained: TrainableWeights, phase: Phase) -> float:
     """Traces the gradient of a whole batch, without a mesh. A scan would hide the unused layers."""
 
     def loss(variable: Params, params: Params, batch: DeviceBatch, keys: RowKeys) -> Scalar:

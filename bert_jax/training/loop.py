@@ -1,6 +1,9 @@
 """The training loop: a step, and then the callbacks.
 
 Logging, evaluation, saving and stopping are all callbacks. `callbacks/standard.py` lists them.
+
+A phase is a stretch of steps at one length: in the paper, 128 and then 512. `run.stage` is
+pre-training or fine-tuning, and gives the batches. `run.programs.train` is `Step.train`, compiled.
 """
 
 import contextlib
@@ -15,7 +18,7 @@ def train(run: Run) -> None:
         for callback in run.callbacks:
             callback.on_start(run)
             stack.callback(callback.on_end, run)
-        if run.was_cut_short:  # The last start ended between saving this step and its callbacks.
+        if run.was_cut_short:  # A process died after it saved this step, but before it scored it.
             _call_back(run)
 
         for phase in run.remaining_phases:

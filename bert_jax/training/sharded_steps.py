@@ -22,7 +22,7 @@ from bert_jax.parallel import sharding
 from bert_jax.tasks.objectives.objective import Objective, Scalar
 from bert_jax.training.optimizers import OptimizerSettings
 from bert_jax.training.step import Step, StepInput, TrainState, key_for
-from bert_jax.training.trained import Freezing, TrainedWeights
+from bert_jax.training.trainable import Freezing, TrainableWeights
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class Steps:
         self.objective, self._first_phase = objective.clone(dtype=self.dtype), phases_of(config)[0]
         weights = objective.param_specs(self._first_phase)
         self.optimizer = read(OptimizerSettings, config)
-        trained = TrainedWeights.of(objective, config, self._first_phase)
+        trained = TrainableWeights.of(objective, config, self._first_phase)
         if trained.size < trained.total_size:
             log.info(f"{trained.size:,} of the {trained.total_size:,} weights can change.")
         self._trained, self._specs = trained, trained.select(weights)

@@ -16,7 +16,7 @@ from bert_jax.data.batches import DeviceBatch
 from bert_jax.model.dropout import RowKeys, row_keys
 from bert_jax.model.weights import Params
 from bert_jax.tasks.objectives.objective import Objective, Scalar, Sums
-from bert_jax.training.trained import TrainedWeights, merged
+from bert_jax.training.trainable import TrainableWeights, merged
 
 Metrics = dict[str, Scalar]
 
@@ -24,7 +24,7 @@ Metrics = dict[str, Scalar]
 class TrainState(NamedTuple):
     params: Params
     optimizer: optax.OptState
-    objective_state: Any  # What the objective keeps without a gradient. BERT's keeps nothing.
+    objective_state: Any  # Arrays that are not trained, such as a moving average. BERT has none.
 
 
 class StepInput(NamedTuple):
@@ -39,8 +39,9 @@ class StepInput(NamedTuple):
 @dataclasses.dataclass(frozen=True, eq=False)
 class Step:
     objective: Objective  # It runs the model on a batch, and sums up the loss.
-    optimizer: Callable[[Scalar], optax.GradientTransformationExtraArgs]  # at a learning rate
-    trained: TrainedWeights  # By default, all of the weights.
+    # Makes the optimizer for a learning rate. The default is Adam with weight decay and clipping.
+    optimizer: Callable[[Scalar], optax.GradientTransformationExtraArgs]
+    trainable: TrainableWeights  # It selects the weights to train. `merged` puts them back.
     shardings: Params  # where each weight lies on the devices
     accumulation: int  # the number of micro-batches that a batch is split into
     model_options: Mapping[str, Any]  # They change the speed and the memory, but not the result.
@@ -52,8 +53,8 @@ class Step:
         dropout_keys = row_keys(step_key, jnp.arange(len(mask)))
 
         grads, metrics = self.gradients(state, batch, dropout_keys, inputs.step)
-        grads = jax.lax.with_sharding_constraint(grads, self.trained.select(self.shardings))
-        weights = self.trained.select(state.params)
+        grads = jax.lax.with_sharding_constraint(grads, self.trainable.select(self.shardings))
+        weights = self.trainable.select(state.params)
         updates, optimizer_state = self.optimizer(inputs.learning_rate).update(
             grads, state.optimizer, weights, value=metrics["loss"]
         )
@@ -62,7 +63,7 @@ class Step:
 
         metrics["grad_norm"] = optax.tree.norm(grads)
         metrics["tokens"] = (mask > 0).sum()
-        metrics["empty_rows"] = (mask[:, 0] == 0).mean()
+        metrics["empty_rows"] = (mask[:, 0] == 0).mean()  # those that are all padding
         return TrainState(params, optimizer_state, objective_state), metrics
 
     def gradients(
@@ -70,18 +71,19 @@ class Step:
     ) -> tuple[Params, Metrics]:
         """The gradient of the batch's loss, and that loss with the means of its terms."""
         # Each micro-batch divides by the counts of the whole batch, so their gradients just add up.
-        counts = self.objective.all_counts(batch)
+        counts = self.objective.all_counts(batch)  # each term's number of targets
 
         def loss(
             weights: Params, batch: DeviceBatch, keys: RowKeys | None
         ) -> tuple[Scalar, Metrics]:
             params = merged(state.params, weights)
             sums = self._sums(state._replace(params=params), batch, keys, step)
+            # Each term's sum is divided by its count and weighted by `loss_weights`.
             total, means = self.objective.loss(sums, counts)
             return total, {"loss": total, **means}
 
         def micro_batch(batch: DeviceBatch, keys: RowKeys | None) -> tuple[Params, Metrics]:
-            return jax.grad(loss, has_aux=True)(self.trained.select(state.params), batch, keys)
+            return jax.grad(loss, has_aux=True)(self.trainable.select(state.params), batch, keys)
 
         return sum_over_micro_batches(micro_batch, self.accumulation, batch, keys)
 
@@ -99,6 +101,7 @@ class Step:
     def _sums(
         self, state: TrainState, batch: DeviceBatch, keys: RowKeys | None, step: Int[Array, ""]
     ) -> Sums:
+        """Calls the objective, such as `MaskedLM`, on the model with these weights."""
         return self.objective.sums(
             state.params, batch, keys, state.objective_state, step, **self.model_options
         )
@@ -118,4 +121,5 @@ def sum_over_micro_batches(function: Callable[..., Any], count: int, *batches: A
 
 
 def key_for(purpose: str, seed: Int[Array, ""]) -> PRNGKeyArray:
+    """The first weights and dropout get independent keys from the one seed."""
     return jax.random.fold_in(jax.random.key(seed), ("weights", "dropout").index(purpose))

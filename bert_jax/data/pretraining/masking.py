@@ -1,14 +1,18 @@
 """The paper's masking: choose 15% of the tokens to predict, and hide most of them.
 
-It runs in NumPy on the host. A `Keys` holds a random number for each example or token, so the same
-example with the same key always gets the same mask.
+It runs in NumPy on the host, on b examples of length s. `Pairs` holds them as padded rows of
+`[CLS] A [SEP] B [SEP]`, and its `is_text` is false at the special tokens and the padding.
+
+`Keys` is an array of random keys, so an example with the same key always gets the same mask.
+`spread` makes a key for each token, `fold` makes an independent one by a name, and `bits`,
+`uniform` and `below` turn keys into random numbers.
 """
 
 import numpy as np
 from jaxtyping import Bool, Int
 from numpy.typing import ArrayLike
 
-from bert_jax.config.kinds import COUNT, FRACTION, SWITCH
+from bert_jax.config.kinds import COUNT, FRACTION
 from bert_jax.config.schema import PRETRAINING, key, settings
 from bert_jax.data.pretraining.pairs import Pairs
 from bert_jax.data.randomness import Keys
@@ -25,23 +29,23 @@ class Masking:
     rate: float = key(0.15, FRACTION, "Fraction of an example's tokens that are chosen as targets.")
     mask: float = key(0.8, FRACTION, "Fraction of the chosen tokens that become `[MASK]`.")
     random: float = key(0.1, FRACTION, "Fraction that become a random token. The rest stay.")
-    whole_word: bool = key(False, SWITCH, "Choose a word's pieces together.")
+    # It makes the data reuse its keys. Google's code wrote 10 masked copies of its corpus.
     copies: int | None = key(
         None, COUNT, "Cycle through this many fixed sets of pairs and masks. None: always fresh."
     )
 
     def apply(
         self, pairs: Pairs, tokenizer: Tokenizer, keys: Keys
-    ) -> tuple[Int[np.ndarray, "n s"], Bool[np.ndarray, "n s"]]:
+    ) -> tuple[Int[np.ndarray, "b s"], Bool[np.ndarray, "b s"]]:
         """The ids that the model sees, and which positions it must predict."""
         token_keys = keys.spread(pairs.token_ids.shape[1])
-        chosen, fate_keys = self.choose(pairs, tokenizer, keys, token_keys)
-        chosen_keys, fate = token_keys[chosen], fate_keys[chosen].fold("fate").uniform()
+        chosen, draw_keys = self.choose(pairs, tokenizer, keys, token_keys)
+        chosen_keys, draw = token_keys[chosen], draw_keys[chosen].fold("fate").uniform()
         ordinary = tokenizer.ordinary_ids
         random_ids = ordinary[chosen_keys.fold("replacement").below(len(ordinary))]
         inputs = pairs.token_ids.copy()
         inputs[chosen] = np.select(
-            [fate < self.mask, fate < self.mask + self.random],
+            [draw < self.mask, draw < self.mask + self.random],
             [tokenizer.mask_id, random_ids],
             inputs[chosen],
         )
@@ -49,39 +53,15 @@ class Masking:
 
     def choose(
         self, pairs: Pairs, tokenizer: Tokenizer, keys: Keys, token_keys: Keys
-    ) -> tuple[Bool[np.ndarray, "n s"], Keys]:
-        """The targets, and the keys that decide whether each is masked, replaced or kept."""
-        starts = word_starts(pairs, tokenizer) if self.whole_word else pairs.is_text
-        counts = target_count(pairs.lengths, self.rate)
-        return _choose_words(pairs.is_text, starts, counts, token_keys), token_keys
+    ) -> tuple[Bool[np.ndarray, "b s"], Keys]:
+        """The targets: in a random order of each example's text tokens, the first 15%.
 
-
-def word_starts(pairs: Pairs, tokenizer: Tokenizer) -> Bool[np.ndarray, "n s"]:
-    """The first piece of each word. A word that truncation cut begins wherever its text does."""
-    after_special = ~np.roll(pairs.is_text, 1, axis=1)
-    return pairs.is_text & (tokenizer.word_starts(pairs.token_ids) | after_special)
-
-
-def _choose_words(
-    is_text: Bool[np.ndarray, "n s"],
-    starts: Bool[np.ndarray, "n s"],
-    counts: Int[np.ndarray, " n"],
-    keys: Keys,
-) -> Bool[np.ndarray, "n s"]:
-    """Takes words in random order, passing over any that would exceed the row's count.
-
-    `starts` marks each word's first token. If it marks every token, this picks single tokens.
-    """
-    rows, length = is_text.shape
-    # Each token's word goes by the position of its first piece, counted over the whole array.
-    word = np.maximum.accumulate(np.where(starts.ravel(), np.arange(rows * length), 0))
-    sizes = np.bincount(word[is_text.ravel()], minlength=rows * length)
-    order = np.argsort(keys.bits, axis=1) + length * np.arange(rows)[:, None]
-    waiting, room = sizes[order], counts[:, None].copy()
-    taken = np.zeros(rows * length, bool)
-    while (waiting := np.where(waiting <= room, waiting, 0)).any():
-        fits = (waiting > 0) & (np.cumsum(waiting, axis=1) <= room)
-        taken[order[fits]] = True
-        room -= (waiting * fits).sum(axis=1, keepdims=True)
-        waiting[fits] = 0
-    return taken[word].reshape(rows, length) & is_text
+        It also returns the keys for the draw between masking, replacing and keeping. Here each
+        token has its own. A subclass may give the tokens of a span one key.
+        """
+        order = np.argsort(token_keys.bits, axis=1)
+        is_text = np.take_along_axis(pairs.is_text, order, axis=1)
+        counts = target_count(pairs.lengths, self.rate)[:, None]
+        chosen = np.zeros_like(is_text)
+        np.put_along_axis(chosen, order, is_text & (is_text.cumsum(axis=1) <= counts), axis=1)
+        return chosen, token_keys

@@ -5,7 +5,8 @@ from jaxtyping import Bool, Int
 
 from bert_jax.config.kinds import SWITCH
 from bert_jax.config.schema import PRETRAINING, key, settings
-from bert_jax.data.pretraining import masking
+from bert_jax.data.pretraining import whole_words
+from bert_jax.data.pretraining.masking import target_count
 from bert_jax.data.pretraining.pairs import Pairs
 from bert_jax.data.randomness import Keys
 from bert_jax.tokenization import Tokenizer
@@ -18,7 +19,7 @@ NO_SPAN = -1
 
 
 @settings("masking", read_in=PRETRAINING)
-class SpanMasking(masking.Masking):
+class SpanMasking(whole_words.WholeWordMasking):
     spans: bool = key(False, SWITCH, "Choose runs of 1 to 10 whole words, as SpanBERT does.")
 
     def choose(
@@ -27,8 +28,9 @@ class SpanMasking(masking.Masking):
         """Chooses spans. A span's tokens share one key, so all are masked, replaced or kept."""
         if not self.spans:
             return super().choose(pairs, tokenizer, keys, token_keys)
-        counts = masking.target_count(pairs.lengths, self.rate)
-        starts = choose_spans(pairs.is_text, masking.word_starts(pairs, tokenizer), counts, keys)
+        counts = target_count(pairs.lengths, self.rate)
+        word_starts = whole_words.word_starts(pairs, tokenizer)
+        starts = choose_spans(pairs.is_text, word_starts, counts, keys)
         return starts != NO_SPAN, Keys(np.take_along_axis(token_keys.bits, starts, axis=1))
 
 

@@ -1,14 +1,17 @@
 """The paper's loss: a masked language model (MLM), and next-sentence prediction (NSP).
 
-Besides its `token_ids`, a batch has these arrays for b rows:
+Besides its `token_ids` and `segment_ids`, a batch has these arrays for b rows of length s:
 
+    mask          [b, s]  0 at the padding, and above 0 elsewhere. It has nothing to do with [MASK].
     mlm_positions [b, p]  where the tokens to predict are
     mlm_labels    [b, p]  their ids before masking
     nsp_labels    [b, 1]  0 if the row's second text follows its first, and 1 if it is random
     mlm_weights, nsp_weights  1 for a real target, and 0 for an unused slot
 
 The loss is the mean cross-entropy over the MLM targets, plus the mean over the NSP targets. This
-file gives the sums. The step divides each by the sum of its weights in the whole batch.
+file gives the sums. The base class divides each by the sum of its weights in the whole batch.
+
+The MLM head is a dense layer, GELU, LayerNorm, and the token table transposed: see model/heads/.
 """
 
 import math
@@ -35,7 +38,7 @@ def cross_entropy_sums(
 ) -> dict[str, Scalar]:
     """The weighted sums of the losses and of the right guesses."""
     logits = logits.reshape(*labels.shape, -1)
-    # Selected by comparison: a gather is slow on TPUs and would pull a split vocabulary together.
+    # A one-hot mask picks the label's logit. Indexing is slow on TPUs, above all when sharded.
     is_label = labels[..., None] == jnp.arange(logits.shape[-1])
     label_logits = jnp.where(is_label, logits, 0).sum(axis=-1)
     losses = jax.nn.logsumexp(logits, axis=-1) - label_logits
@@ -53,7 +56,7 @@ class MaskedLM(PretrainingObjective):
         out = self.encode(bert, batch, dropout_keys, mlm_positions=batch["mlm_positions"])
         return self.head_sums(out, batch)
 
-    @nn.nowrap
+    @nn.nowrap  # A plain method, which needs no weights.
     def head_sums(self, out: BertOutput, batch: DeviceBatch) -> Sums:
         """The cross-entropy of each of the model's heads."""
         return {
@@ -64,7 +67,8 @@ class MaskedLM(PretrainingObjective):
     @nn.nowrap
     def heads(self) -> tuple[str, ...]:
         """The model's heads. NSP reads the pooler, which is a dense layer on the first token."""
-        return ("pooler", "mlm", "nsp") if self.rows.has_pair_labels else ("mlm",)
+        has_nsp = self.rows.has_pair_labels  # `self.rows` describes the rows of the data.
+        return ("pooler", "mlm", "nsp") if has_nsp else ("mlm",)
 
     @nn.nowrap
     def loss_weights(self) -> dict[str, float]:
@@ -75,7 +79,7 @@ class MaskedLM(PretrainingObjective):
     def uniform_loss(self) -> float | None:
         """The loss of guessing blindly. A run that ends far above it has blown up."""
         classes, weights = {"mlm": self.arch.vocab_size, "nsp": 2}, self.loss_weights()
-        if not weights.keys() <= classes.keys():
+        if not weights.keys() <= classes.keys():  # A subclass has added a term.
             return None
         return sum(weight * math.log(classes[term]) for term, weight in weights.items())
 
@@ -84,5 +88,5 @@ class MaskedLM(PretrainingObjective):
         """The held-out scores. One that could not be measured is None."""
         scores = dict.fromkeys(_ALWAYS_REPORTED) | super().scores(means)
         if "mlm_loss" in means:
-            scores["mlm_perplexity"] = math.exp(min(means["mlm_loss"], 700))
+            scores["mlm_perplexity"] = math.exp(min(means["mlm_loss"], 700))  # 710 would overflow.
         return scores

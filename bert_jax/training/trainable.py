@@ -23,7 +23,7 @@ class Freezing:
 
 
 @dataclasses.dataclass(frozen=True)
-class TrainedWeights:
+class TrainableWeights:
     names: frozenset[str]  # such as encoder/layer_0/attention/key/bias
     size: int  # the number of their values
     total_size: int  # of all the weights
