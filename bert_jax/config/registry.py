@@ -111,7 +111,7 @@ def code_fingerprints(config: Config) -> dict[str, str]:
     """Returns a digest of the code of each user's part that is chosen and imported."""
     values = flatten(config)
     return {
-        f"the code of {slot.section}.{name}": code.digest
+        f"the code of {slot.section}.{name}": code.digest()
         for slot in SLOTS.values()
         if slot.scope is not Scope.RESUMABLE
         for name in sorted(slot.names_in(values) & set(slot.parts))
