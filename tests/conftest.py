@@ -129,11 +129,11 @@ def corpus(text_file, tmp_path_factory):
 @pytest.fixture(scope="session")
 def unbroken(corpus, tmp_path_factory):
     """The workdir of the micro config, run to its end on one device. Copy it before changing it."""
-    from bert_jax.training.run import pretrain
+    from bert_jax.training.run import run_training
     from tests.support.runs import micro_config
 
     workdir = tmp_path_factory.mktemp("unbroken")
-    pretrain(micro_config(corpus), workdir)
+    run_training(micro_config(corpus), workdir)
     return workdir
 
 

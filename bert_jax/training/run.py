@@ -73,9 +73,6 @@ def run_training(
         return folder.outcome()
 
 
-pretrain = finetune = run_training
-
-
 def _train(
     stage: Stage, steps: Steps, sources: SourceModels, start: Start, callbacks: Sequence[Callback]
 ) -> None:

@@ -18,7 +18,7 @@ from bert_jax.config.files import load_config
 from bert_jax.data.prepare import prepare
 from bert_jax.errors import InputError
 from bert_jax.tokenization import KINDS
-from bert_jax.training.run import pretrain
+from bert_jax.training.run import run_training
 from tests.support.models import saved_model
 from tests.support.runs import flat, in_process, micro_config, pretraining_of, rows, weights
 from tests.support.texts import WORDS, documents, wordpiece
@@ -250,7 +250,7 @@ def test_thirty_steps_give_the_losses_of_transformers_with_torchs_adamw(
         corpus,
         changes | {"model.dropout": 0, "model.attention_dropout": 0, "optimizer.weight_decay": 0.1},
     )
-    pretrain(config, tmp_path / "run")
+    run_training(config, tmp_path / "run")
 
     peer = transformers.BertForPreTraining.from_pretrained(tmp_path / "start").train()
     matrices, others = (

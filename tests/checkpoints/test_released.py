@@ -13,7 +13,7 @@ from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.errors import InputError
 from bert_jax.tokenization import SPECIAL_TOKENS
-from bert_jax.training.run import pretrain
+from bert_jax.training.run import run_training
 from tests.support.models import saved_model
 from tests.support.runs import flat, in_process, micro_config, snapshot, weights
 from tests.support.texts import WORDS, wordpiece
@@ -206,7 +206,7 @@ def test_an_imported_model_starts_a_run_with_new_heads_logged(corpus, bert, tmp_
         "curriculum.fractions": (1, 0),
     }
     with caplog.at_level("INFO", "bert_jax"):
-        pretrain(micro_config(corpus, changes), tmp_path / "run")
+        run_training(micro_config(corpus, changes), tmp_path / "run")
     assert "new: pooler, nsp" in caplog.text and "dropped: span" in caplog.text
     started = open_model(tmp_path / "run")  # Its one step had a rate of 0.
     np.testing.assert_array_equal(flat(started.params["encoder"]), flat(source.params["encoder"]))

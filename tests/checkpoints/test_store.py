@@ -9,7 +9,7 @@ import pytest
 import bert_jax
 from bert_jax.checkpoints import store
 from bert_jax.errors import BertJaxError, InputError
-from bert_jax.training.run import pretrain
+from bert_jax.training.run import run_training
 from tests.support.runs import flat, micro_config, pretrain_arguments, run, snapshot, weights
 
 
@@ -59,7 +59,7 @@ def test_a_truncated_checkpoint_names_the_last_good_one(copy, corpus):
         copy.glob("checkpoints/16/params/ocdbt*/d/*"), key=lambda path: path.stat().st_size
     )
     largest.write_bytes(largest.read_bytes()[:100])
-    for attempt in (lambda: bert_jax.load(copy), lambda: pretrain(micro_config(corpus), copy)):
+    for attempt in (lambda: bert_jax.load(copy), lambda: run_training(micro_config(corpus), copy)):
         with pytest.raises(InputError, match=r"(?s)16 is damaged.*last good checkpoint is step 12"):
             attempt()
     assert largest.exists() and len((copy / "metrics.jsonl").read_text().splitlines()) == 20

@@ -4,7 +4,7 @@ from scipy import stats
 
 from bert_jax.data.pretraining.spans import NO_SPAN, choose_spans
 from bert_jax.data.randomness import Keys
-from bert_jax.training.run import pretrain
+from bert_jax.training.run import run_training
 from tests.data.test_examples import TOKENIZER, epochs, sample, stream, within_error
 from tests.support.any_objective import (
     SHORT,
@@ -66,6 +66,6 @@ def test_a_run_with_both_resumes_and_gives_the_same_losses_on_a_mesh(
     corpus, tmp_path, eight_devices
 ):
     config = micro_config(corpus, SHORT | {"masking.spans": True, "objective.sop": True})
-    pretrain(config, workdir := tmp_path / "run")
+    run_training(config, workdir := tmp_path / "run")
     assert_resumes_bit_for_bit(config, workdir, tmp_path)
     assert_same_losses_on_a_mixed_mesh(config, workdir, tmp_path, eight_devices)

@@ -16,7 +16,7 @@ from bert_jax.data.prepare import prepare, units
 from bert_jax.data.prepare.sources import ReadOptions
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.storage import files
-from bert_jax.training.run import pretrain
+from bert_jax.training.run import run_training
 from tests.support.runs import MICRO, column, micro_config, pretraining_of, rows, weights
 from tests.support.texts import wordpiece
 
@@ -107,7 +107,7 @@ def test_a_mixture_keeps_its_weights_in_every_stretch(sharded, second):
 def test_a_mixture_logs_each_corpus_and_resumes_bit_for_bit(sharded, second, tmp_path):
     flags = {"data.path": f"{sharded},{second}", "curriculum.weights": "((1, 0), (1, 3))"}
     config = checked(load_config(MICRO, flags), WINDOWS)
-    pretrain(config, tmp_path / "run")
+    run_training(config, tmp_path / "run")
     first_phase, last = rows(tmp_path / "run")[11], rows(tmp_path / "run")[-1]
     assert first_phase["epochs/b"] == 0 < first_phase["epochs/a"] < last["epochs/a"]
     a, b = (last[f"heldout_{name}/mlm_loss"] for name in "ab")
@@ -115,21 +115,21 @@ def test_a_mixture_logs_each_corpus_and_resumes_bit_for_bit(sharded, second, tmp
     copy = shutil.copytree(tmp_path / "run", tmp_path / "copy")
     for step in (12, 16, 20):
         shutil.rmtree(copy / f"checkpoints/{step}")
-    pretrain(config, copy)
+    run_training(config, copy)
     np.testing.assert_array_equal(weights(copy), weights(tmp_path / "run"))
     assert column(copy, "epochs/b") == column(tmp_path / "run", "epochs/b")
 
 
 def test_a_mixture_needs_one_tokenizer_and_a_weight_for_each(sharded, second, corpus, tmp_path):
     with pytest.raises(InputError, match=r"another tokenizer.*token 5 is .* against 'w0'"):
-        pretrain(micro_config(f"{sharded},{corpus}"), tmp_path)
+        run_training(micro_config(f"{sharded},{corpus}"), tmp_path)
     with pytest.raises(InputError, match="one weight for each"):
-        pretrain(micro_config(f"{sharded},{second}", {"data.weights": (1,)}), tmp_path)
+        run_training(micro_config(f"{sharded},{second}", {"data.weights": (1,)}), tmp_path)
 
 
 def test_a_run_from_a_model_is_scored_at_step_0(corpus, unbroken, tmp_path):
     one_phase = {"curriculum.seq_lengths": (32,), "curriculum.fractions": (1,), "train.steps": 2}
-    pretrain(micro_config(corpus, one_phase | {"init_from": unbroken}), tmp_path)
+    run_training(micro_config(corpus, one_phase | {"init_from": unbroken}), tmp_path)
     assert column(tmp_path, "step") == [0, 1, 2]
     expected = rows(unbroken)[-1]["heldout_mlm_loss"]
     assert rows(tmp_path)[0]["heldout_mlm_loss"] == pytest.approx(expected, abs=1e-5)

@@ -9,7 +9,6 @@ import pytest
 
 from bert_jax.config.checks import checked_stored
 from bert_jax.data.corpus import Corpus
-from bert_jax.training.run import finetune, pretrain
 from tests.formats import released_program
 from tests.formats.record import SWEEP, pooled_vector
 from tests.support.runs import column, in_process, snapshot, weights

@@ -9,7 +9,7 @@ from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.config import checked
 from bert_jax.errors import InputError
-from bert_jax.training.run import finetune
+from bert_jax.training.run import run_training
 from tests.support.runs import column, in_process, weights
 from tests.support.tasks import pairs_file, scored_pairs_file, task_config
 
@@ -22,7 +22,7 @@ def run(unbroken, tmp_path_factory):
     changes = {"data.dev": scored_pairs_file(folder / "dev.csv"), "train.steps": 40}
     changes |= {"train.log_every": 1, "train.checkpoint_every": 20, "train.keep_last": 2}
     config = task_config("embed", unbroken, pairs_file(folder / "train.csv"), changes)
-    return config, folder / "run", finetune(config, folder / "run")
+    return config, folder / "run", run_training(config, folder / "run")
 
 
 def test_it_learns_and_every_verb_gives_the_cosines_of_embed(run, bert, tmp_path, capsys):
@@ -44,14 +44,14 @@ def test_it_resumes_bit_for_bit(run, tmp_path):
     config, workdir, _ = run
     copy = shutil.copytree(workdir, tmp_path / "copy")
     shutil.rmtree(copy / "checkpoints/40")
-    finetune(config, copy)
+    run_training(config, copy)
     np.testing.assert_array_equal(weights(copy), weights(workdir))
 
 
 def test_on_a_mixed_mesh_every_text_still_meets_the_whole_batch(run, tmp_path, eight_devices):
     config, workdir, _ = run
     with eight_devices():
-        finetune(checked(config, {"mesh.fsdp": 2, "mesh.tensor": 2}), tmp_path)
+        run_training(checked(config, {"mesh.fsdp": 2, "mesh.tensor": 2}), tmp_path)
     np.testing.assert_allclose(column(tmp_path, "loss"), column(workdir, "loss"), atol=1e-3)
 
 
@@ -64,7 +64,7 @@ def test_accumulation_and_tables_of_the_wrong_kind_are_refused(run, tmp_path):
         ({"data.text_columns": ("a", "b")}, "no such pair"),
     ):
         with pytest.raises(InputError, match=message):
-            finetune(checked(config, changes), tmp_path)
+            run_training(checked(config, changes), tmp_path)
 
 
 @pytest.mark.full

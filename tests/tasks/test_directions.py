@@ -13,7 +13,7 @@ from bert_jax.data.pretraining.row_format import RowFormat
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.model import Bert
-from bert_jax.training.run import finetune, pretrain
+from bert_jax.training.run import run_training
 from tests.support.models import architecture, random_params
 from tests.support.runs import micro_config
 from tests.support.tasks import task_config, task_file
@@ -96,9 +96,9 @@ def test_one_way_models_stay_so_when_fine_tuned(corpus, tmp_path):
         "eval.batches": 0,
     }
     changes = {"objective.nsp": False, "model.direction": "left_to_right", **short}
-    pretrain(micro_config(corpus, changes), tmp_path / "left_to_right")
+    run_training(micro_config(corpus, changes), tmp_path / "left_to_right")
     file, forward = task_file("ner", tmp_path), tmp_path / "left_to_right"
-    finetune(task_config("ner", forward, file, {"train.steps": 3}), tmp_path / "tagger")
+    run_training(task_config("ner", forward, file, {"train.steps": 3}), tmp_path / "tagger")
     tagger = bert_jax.load(tmp_path / "tagger")
     found = dependence(tagger.module, tagger.params, PACKED, lambda out: out.logits["tagger"])
     np.testing.assert_array_equal(found, ALLOWED["left_to_right"] & (PACKED[:, None] == PACKED))

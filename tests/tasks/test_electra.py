@@ -20,7 +20,7 @@ from bert_jax.experiments.plan import Plan
 from bert_jax.parallel.mesh import local_mesh
 from bert_jax.tasks.objectives.replaced_tokens import sample
 from bert_jax.training.flops import flops_per_step
-from bert_jax.training.run import finetune, pretrain
+from bert_jax.training.run import run_training
 from bert_jax.training.sharded_steps import Steps
 from tests.support.any_objective import (
     SHORT,
@@ -43,7 +43,7 @@ ELECTRA = {
 @pytest.fixture(scope="module")
 def electra(corpus, tmp_path_factory):
     config = micro_config(corpus, ELECTRA | SHORT)
-    pretrain(config, workdir := tmp_path_factory.mktemp("run"))
+    run_training(config, workdir := tmp_path_factory.mktemp("run"))
     return config, workdir
 
 
@@ -64,7 +64,7 @@ def test_electra_delivers_a_discriminator_that_fine_tunes_and_exports(electra, t
     written = export(open_model(workdir), tmp_path / "export")
     assert written["architecture"] == "ElectraForPreTraining"
     config = task_config("classify", workdir, task_file("classify", tmp_path))
-    assert finetune(config, tmp_path / "run")["accuracy"] > 60  # Chance is 33.
+    assert run_training(config, tmp_path / "run")["accuracy"] > 60  # Chance is 33.
 
 
 def test_samples_follow_the_softmax_and_are_independent():
@@ -78,7 +78,7 @@ def test_samples_follow_the_softmax_and_are_independent():
 
 def test_next_sentence_prediction_is_refused(corpus, tmp_path):
     with pytest.raises(InputError, match=r"needs objective\.nsp=False"):
-        pretrain(micro_config(corpus, {"objective.name": "electra"}), tmp_path)
+        run_training(micro_config(corpus, {"objective.name": "electra"}), tmp_path)
 
 
 def total_flops(config):

@@ -20,7 +20,7 @@ from bert_jax.model import Bert
 from bert_jax.tasks.scores import analysis, label_scores, thresholds
 from bert_jax.tasks.supervised.base.weighting import Weighting, balancing
 from bert_jax.tasks.supervised.labelled_data import LabelledData
-from bert_jax.training.run import finetune
+from bert_jax.training.run import run_training
 from tests.support.models import architecture, random_params
 from tests.support.runs import column, flat, in_process, rows, snapshot, weights
 from tests.support.tasks import PLACES, filler, task_config, task_file, write_table
@@ -38,7 +38,7 @@ def multi(unbroken, tmp_path_factory):
     return (
         folder / "run",
         file,
-        finetune(task_config("classify", unbroken, file, changes), folder / "run"),
+        run_training(task_config("classify", unbroken, file, changes), folder / "run"),
     )
 
 
@@ -68,9 +68,9 @@ def test_several_labels_are_learnt_and_the_threshold_goes_with_the_model(multi, 
 def test_several_labels_have_the_same_loss_on_a_mesh(multi, unbroken, tmp_path, eight_devices):
     changes = {"data.multi_label": True, "train.steps": 3, "train.log_every": 1}
     config = task_config("classify", unbroken, multi[1], changes)
-    finetune(config, tmp_path / "one")
+    run_training(config, tmp_path / "one")
     with eight_devices():
-        finetune(checked(config, {"mesh.fsdp": 2, "mesh.tensor": 2}), tmp_path / "mesh")
+        run_training(checked(config, {"mesh.fsdp": 2, "mesh.tensor": 2}), tmp_path / "mesh")
     np.testing.assert_allclose(*(column(tmp_path / x, "loss") for x in ("one", "mesh")), atol=1e-4)
 
 
@@ -79,14 +79,14 @@ def test_a_run_from_before_the_switch_resumes_with_its_bars_as_classes(unbroken,
     file, run = write_table(tmp_path / "a.csv", ("text", "label"), table), tmp_path / "run"
     config = task_config("classify", unbroken, file, {"train.steps": 8, "eval.every": 4})
     stated = checked(config, {"behavior_version": 1, "train.checkpoint_every": 4})
-    finetune(stated, run)
+    run_training(stated, run)
     last, stored = weights(run, 8), json.loads((run / "config.json").read_text())
     del stored["data"]["multi_label"], stored["behavior_version"]
     (run / "config.json").write_text(json.dumps(stored))
     shutil.rmtree(run / "checkpoints/8")
     with pytest.raises(InputError, match=r"data\.multi_label=False"):
-        finetune(config, tmp_path / "new")
-    finetune(config, run)
+        run_training(config, tmp_path / "new")
+    run_training(config, run)
     np.testing.assert_array_equal(weights(run, 8), last)
 
 
@@ -157,7 +157,7 @@ def test_patience_ends_a_run_for_good_and_its_report_shows_the_mistakes(unbroken
     config = task_config(
         "classify", unbroken, file, changes | {"train.checkpoint_every": 5, "train.keep_last": 3}
     )
-    result = finetune(config, run := tmp_path / "run")
+    result = run_training(config, run := tmp_path / "run")
     losses = {row["step"]: row["dev_loss"] for row in rows(run) if "dev_loss" in row}
     assert min(losses, key=losses.get) == result["step"] == max(losses) - 20 < 100
 
@@ -168,9 +168,9 @@ def test_patience_ends_a_run_for_good_and_its_report_shows_the_mistakes(unbroken
     assert result["loss"] == pytest.approx(expected, abs=1e-4)
 
     before = snapshot(run / "checkpoints")
-    assert finetune(config, run) == result and snapshot(run / "checkpoints") == before
+    assert run_training(config, run) == result and snapshot(run / "checkpoints") == before
     shutil.rmtree(run / f"checkpoints/{max(losses)}")
-    assert finetune(config, run) == result and column(run, "step")[-1] == max(losses)
+    assert run_training(config, run) == result and column(run, "step")[-1] == max(losses)
     in_process(capsys, "report", f"--workdir={run}")
     page = (run / "report/report.html").read_text()
     assert all(title in page for title in ("each class", "Confusion matrix", "confident mistakes"))
@@ -208,7 +208,9 @@ def test_what_would_have_no_effect_is_refused_before_the_run(
     unbroken, tmp_path, task, changes, message
 ):
     with pytest.raises(InputError, match=message):
-        finetune(task_config(task, unbroken, task_file(task, tmp_path), changes), tmp_path / "run")
+        run_training(
+            task_config(task, unbroken, task_file(task, tmp_path), changes), tmp_path / "run"
+        )
     assert not (tmp_path / "run").exists()
 
 
@@ -251,7 +253,7 @@ def test_predict_in_parts_writes_the_same_file(
     unbroken, tmp_path, capsys, monkeypatch, task, output
 ):
     file = task_file(task, tmp_path)
-    finetune(
+    run_training(
         task_config(task, unbroken, file, {"train.steps": 1, "data.dev": None}), tmp_path / "run"
     )
 

@@ -7,8 +7,9 @@ from bert_jax.config import checked
 from bert_jax.data.pretraining.examples import Examples
 from bert_jax.data.pretraining.row_format import RowFormat
 from bert_jax.data.randomness import Keys
-from bert_jax.inference.inputs import text_input
+from bert_jax.inference.inputs import InputBuilder
 from bert_jax.tokenization import Template
+from tests.support.models import saved_model
 from tests.support.texts import numbered_split
 
 SPLIT, TOKENIZER = numbered_split(30, sentences=(2, 6), tokens=(2, 9))
@@ -20,7 +21,7 @@ def test_a_pair_is_joined_cut_and_found_again():
     ids, b_start, cut = TOKENIZER.template.join([10, 11, 12, 13], [20], limit=10)
     assert (ids, cut) == ([2, 1, 10, 11, 3, 3, 20, 3, 1, 3], 2)
     assert [ids[part] for part in TOKENIZER.template.text_slices(10, b_start)] == [[10, 11], [20]]
-    made = text_input(TOKENIZER, TOKENIZER.encode("0 1"), TOKENIZER.encode("3"), 99, False, "")
+    made = InputBuilder(saved_model(TOKENIZER), truncate=False).from_text("0 1", "3", "")
     assert np.flatnonzero(made.word_starts).tolist() == [2, 3, 6] and made.offsets[3] == (2, 3)
 
 

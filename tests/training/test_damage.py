@@ -19,7 +19,7 @@ from bert_jax.errors import Diverged, InputError
 from bert_jax.parallel.mesh import MeshShape, local_mesh
 from bert_jax.storage import files
 from bert_jax.training.callbacks.health import Health
-from bert_jax.training.run import pretrain
+from bert_jax.training.run import run_training
 from bert_jax.training.sharded_steps import Steps
 from tests.formats.test_stored import STORED
 from tests.support.models import objective_of
@@ -101,8 +101,8 @@ def test_damage_names_the_last_good_step_and_a_flag_goes_back_to_it(unbroken, co
         content[len(content) // 2] ^= 1
         path.write_bytes(content)
     with pytest.raises(InputError, match=r"(?s)16 is damaged.*--rewind_to=8"):
-        pretrain(micro_config(corpus), copy)
-    pretrain(micro_config(corpus), copy, rewind_to=8)
+        run_training(micro_config(corpus), copy)
+    run_training(micro_config(corpus), copy, rewind_to=8)
     np.testing.assert_array_equal(weights(copy), weights(unbroken))
 
 
@@ -123,11 +123,11 @@ def test_a_run_that_blows_up_keeps_its_last_healthy_step(unbroken, corpus, tmp_p
     sane = micro_config(corpus, {"train.keep_last": 1})
     for _ in range(2):  # Nor does it count as finished the second time.
         with pytest.raises(Diverged, match=r"worse than an untrained.*\[4, 8, 20\].*--rewind_to=8"):
-            pretrain(checked(sane, {"train.learning_rate": 200}), run, accept_changes=True)
+            run_training(checked(sane, {"train.learning_rate": 200}), run, accept_changes=True)
     assert "far above its best" in caplog.text
     blown = weights(run)
     for _ in range(2):  # The second time, as after a preemption, it does not go back again.
-        pretrain(sane, run, accept_changes=True, rewind_to=8)
+        run_training(sane, run, accept_changes=True, rewind_to=8)
     assert column(run, "loss") == column(unbroken, "loss") and not (run / "rewound/2").exists()
     np.testing.assert_array_equal(weights(run / "rewound/1/checkpoints/20"), blown)
 

@@ -16,7 +16,7 @@ from bert_jax.errors import InputError
 from bert_jax.parts import Classification, MaskedLM, register
 from bert_jax.storage import files
 from bert_jax.training.distillation.role import TeacherRole
-from bert_jax.training.run import finetune, pretrain
+from bert_jax.training.run import run_training
 from tests.support.any_objective import (
     SHORT,
     assert_resumes_bit_for_bit,
@@ -60,7 +60,7 @@ def distilled(corpus, teacher, tmp_path_factory):
     config = micro_config(
         corpus, SHORT | {"objective.name": "distill", "objective.teacher": teacher}
     )
-    pretrain(config, workdir := tmp_path_factory.mktemp("run"))
+    run_training(config, workdir := tmp_path_factory.mktemp("run"))
     return config, workdir
 
 
@@ -82,10 +82,10 @@ def test_the_teacher_is_not_saved_and_another_is_refused_on_resume(
     assert set(own) == {"projection"}
     moved = shutil.copytree(teacher, tmp_path / "moved")
     copy = shutil.copytree(workdir, tmp_path / "copy")
-    assert pretrain(checked(config, {"objective.teacher": moved}), copy)["step"] == 8
+    assert run_training(checked(config, {"objective.teacher": moved}), copy)["step"] == 8
     other = write_teacher(corpus, tmp_path / "other", num_layers=3)
     with pytest.raises(InputError, match=r"fingerprint of objective\.teacher"):
-        pretrain(checked(config, {"objective.teacher": other}), copy)
+        run_training(checked(config, {"objective.teacher": other}), copy)
 
 
 def test_a_student_starts_from_every_other_layer(corpus, teacher, tmp_path):
@@ -106,7 +106,7 @@ def test_a_classifier_learns_the_teachers_labels_by_name(unbroken, tmp_path):
     vars(model).update(labels=model.labels[::-1], params=model.params | {"classifier": backwards})
     save_model(model, files.as_path(tmp_path / "reversed"))
     changes = {"objective.teacher": tmp_path / "reversed", "objective.label_weight": 0.0}
-    student = finetune(checked(config, changes), tmp_path / "student")
+    student = run_training(checked(config, changes), tmp_path / "student")
     assert student["accuracy"] > 90
 
 
@@ -137,18 +137,18 @@ def test_what_cannot_work_is_refused(corpus, teacher, tmp_path, changes, message
     if kind == "headless":
         write_teacher(corpus, path, heads=())
     with pytest.raises(InputError, match=message):
-        pretrain(micro_config(corpus, changes | {"objective.teacher": path}), tmp_path / "run")
+        run_training(micro_config(corpus, changes | {"objective.teacher": path}), tmp_path / "run")
 
 
 def test_a_users_objective_runs_the_teacher(corpus, teacher, tmp_path):
     keys = {"objective.name": "copies_the_teacher", "objective.nsp": False, "train.steps": 1}
     keys |= {"objective.teacher": teacher, "model.dropout": 0, "model.attention_dropout": 0}
     config = micro_config(corpus, SHORT | keys | {"eval.batches": 0, "train.warmup": 1})
-    pretrain(config, tmp_path / "new")
+    run_training(config, tmp_path / "new")
     assert column(tmp_path / "new", "loss")[0] > 0.1
     changes = {"data.path": corpus, "init_from": teacher, "train.batch_size": 8}
     same = checked(load_config("pretrain:continued"), SHORT | keys | changes | {"eval.batches": 0})
-    pretrain(same, tmp_path / "same")
+    run_training(same, tmp_path / "same")
     assert column(tmp_path / "same", "loss")[0] < 1e-8
 
 

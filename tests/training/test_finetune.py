@@ -13,7 +13,7 @@ from bert_jax.checkpoints.sources import open_model
 from bert_jax.config import checked
 from bert_jax.errors import InputError
 from bert_jax.tasks.supervised.classification import Classification
-from bert_jax.training.run import finetune
+from bert_jax.training.run import run_training
 from tests.support.models import saved_model
 from tests.support.processes import alone, on_pod
 from tests.support.runs import column, flat, in_process, rows, weights
@@ -37,7 +37,7 @@ def fitted(unbroken, tmp_path_factory):
         folder = tmp_path_factory.mktemp(task)
         file = task_file(task, folder)
         config = task_config(task, unbroken, file, FITTING_SEED if task == "classify" else {})
-        return folder / "run", file, finetune(config, folder / "run")
+        return folder / "run", file, run_training(config, folder / "run")
 
     return run
 
@@ -102,7 +102,7 @@ def test_labels_go_by_name_in_ensembles_and_in_init_from(fitted, tmp_path, capsy
     expected = np.array(list(own.values())) ** 0.25  # The logits' mean is a quarter of them.
     np.testing.assert_allclose(list(first.values()), expected / expected.sum(), atol=1e-4)
 
-    finetune(
+    run_training(
         task_config("classify", tmp_path / "contrary", file, {"train.steps": 1, "train.warmup": 1}),
         tmp_path / "next",
     )
@@ -115,7 +115,7 @@ def test_another_task_can_start_from_a_fine_tuned_run(fitted, tmp_path, caplog):
     numbers = [(" ".join(["owl"] * n + ["old"] * (5 - n)), n / 2) for n in range(6)] * 8
     file = write_table(tmp_path / "a.csv", ("text", "label"), numbers)
     config = task_config("classify", fitted("ner")[0], file, {"data.regression": True})
-    assert finetune(config, tmp_path / "run")["pearson"] > 95
+    assert run_training(config, tmp_path / "run")["pearson"] > 95
     assert "these heads are new: pooler, classifier" in caplog.text
     assert bert_jax.load(tmp_path / "run").predict("owl owl owl owl old") == pytest.approx(
         2, abs=0.4
@@ -137,9 +137,9 @@ def test_the_best_epoch_is_kept_and_is_the_model_also_after_resuming(
 
     monkeypatch.setattr(Classification, "scores", scores)
     with pytest.raises(KeyboardInterrupt):
-        finetune(config, tmp_path / "run")
-    result = finetune(config, tmp_path / "run")
-    assert result == finetune(config, tmp_path / "run")
+        run_training(config, tmp_path / "run")
+    result = run_training(config, tmp_path / "run")
+    assert result == run_training(config, tmp_path / "run")
     [loss] = (row["dev_loss"] for row in rows(tmp_path / "run") if row["step"] == 6)
     assert result == {"step": 6, "examples": 48, "accuracy": 90, "loss": loss}
     model = bert_jax.load(tmp_path / "run")
@@ -151,7 +151,7 @@ def test_a_cased_model_stays_cased(tmp_path):
     export(saved_model(wordpiece("owl", "Owl", lowercase=False), num_layers=1), tmp_path / "cased")
     file = write_table(tmp_path / "in.csv", ("text", "label"), [("Owl", "name"), ("owl", "bird")])
     config = task_config("classify", tmp_path / "cased", file, {"train.steps": 60})
-    assert finetune(config, tmp_path / "run")["accuracy"] == 100
+    assert run_training(config, tmp_path / "run")["accuracy"] == 100
     assert bert_jax.load(tmp_path / "run").predict("Owl").label == "name"
 
 
@@ -162,7 +162,7 @@ def test_a_killed_run_and_one_on_two_hosts_end_as_the_plain_one(unbroken, tmp_pa
         "train.batch_size": 15,
     }
     config = task_config("classify", source, task_file("classify", tmp_path), changes)
-    result = finetune(config, tmp_path / "plain")
+    result = run_training(config, tmp_path / "plain")
     ended = on_pod(2, ["finetune", *flags_for(config), f"--workdir={tmp_path}/pod"])
     assert ended.returncode == 0, ended.stderr
     assert json.loads(ended.stdout.splitlines()[-1]) == result and result["examples"] == 5
@@ -178,15 +178,15 @@ def test_a_killed_run_and_one_on_two_hosts_end_as_the_plain_one(unbroken, tmp_pa
     assert alone(["finetune", *flags, f"--workdir={tmp_path}/killed"]).returncode == -9
     assert bert_jax.load(tmp_path / "killed").steps == [4]
     shutil.rmtree(source)
-    assert finetune(config, tmp_path / "killed") == result
+    assert run_training(config, tmp_path / "killed") == result
     np.testing.assert_array_equal(weights(tmp_path / "killed", 9), weights(tmp_path / "plain", 9))
 
     task_file("classify", tmp_path, seed=1)
     with pytest.raises(InputError, match=r"fingerprint of data\.train"):
-        finetune(config, tmp_path / "killed")
+        run_training(config, tmp_path / "killed")
     classify_file(tmp_path / "dev.csv", 6)
     with pytest.raises(InputError, match="best step with other data"):
-        finetune(checked(config, {"train.steps": 12}), tmp_path / "killed", accept_changes=True)
+        run_training(checked(config, {"train.steps": 12}), tmp_path / "killed", accept_changes=True)
 
 
 def test_frozen_features_are_computed_once_and_leave_the_encoder_alone(
@@ -197,7 +197,7 @@ def test_frozen_features_are_computed_once_and_leave_the_encoder_alone(
     file = task_file("ner", tmp_path)
     changes = {"readout.layers": (0, -1), "readout.bilstm_size": 16, "model.dropout": 0.0}
     config = task_config("ner:frozen", unbroken, file, changes | {"train.learning_rate": 2e-2})
-    result = finetune(config, tmp_path / "run")
+    result = run_training(config, tmp_path / "run")
     assert result["f1"] > 95 and caplog.text.count("Computing") == 1
     assert caplog.text.count("Reusing") == 1  # Here, dev is the training file.
     before, after = open_model(unbroken).params, open_model(tmp_path / "run").params
@@ -230,7 +230,7 @@ def test_bad_settings_are_refused_before_anything_is_written(
     monkeypatch.chdir(tmp_path)
     write_table(tmp_path / "dev.csv", ("text", "label"), [("a", "SEA")])
     with pytest.raises(InputError, match=message):
-        finetune(
+        run_training(
             task_config("classify", unbroken, classify_file(tmp_path / "a.csv"), changes),
             tmp_path / "run",
         )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import bert_jax
-from bert_jax.training.run import pretrain
+from bert_jax.training.run import run_training
 from tests.support.processes import on_hosts, on_pod
 from tests.support.runs import (
     CHECKOUT,
@@ -53,7 +53,7 @@ def test_preemption_and_death_of_one_host_lose_nothing(pod_run, corpus, tmp_path
 
     assert on_pod(2, arguments).returncode == 0
     np.testing.assert_array_equal(weights(tmp_path / "two"), weights(pod_run))
-    pretrain(micro_config(corpus), tmp_path / "one")
+    run_training(micro_config(corpus), tmp_path / "one")
     ended = on_pod(
         4,
         pretrain_arguments(

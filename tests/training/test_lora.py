@@ -18,7 +18,7 @@ from bert_jax.model import Bert
 from bert_jax.storage import files
 from bert_jax.tokenization.added_words import with_words_from
 from bert_jax.training.optimizers import OptimizerSettings
-from bert_jax.training.run import finetune
+from bert_jax.training.run import run_training
 from tests.support.models import architecture, random_params
 from tests.support.runs import flat, micro_config, weights
 from tests.support.tasks import task_config, task_file
@@ -36,7 +36,7 @@ def test_lora_changes_two_kernels_by_a_low_rank_and_resumes(unbroken, tmp_path):
     changes = {"optimizer.name": "lora", "optimizer.lora.rank": 2, "train.freeze": ("pooler",)}
     changes |= {"train.steps": 20, "train.checkpoint_every": 10, "train.keep_last": 2}
     config = task_config("classify", unbroken, task_file("classify", tmp_path), changes)
-    finetune(config, run := tmp_path / "run")
+    run_training(config, run := tmp_path / "run")
     start, end = (open_model(source).params for source in (unbroken, run))
     parts = ("embeddings", "encoder", "pooler")
     moved = changed(*({part: params[part] for part in parts} for params in (start, end)))
@@ -44,7 +44,7 @@ def test_lora_changes_two_kernels_by_a_low_rank_and_resumes(unbroken, tmp_path):
     assert all(np.linalg.matrix_rank(x.reshape(32, -1), tol=1e-5) == 2 for x in moved.values())
     expected = flat(end)
     shutil.rmtree(run / "checkpoints/20")
-    finetune(config, run)
+    run_training(config, run)
     np.testing.assert_array_equal(weights(run), expected)
     assert export(open_model(run), tmp_path / "export")["architecture"].startswith("Bert")
 
@@ -93,7 +93,7 @@ def test_kernels_that_match_nothing_are_refused_before_the_run(unbroken, tmp_pat
     changes = {"optimizer.name": "lora", "optimizer.lora.kernels": ("q",)}
     config = task_config("classify", unbroken, task_file("classify", tmp_path), changes)
     with pytest.raises(InputError, match="no kernel"):
-        finetune(config, tmp_path / "run")
+        run_training(config, tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 

@@ -12,7 +12,7 @@ from bert_jax.parallel import chips, hosts
 from bert_jax.parallel.mesh import MeshShape, local_mesh
 from bert_jax.storage import files
 from bert_jax.training import preflight
-from bert_jax.training.run import pretrain
+from bert_jax.training.run import run_training
 from tests.support.processes import alone
 from tests.support.runs import micro_config, pretrain_arguments, rows, weights
 
@@ -60,10 +60,12 @@ def test_a_disk_without_room_for_the_checkpoints(corpus, unbroken, tmp_path, mon
     with monkeypatch.context() as patch:
         patch.setattr("shutil.disk_usage", lambda _: mock.Mock(free=1.9 * checkpoint))
         with pytest.raises(InputError, match=f"{HERE} has .* 2 more checkpoint.* train.keep_last"):
-            pretrain(config, tmp_path)
+            run_training(config, tmp_path)
     monkeypatch.setattr("shutil.disk_usage", lambda _: mock.Mock(free=2.1 * checkpoint))
     with caplog.at_level(logging.WARNING):
-        assert pretrain(config, tmp_path)["step"] == 20 and "raise train.keep_every" in caplog.text
+        assert (
+            run_training(config, tmp_path)["step"] == 20 and "raise train.keep_every" in caplog.text
+        )
 
 
 def test_mfu_is_logged_for_known_chips(corpus, unbroken, tmp_path, monkeypatch, caplog):
@@ -72,7 +74,7 @@ def test_mfu_is_logged_for_known_chips(corpus, unbroken, tmp_path, monkeypatch, 
     monkeypatch.setitem(chips._DEVICE_FLOPS, "cpu", 1e11)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)  # It would get a progress bar.
     with caplog.at_level(logging.INFO, "bert_jax"):
-        pretrain(micro_config(corpus), tmp_path)
+        run_training(micro_config(corpus), tmp_path)
     row = rows(tmp_path)[-1]
     assert row["mfu"] == pytest.approx(row["flops_per_second"] / 1e11)
     assert f"MFU {row['mfu']:.1%}" in caplog.text

@@ -16,7 +16,7 @@ from bert_jax.storage import files
 from bert_jax.storage.lock import FolderLock
 from bert_jax.tasks.heldout_scores import Heldout
 from bert_jax.training.compilation_cache import compilation_cache_for
-from bert_jax.training.run import pretrain
+from bert_jax.training.run import run_training
 from bert_jax.training.sharded_steps import Steps
 from tests.support.runs import (
     column,
@@ -78,7 +78,7 @@ def test_held_out_scores_count_each_example_once_whatever_the_batch(unbroken, co
         "seed": 5,
     }
     changes |= {"train.batch_size": 6, "train.accumulation": 2}
-    result = pretrain(micro_config(corpus, changes), tmp_path)
+    result = run_training(micro_config(corpus, changes), tmp_path)
     np.testing.assert_array_equal(weights(tmp_path), weights(unbroken))
     for name in ("mlm_loss", "mlm_accuracy", "nsp_loss", "unigram_loss"):
         assert result[name] == pytest.approx(rows(unbroken)[-1][f"heldout_{name}"], rel=1e-5)
@@ -87,7 +87,7 @@ def test_held_out_scores_count_each_example_once_whatever_the_batch(unbroken, co
 def test_resuming_exactly_at_the_switch_of_length(copy, corpus, unbroken):
     shutil.rmtree(copy / "checkpoints/20")
     (copy / "checkpoints/16/commit_success.txt").unlink()  # half-written
-    pretrain(
+    run_training(
         micro_config(
             corpus, {"train.keep_last": 1, "train.keep_every": 8, "train.checkpoint_every": 2}
         ),
@@ -101,12 +101,13 @@ def test_resuming_exactly_at_the_switch_of_length(copy, corpus, unbroken):
 def test_a_change_that_affects_the_results_is_refused_unless_accepted(copy, corpus):
     before = weights(copy)
     with pytest.raises(InputError, match=r"train\.steps: 20 -> 21"):
-        pretrain(micro_config(corpus, {"train.steps": 21}), copy)
+        run_training(micro_config(corpus, {"train.steps": 21}), copy)
     with pytest.raises(InputError, match=r"model\.num_layers: 1 -> 2"):
-        pretrain(micro_config(corpus, {"model.num_layers": 2}), copy, accept_changes=True)
+        run_training(micro_config(corpus, {"model.num_layers": 2}), copy, accept_changes=True)
     np.testing.assert_array_equal(weights(copy), before)
     assert (
-        pretrain(micro_config(corpus, {"train.steps": 21}), copy, accept_changes=True)["step"] == 21
+        run_training(micro_config(corpus, {"train.steps": 21}), copy, accept_changes=True)["step"]
+        == 21
     )
     accepted = json.loads((copy / "run.json").read_text())["accepted_changes"]
     assert accepted == [{"step": 20, "changes": {"train.steps": [20, 21]}}]
@@ -115,16 +116,16 @@ def test_a_change_that_affects_the_results_is_refused_unless_accepted(copy, corp
 def test_a_corpus_is_known_by_its_content(copy, corpus, bert, tmp_path):
     moved = shutil.copytree(corpus, tmp_path / "moved")
     assert (
-        pretrain(micro_config(moved, {"train.remat": True, "train.log_every": 5}), copy)["step"]
+        run_training(micro_config(moved, {"train.remat": True, "train.log_every": 5}), copy)["step"]
         == 20
     )
     with pytest.raises(InputError, match=r"fingerprint of data\.path"):
-        pretrain(micro_config(prepared(tmp_path, sentence_lines(9), bert.tokenizer)), copy)
+        run_training(micro_config(prepared(tmp_path, sentence_lines(9), bert.tokenizer)), copy)
 
 
 def test_other_initial_weights_make_another_run(unbroken, corpus, tmp_path):
     def start_from(source):
-        return pretrain(
+        return run_training(
             micro_config(corpus, {**ONE_PHASE, "init_from": str(source)}), tmp_path / "run"
         )
 
@@ -151,19 +152,19 @@ def test_bad_configs_are_refused_before_anything_is_made(
     corpus, tmp_path, no_compiling, changes, message
 ):
     with pytest.raises(InputError, match=message):
-        pretrain(micro_config(corpus, changes), tmp_path / "run")
+        run_training(micro_config(corpus, changes), tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 
 def test_init_from_must_match_in_shape_and_vocabulary(unbroken, corpus, tmp_path, no_compiling):
     with pytest.raises(InputError, match="num_layers is 3 in the config and 1 in the weights"):
-        pretrain(
+        run_training(
             micro_config(corpus, {"init_from": str(unbroken), "model.num_layers": 3}),
             tmp_path / "run",
         )
     other = prepared(tmp_path, sentence_lines(9), NewVocabulary("wordpiece", 120))
     with pytest.raises(InputError, match="another vocabulary"):
-        pretrain(micro_config(other, {"init_from": str(unbroken)}), tmp_path / "run")
+        run_training(micro_config(other, {"init_from": str(unbroken)}), tmp_path / "run")
 
 
 @pytest.mark.parametrize(
@@ -177,8 +178,10 @@ def test_init_from_must_match_in_shape_and_vocabulary(unbroken, corpus, tmp_path
 def test_text_that_cannot_give_nsp_labels_names_the_way_out(bert, tmp_path, text, cause):
     corpus = prepared(tmp_path, text, bert.tokenizer)
     with pytest.raises(InputError, match=f"{cause}.*objective.nsp=False"):
-        pretrain(micro_config(corpus), tmp_path / "run")
-    result = pretrain(micro_config(corpus, {**ONE_PHASE, "objective.nsp": False}), tmp_path / "run")
+        run_training(micro_config(corpus), tmp_path / "run")
+    result = run_training(
+        micro_config(corpus, {**ONE_PHASE, "objective.nsp": False}), tmp_path / "run"
+    )
     assert (result["step"], result["nsp_accuracy"]) == (4, None)
 
 
@@ -186,7 +189,7 @@ def test_sentencepiece_packing_whole_words_lamb_and_the_profiler_in_one_run(tmp_
     corpus = prepared(tmp_path, sentence_lines(30), NewVocabulary("sentencepiece", 60))
     changes = {"data.pack": True, "masking.whole_word": True, "optimizer.name": "lamb"}
     changes |= {"train.profile_at": 2, "train.learning_rate": 0.03, "curriculum.fractions": (0, 1)}
-    result = pretrain(micro_config(corpus, changes), tmp_path / "run")
+    result = run_training(micro_config(corpus, changes), tmp_path / "run")
     assert result["mlm_loss"] < rows(tmp_path / "run")[0]["mlm_loss"] - 0.3
     assert list(tmp_path.glob("run/tensorboard/plugins/profile/*/*.xplane.pb"))
 
@@ -197,17 +200,17 @@ def test_divergence_names_its_step_and_replaces_no_checkpoint(corpus, tmp_path, 
         Schedule, "learning_rate", lambda self, step: np.inf if step == 4 else rate(self, step)
     )
     with pytest.raises(Diverged, match="step 6"):
-        pretrain(micro_config(corpus, {"train.log_every": 100, "train.keep_last": 1}), tmp_path)
+        run_training(micro_config(corpus, {"train.log_every": 100, "train.keep_last": 1}), tmp_path)
     assert bert_jax.load(tmp_path).steps == [4] and np.isfinite(weights(tmp_path)).all()
 
 
 def test_a_workdir_in_use_or_not_ours_is_left_alone(corpus, tmp_path, no_compiling):
     with FolderLock(files.Path(tmp_path)), pytest.raises(InputError, match="in use"):
-        pretrain(micro_config(corpus), tmp_path)
+        run_training(micro_config(corpus), tmp_path)
     (tmp_path / "config.json").write_text("{}")
     before = snapshot(tmp_path)
     with pytest.raises(InputError, match="not from a bert_jax run"):
-        pretrain(micro_config(corpus), tmp_path)
+        run_training(micro_config(corpus), tmp_path)
     assert snapshot(tmp_path) == before
 
 
@@ -216,7 +219,7 @@ def test_tensorboard_shows_each_step_once_after_a_resume(copy, corpus):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     shutil.rmtree(copy / "checkpoints/20")
-    pretrain(micro_config(corpus), copy)
+    run_training(micro_config(corpus), copy)
     events = EventAccumulator(str(copy / "tensorboard")).Reload().Scalars("loss")
     assert [event.step for event in events] == column(copy, "step")
     assert [event.value for event in events] == pytest.approx(column(copy, "loss"))
@@ -224,7 +227,7 @@ def test_tensorboard_shows_each_step_once_after_a_resume(copy, corpus):
 
 def test_the_optimizer_cannot_change_even_if_changes_are_accepted(copy, corpus):
     with pytest.raises(InputError, match=r"(?s)another model or optimizer.*adamw -> lamb"):
-        pretrain(micro_config(corpus, {"optimizer.name": "lamb"}), copy, accept_changes=True)
+        run_training(micro_config(corpus, {"optimizer.name": "lamb"}), copy, accept_changes=True)
 
 
 def test_full_sentences_need_only_one_segment(corpus, tmp_path):
