@@ -88,6 +88,9 @@ def _train(
                 state = steps.resumed_state(saver.restore(steps.state_shapes), given)
             else:
                 state = steps.initial_state(stage.config.seed, given)
+        with hosts.together():
+            if hosts.is_leader():
+                start.drop_later_metrics()
         programs = Programs(steps)
         run = Run(stage, start, programs, saver, state, with_standard_callbacks(callbacks))
         # The host's copy is no longer needed, and the first step donates the other.

@@ -63,14 +63,18 @@ def documents_of(batch):
     "changes",
     [{}, {"data.pack": True}, {"objective.full_sentences": True}, {"objective.sop": True}],
 )
-def test_an_epoch_shows_every_document_once(sharded, changes):
-    task, take = reader(sharded, WINDOWS | changes | {"data.short_rate": 0.0})
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_epoch_shows_every_document(sharded, changes, version):
+    """Shards this small have many rows to spare. Version 2 repeats text in them, beyond 4%."""
+    changes = changes | {"data.short_rate": 0.0, "behavior_version": version}
+    task, take = reader(sharded, WINDOWS | changes)
     size = round(8 / task.progress(1)["epochs"])
     expected = np.bincount(Corpus.open(sharded).train.tokens)[5:]
     epochs = [take(np.arange(size) + epoch * size) for epoch in (0, 900_000)]
     for batch in epochs:  # No document is longer than a row, so none is cut.
-        np.testing.assert_array_equal(np.bincount(batch["token_ids"].ravel())[5:], expected)
-        assert (batch["mask"].sum(axis=1) == 0).mean() < 0.35  # Shards this small round up a lot.
+        seen = np.bincount(batch["token_ids"].ravel())[5:]
+        assert (expected <= seen).all() and (seen <= version * expected).all()
+        assert (batch["mask"].sum(axis=1) == 0).mean() <= {1: 0.35, 2: 0.04}[version]
     assert (epochs[0]["token_ids"] != epochs[1]["token_ids"]).any()
 
 

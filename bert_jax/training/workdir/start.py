@@ -115,8 +115,13 @@ class Start:
         store.remove_unfinished(workdir.checkpoints)
         if self.branches and self.checkpoint:
             branch.copy_parent(self.checkpoint, workdir)
-        rows = read_metrics(workdir.path)
-        write_metrics(workdir.path, [row for row in rows if row["step"] < self.first_step_to_log])
+        if self.is_finished:
+            self.drop_later_metrics()
+
+    def drop_later_metrics(self) -> None:
+        """A run that trains on calls it once its checkpoint has proved to be whole."""
+        path = self.workdir.path
+        write_metrics(path, [x for x in read_metrics(path) if x["step"] < self.first_step_to_log])
 
 
 def plan_start(
