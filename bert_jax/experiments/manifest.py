@@ -37,6 +37,7 @@ def write_manifest(plan: Plan, workdir: files.Path, name: str) -> None:
         "columns": [{"name": column.name, "score": column.score} for column in plan.columns],
         "variants": variants,
         "trials": [trial._asdict() for trial in plan.trials],
+        "settings": {name: run.settings for name, run in plan.runs.items()},
     }
     if experiment.init_from:  # The same experiment on another model gets a separate table.
         name += f"_{zlib.crc32(experiment.init_from.encode()):08x}"

@@ -17,12 +17,13 @@ from bert_jax.config.checks import (
     checked,
     find_key,
     model_keys,
+    named_models,
     refuse_shadowed_keys,
 )
 from bert_jax.config.curriculum import check_lengths, phases_of
 from bert_jax.config.files import load_config
-from bert_jax.config.registry import code_fingerprints
-from bert_jax.config.schema import flatten, value_at
+from bert_jax.config.registry import code_fingerprints, values_of
+from bert_jax.config.schema import flatten, key_names
 from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Changes, Column, Experiment, Variant
 from bert_jax.model import Architecture, Readout
@@ -31,6 +32,7 @@ from bert_jax.tasks.objectives.pretraining_objective import build_objective
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tasks.supervised.base import Supervised
 from bert_jax.tokenization import placeholder_tokenizer
+from bert_jax.training.callbacks import Callback
 from bert_jax.training.flops import flops_per_step
 from bert_jax.training.setup import check_config, stage_of
 from bert_jax.training.workdir import Workdir
@@ -50,6 +52,7 @@ class Run:
     name: str
     config: ConfigDict
     parents: Mapping[str, Parent]  # by the key that takes the parent's path
+    settings: Mapping[str, Any]  # which the run in its folder must have
     fingerprints: Mapping[str, str] = dataclasses.field(
         default_factory=dict
     )  # of its data, once read
@@ -149,11 +152,18 @@ class Plan:
         return self._add(config.task, config, parents)
 
     def _add(self, kind: str, config: ConfigDict, parents: Mapping[str, Parent]) -> str:
-        identity, code = [distinguishing(config), parents], code_fingerprints(config)
+        identity: list[Any] = [distinguishing(config), parents]
+        code = code_fingerprints(config)
+        parts = (Callback.slot.parts[name] for name in users_callbacks(flatten(config)))
+        identity += [part.code.digest() for part in parts if part.code]
         name = _name(kind, identity)
         if code and not self._holds(name, code):
             name = _name(kind, [*identity, code])
-        self.runs.setdefault(name, Run(name, config, parents))
+        run = self.runs.setdefault(name, Run(name, config, parents, _settings(config)))
+        if run.config.eval.batches != config.eval.batches:
+            raise InputError(
+                "it would share a run that has another eval.batches. Give both the same value."
+            )
         return name
 
     def _holds(self, name: str, code: Mapping[str, str]) -> bool:
@@ -172,7 +182,7 @@ def _name(kind: str, identity: list[Any]) -> str:
 
 def _flops(config: ConfigDict) -> float:
     """Of a whole pre-training run."""
-    if config.model.vocab_size is None or any(value_at(config, key) for key in model_keys()):
+    if config.model.vocab_size is None or named_models(config):
         raise InputError("equal_flops needs model.vocab_size, and a run that is given no model.")
     arch = Architecture.from_config(config.model)
     objective = build_objective(config, arch, placeholder_tokenizer())
@@ -197,7 +207,25 @@ def distinguishing(config: ConfigDict) -> dict[str, Any]:
     values = flatten(config)
     if values["eval.standard_tokens"] != find_key("eval.standard_tokens").default:
         names.append("eval.standard_tokens")
+    if callbacks := users_callbacks(values):
+        values["train.callbacks"] = callbacks
+        names += ["train.callbacks", "train.log_every", "eval.every"]  # when, and on what, they act
+        names += [n for c in callbacks for n in key_names(Callback.slot.parts[c].cls).values()]
     return stated_values(config) | {n: values[n] for n in names if values[n] is not None}
+
+
+def users_callbacks(values: Mapping[str, Any]) -> list[str]:
+    """The callbacks of a flattened config that are not built in. They need not be imported."""
+    return [n for n in values["train.callbacks"] or () if Callback.slot.origin_key(n) in values]
+
+
+def _settings(config: ConfigDict) -> dict[str, Any]:
+    """The distinguishing keys and a new model's shape, less the paths, which may move."""
+    values = distinguishing(config)
+    if stage_of(config) is Pretraining and not named_models(config):
+        values |= values_of(Architecture.from_config(config.model))
+    left_out = {*model_keys(), *DATA_PATHS, "model.vocab_size"}
+    return {name: value for name, value in values.items() if name not in left_out}
 
 
 def _is_derived_anyway(config: ConfigDict, name: str, arch: Architecture) -> bool:

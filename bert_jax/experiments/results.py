@@ -13,7 +13,7 @@ from bert_jax.errors import InputError
 from bert_jax.experiments.differences import Difference, difference
 from bert_jax.experiments.manifest import read_manifests
 from bert_jax.experiments.plan import RUNS
-from bert_jax.experiments.stale_runs import Parents, stale_runs
+from bert_jax.experiments.stale_runs import Parents, alterations, stale_runs
 from bert_jax.storage import files
 from bert_jax.training.workdir import Workdir
 from bert_jax.training.workdir.metrics import read_metrics
@@ -94,12 +94,23 @@ class _Sweep:
         self._manifest, self._runs = manifest, runs
         self._missing_score_notes: dict[str, str] = {}  # for columns that a run has no score for
         names = {trial[role] for trial in manifest["trials"] for role in ("run", "pretraining")}
-        self._stale = stale_runs(runs, sorted(names - {None}))
+        settings = manifest.get("settings", {})
+        self._altered = {
+            name: altered
+            for name in sorted(names - {None})
+            if (altered := alterations(Workdir(runs / name), settings.get(name)))
+        }
+        self._stale = stale_runs(runs, sorted(names - {None, *self._altered}))
+        self._left_out = {*self._altered}
         parents, steps = Parents(runs), {v["name"]: v["step"] for v in manifest["variants"]}
         for trial in (t for t in manifest["trials"] if t["pretraining"] not in (None, t["run"])):
             parent, child = trial["pretraining"], trial["run"]
-            if parent in self._stale or parents.has_changed(parent, steps[trial["variant"]], child):
+            step = steps[trial["variant"]]
+            if parent in self._altered:
+                self._left_out.add(child)
+            elif parent in self._stale or parents.has_changed(parent, step, child):
                 self._stale[child] = "init_from"
+        self._left_out |= {*self._stale}
         self._outcome = functools.cache(self._read_outcome)
 
     def results(self) -> Results:
@@ -108,6 +119,11 @@ class _Sweep:
             for column, cell in row.cells.items():
                 cell.difference = difference(cell.values, rows[0].cells[column].values)
         notes = [*self._manifest["notes"], *self._missing_score_notes.values()]
+        notes += [
+            f"{name} was trained with other settings than the sweep's ({altered}). It is left out, "
+            "with any runs that start from it. Move it out of runs/, or delete it, and sweep again."
+            for name, altered in self._altered.items()
+        ]
         if self._stale:
             notes.append(
                 f"The contents of {' and '.join(sorted({*self._stale.values()}))} changed between "
@@ -136,8 +152,8 @@ class _Sweep:
                 json.dumps(trial["setting"]), Cell([], [], trial["setting"])
             )
             step = variant["step"] if trial["run"] == trial["pretraining"] else None
-            is_stale = trial["run"] in self._stale
-            if is_stale or (outcome := self._outcome(trial["run"], step)) is None:
+            is_left_out = trial["run"] in self._left_out
+            if is_left_out or (outcome := self._outcome(trial["run"], step)) is None:
                 unfinished += 1
             elif outcome.get(score) is None:
                 self._missing_score_notes[column] = (
@@ -159,7 +175,7 @@ class _Sweep:
         parents = {t["variant"]: t["pretraining"] for t in reversed(self._manifest["trials"])}
         labels: dict[str, str] = {}  # A shared run is labelled with its first variant.
         for row in rows:
-            if parents[row.name] and parents[row.name] not in self._stale:
+            if parents[row.name] and parents[row.name] not in self._left_out:
                 labels.setdefault(parents[row.name], row.name)
         metrics = {label: read_metrics(self._runs / run) for run, label in labels.items()}
         figures = [

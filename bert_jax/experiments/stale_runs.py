@@ -1,11 +1,15 @@
-"""Finding a sweep's runs that were made from what a path held earlier."""
+"""Finding a sweep's runs that were made with other settings, or from what a path held earlier."""
 
 import collections
 import functools
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from bert_jax.checkpoints import store
-from bert_jax.config.schema import flatten
+from bert_jax.config.registry import DEFINED_IN
+from bert_jax.config.schema import Scope, all_keys, flatten
+from bert_jax.experiments.plan import users_callbacks
 from bert_jax.storage import files
 from bert_jax.training.workdir.folder import RECORD, Workdir
 from bert_jax.training.workdir.provenance import changed_contents
@@ -14,8 +18,41 @@ from bert_jax.training.workdir.provenance import changed_contents
 _READING = (
     *("path", "train", "dev", "train_limit", "dev_limit", "dev_fraction", "dev_seed"),
     *("text_columns", "label_column", "label_columns", "word_column"),
-    *("regression", "multi_label", "ignore_labels"),
+    *("regression", "multi_label", "ignore_labels", "encoding"),
 )
+
+
+def alterations(workdir: Workdir, settings: Mapping[str, Any] | None) -> str:
+    """Says how a run departs from the plan's `settings`, now or for some of its steps.
+
+    It is empty if the run does not. A sweep of an earlier release has recorded no settings.
+    """
+    if (config := workdir.stored_config()) is None:
+        return ""
+    changes = []
+    if settings is not None:
+        planned = {n: k.default for n, k in all_keys().items() if k.scope is not Scope.RESUMABLE}
+        planned |= {"train.callbacks": [], **settings}
+        found = flatten(config)
+        found["train.callbacks"] = users_callbacks(found)
+        # A task may respell the keys that say how to read, and its fingerprints stand for them.
+        planned |= {f"data.{name}": None for name in _READING}
+        # A key that the plan leaves as None is the run's to fill in.
+        stated = {n: x for n, x in planned.items() if x is not None and found.get(n) is not None}
+        changes = changed_contents(_as_text(stated), _as_text(found))
+    by_step: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
+    for accepted in workdir.record()["accepted_changes"]:
+        before, after = by_step.setdefault(accepted["step"], ({}, {}))
+        for name, (old, new) in accepted["changes"].items():
+            before[name], after[name] = before.get(name, old), new
+    for step, (before, after) in by_step.items():
+        changes += changed_contents(_as_text(before), _as_text(after)) if step else []
+    texts = (f"{c.name.removeprefix('fingerprint of ')}: {c.old} -> {c.new}" for c in changes)
+    return "; ".join(dict.fromkeys(texts))
+
+
+def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
+    return {name: json.dumps(value) for name, value in values.items()}
 
 
 def stale_runs(folder: files.Path, names: Iterable[str]) -> dict[str, str]:
@@ -27,10 +64,7 @@ def stale_runs(folder: files.Path, names: Iterable[str]) -> dict[str, str]:
             continue
         values, started = flatten(stored.config), (workdir.path / RECORD).stat().mtime
         for key, fingerprint in stored.fingerprints.items():
-            reading = []
-            if key in ("data.train", "data.dev"):
-                reading = [values["task"], *(values[f"data.{k}"] for k in _READING)]
-                reading += [values["behavior_version"]] if values["data.dev_fraction"] else []
+            reading = _reading(values) if key.startswith("data.") else []
             found[key, values.get(key), repr(reading)].append((started, name, {key: fingerprint}))
     return {
         name: key
@@ -38,6 +72,18 @@ def stale_runs(folder: files.Path, names: Iterable[str]) -> dict[str, str]:
         for _, name, fingerprints in runs
         if changed_contents(fingerprints, max(runs)[2])
     }
+
+
+def _reading(values: Mapping[str, Any]) -> list[Any]:
+    """The values which, beside the contents of its path, decide the fingerprint of a run's data."""
+    of_parts = (n for n in values if n.startswith("data.") and n.count(".") == 2)
+    names = ["task", "data.source", *sorted(n for n in of_parts if not n.endswith(DEFINED_IN))]
+    if values["task"]:
+        names += [f"data.{name}" for name in _READING]
+        names += ["behavior_version"] if values["data.dev_fraction"] else []
+    elif values["data.source"] != "corpus":
+        names.append("seed")  # A user's source may draw its examples with it.
+    return [values[name] for name in names]
 
 
 class Parents:

@@ -19,6 +19,7 @@ from bert_jax.config.schema import value_at
 from bert_jax.errors import BertJaxError, Diverged, InputError, Interrupted, Preempted
 from bert_jax.experiments.manifest import write_manifest
 from bert_jax.experiments.plan import RUNS, Plan, Run, stated_values
+from bert_jax.experiments.stale_runs import alterations
 from bert_jax.parallel import hosts
 from bert_jax.storage import files
 from bert_jax.storage.lock import InUse
@@ -131,6 +132,11 @@ def _attempt(
 def _is_done(run: Run, folder: files.Path, fingerprint: Callable[[str], str | None]) -> bool:
     """Any other run is started. If it blew up, or what it was made from changed, it says so."""
     workdir, config = Workdir(folder / RUNS / run.name), run.config_in(folder)
+    if altered := alterations(workdir, run.settings):
+        raise InputError(
+            f"{run.name} was trained with other settings than this sweep's. Move it out of "
+            f"{folder / RUNS}, or delete it, and sweep again. It differs in {altered}"
+        )
     stored = workdir.provenance()
     if stored is None or not workdir.is_finished() or workdir.has_blown_up():
         return False

@@ -10,13 +10,19 @@ import statistics
 import pytest
 
 import bert_jax
+from bert_jax.config import COUNT, checked
+from bert_jax.errors import InputError
 from bert_jax.experiments import sweep
 from bert_jax.experiments.differences import difference
+from bert_jax.experiments.experiment import Column, Experiment, Variant
+from bert_jax.experiments.plan import Plan
+from bert_jax.experiments.stale_runs import alterations, stale_runs
+from bert_jax.parts import Callback, TokenSource, key, register
 from bert_jax.storage import files
 from bert_jax.storage.lock import FolderLock
 from bert_jax.training.workdir import Workdir
 from tests.support.processes import alone, on_pod
-from tests.support.runs import in_process, snapshot
+from tests.support.runs import in_process, micro_config, snapshot
 from tests.support.tasks import classify_file
 
 NASTY = "=<b>$x$</b> | _y_"
@@ -165,6 +171,94 @@ def test_runs_on_what_a_path_held_earlier_are_neither_reused_nor_averaged(
     record["fingerprints"] = json.loads(new.read_text())["fingerprints"] | {"init_from": "earlier"}
     old.write_text(json.dumps(record))
     assert "was made again since" in in_process(capsys, *flags, f"--workdir={workdir}")[1]
+
+
+def test_a_run_that_was_trained_on_by_hand_is_refused_and_left_out(swept, flags, tmp_path, capsys):
+    workdir, runs = shutil.copytree(swept[0], tmp_path / "copy"), swept[1]
+    run = Workdir(workdir / "runs" / runs[0]["name"])
+    bert_jax.train(checked(run.stored_config(), {"train.steps": 21}), run.path, accept_changes=True)
+    for more in ([], ["--check=all"]):
+        code, message = in_process(capsys, *flags, f"--workdir={workdir}", *more)
+        assert code == 2 and "train.steps: 20 -> 21" in message and "Move it out" in message
+    in_process(capsys, "report", f"--workdir={workdir}")
+    markdown = (workdir / "report/report.md").read_text()
+    assert "train.steps: 20 -> 21" in markdown and "| Plain | none, 1 unfinished | none" in markdown
+
+
+def define_stopper(step):
+    @register("stopper")
+    class Stopper(Callback):
+        patience: int = key(1, COUNT, "")
+
+        def after_step(self, run):
+            if run.step == step:
+                run.stop()
+
+
+def planned(*changes):
+    variants = [Variant(str(number), change) for number, change in enumerate(changes)]
+    return Plan(Experiment("", [Column("Loss", None, "mlm_loss")], variants, micro_config())).runs
+
+
+def recorded(path, config, fingerprints=(), accepted=()):
+    """The records of a run that has begun."""
+    path.mkdir()
+    record = {"fingerprints": dict(fingerprints), "accepted_changes": accepted}
+    (path / "run.json").write_text(json.dumps({"format_version": 1, **record}))
+    (path / "config.json").write_text(json.dumps(config.to_dict()))
+    (path / "metrics.jsonl").write_text('{"step": 1}\n')
+    return Workdir(path)
+
+
+def test_a_users_callbacks_name_a_run_and_trackers_do_not():
+    define_stopper(4)
+    stops = {"train.callbacks": ("stopper",)}
+    more = (stops | {"train.stopper.patience": 2}, stops | {"train.log_every": 3})
+    assert len(names := planned({}, stops, *more)) == 4
+    tracked = planned({"train.callbacks": ("wandb",)}, {"train.callbacks": ("mlflow", "stopper")})
+    assert list(tracked) == list(names)[:2]
+    define_stopper(5)
+    assert planned(stops).keys().isdisjoint(names)
+    with pytest.raises(InputError, match=r"another eval\.batches"):
+        planned({}, {"eval.batches": 1})
+
+
+@pytest.mark.parametrize(
+    ("changes", "accepted", "expected"),
+    [
+        ({"train.callbacks": ("wandb",), "train.keep_last": 1, "data.path": "moved"}, [], ""),
+        ({"train.callbacks": ("stopper",)}, [], 'train.callbacks: [] -> ["stopper"]'),
+        ({"seed": 1}, [], "seed: 0 -> 1"),
+        ({"model.intermediate_size": 8}, [], "model.intermediate_size: 128 -> 8"),
+        ({}, [(4, 0, 1), (8, 1, 0)], "seed: 0 -> 1; seed: 1 -> 0"),
+        ({}, [(0, 1, 0), (4, 0, 1), (4, 1, 0)], ""),
+    ],
+)
+def test_other_settings_count_if_any_step_had_them(tmp_path, changes, accepted, expected):
+    define_stopper(4)
+    [run] = planned({}).values()
+    accepted = [{"step": step, "changes": {"seed": seeds}} for step, *seeds in accepted]
+    workdir = recorded(tmp_path / "run", checked(run.config, changes), accepted=accepted)
+    assert alterations(workdir, run.settings) == expected
+
+
+def test_a_column_that_the_task_respelt_is_no_other_setting(swept):
+    run = Workdir(swept[0] / "runs" / swept[1][1]["name"])
+    assert not alterations(run, swept[1][1]["config"] | {"data.label_column": "Label"})
+
+
+def test_only_runs_that_read_a_source_alike_are_compared(tmp_path):
+    @register("periodic")
+    class Periodic(TokenSource):
+        period: int = key(2, COUNT, "")
+
+    own = {"data.source": "periodic"}
+    runs = {"old": own, "new": own | {"train.steps": 9}, "corpus": {}}
+    runs |= {"period": own | {"data.periodic.period": 3}, "seed": own | {"seed": 1}}
+    for time, (name, changes) in enumerate(runs.items()):
+        recorded(tmp_path / name, micro_config(None, changes), {"data.path": name})
+        os.utime(tmp_path / name / "run.json", (time, time))
+    assert stale_runs(files.as_path(tmp_path), runs) == {"old": "data.path"}
 
 
 def test_a_difference_has_its_interval_and_two_seeds_are_too_few():
