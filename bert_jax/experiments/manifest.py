@@ -71,7 +71,7 @@ def _differing_keys(plan: Plan) -> dict[str, dict[str, Any]]:
         configs = {name: runs[stage] for name, runs in first_configs.items()}
         relevant = [distinguishing(config) for config in configs.values()]
         for key in dict.fromkeys(key for values in relevant for key in values):
-            if len({repr(values.get(key)) for values in relevant}) > 1:
+            if len({repr(_resolved_value(config, key)) for config in configs.values()}) > 1:
                 for name, config in configs.items():
                     keys[name][f"{stage}.{key}"] = _resolved_value(config, key)
     for variant in plan.experiment.variants:
