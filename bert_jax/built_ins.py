@@ -1,6 +1,7 @@
 """The list of built-in features. Importing a module registers its parts and its config keys.
 
-To remove a feature, delete its file and its line here.
+To remove a feature, delete its files and its line here. Heads, readouts and released families are
+listed in the same way, in the `__init__.py` of their packages.
 """
 
 # ruff: noqa: F401
