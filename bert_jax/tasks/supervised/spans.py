@@ -179,8 +179,8 @@ class Squad(Supervised[Question, Answer]):
     ) -> Float[np.ndarray, "n 2"]:
         """Returns the exact match and the F1 of each answer's text."""
         golds = ([gold.text for gold in record.answers or ()] for record in records)
-        both = zip(texts, golds, strict=True)
-        return 100 * np.array([span_scores.answer_scores(*x, self._may_abstain) for x in both])
+        cases = zip(texts, golds, (record.context for record in records), strict=True)
+        return 100 * np.array([span_scores.answer_scores(*x, self._may_abstain) for x in cases])
 
 
 def _decided(answer: Answer, threshold: float) -> Answer:

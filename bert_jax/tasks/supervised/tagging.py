@@ -24,12 +24,10 @@ from bert_jax.tasks.scores import Scores, analysis, entities, label_scores
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised
 from bert_jax.tasks.supervised.base.reading import checked_strings, missing_label
 from bert_jax.tasks.supervised.base.weighting import balancing
+from bert_jax.tokenization.words import word_spans
 
 log = logging.getLogger(__name__)
 
-# In raw text: a Chinese character, a run of letters with their marks, or any other sign.
-_HAN = "\u3400-\u9fff"
-_WORD = re.compile(rf"[{_HAN}]|(?:[^\W{_HAN}]|[\u0300-\u036f\u0900-\u0963\u0981-\u0dff])+|\S")
 _MARKS_AN_ENTITY = re.compile(r"^[BI]-|-[BI]$", re.IGNORECASE)
 
 
@@ -76,7 +74,7 @@ class Tagging(Supervised[Sentence, Tagged]):
         if pairs is not None:
             raise InputError("This model tags single texts, and takes no `pairs`.")
         return [
-            Sentence(f"Text {n}", tuple(_WORD.findall(text)), text=text)
+            Sentence(f"Text {n}", tuple(text[i:j] for i, j in word_spans(text)), text=text)
             if isinstance(text, str)
             else Sentence(f"Text {n}", tuple(checked_strings(text, f"texts[{n}]")))
             for n, text in enumerate(texts)
@@ -236,8 +234,8 @@ def _entities(record: Sentence, tags: Sequence[str]) -> tuple[Entity, ...]:
     chunks = entities.chunks(tags)
     if record.text is None:
         return tuple(Entity(kind, " ".join(record.words[i:j]), i, j) for kind, i, j in chunks)
-    words = list(_WORD.finditer(record.text))
-    places = ((kind, words[i].start(), words[j - 1].end()) for kind, i, j in chunks)
+    words = word_spans(record.text)
+    places = ((kind, words[i][0], words[j - 1][1]) for kind, i, j in chunks)
     return tuple(Entity(kind, record.text[start:end], start, end) for kind, start, end in places)
 
 
