@@ -246,7 +246,7 @@ def test_an_objective_masks_in_its_own_way_within_the_rate(corpus):
 
     def first_batch(words):
         changes = {"objective.name": "first_words", "objective.first_words.words": words}
-        config = micro_config(changes=changes)
+        config = micro_config(corpus, changes)
         task = pretraining_of(config)
         return task.train_batch(phases_of(config)[0], 0).take(np.arange(8))
 

@@ -1,4 +1,4 @@
-"""Parquet files, and the Arrow files that `datasets` saves."""
+"""Parquet files, Feather files, and the Arrow streams that `datasets` saves."""
 
 import contextlib
 import json
@@ -11,12 +11,18 @@ import pyarrow.parquet as pq
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 
-SUFFIXES = (".parquet", ".pq", ".arrow")
+_PARQUET = (".parquet", ".pq")
+SUFFIXES = (*_PARQUET, ".arrow", ".feather")
+_FEATHER_START = b"ARROW1"
 _ROWS_AT_A_TIME = 256
 
 
 def is_columnar(path: files.Path) -> bool:
     return path.suffix.lower() in SUFFIXES
+
+
+def is_parquet(path: files.Path) -> bool:
+    return path.suffix.lower() in _PARQUET
 
 
 def saved_files(folder: files.Path) -> list[files.Path]:
@@ -45,18 +51,29 @@ def read_records(
     If the file has `column`, only that column is read. `groups` selects Parquet row groups.
     """
     with _opened(path) as file:
-        if path.suffix.lower() != ".arrow":
+        if is_parquet(path):
             table = pq.ParquetFile(file, page_checksum_verification=True, buffer_size=2**20)
             schema = table.schema_arrow
             columns = [column] if column in schema.names else None
             batches = table.iter_batches(_ROWS_AT_A_TIME, groups, columns, use_threads=False)
         else:
-            batches = pa.ipc.open_stream(file)
-            schema = batches.schema
+            schema, batches = _arrow_batches(file)
         classes = _class_names(schema)
         for batch in batches:
             for record in (batch.select([column]) if column in schema.names else batch).to_pylist():
                 yield {k: _to_name(x, classes[k]) if k in classes else x for k, x in record.items()}
+
+
+def _arrow_batches(file: Any) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    is_feather = file.read(len(_FEATHER_START)) == _FEATHER_START
+    file.seek(0)
+    reader = pa.ipc.open_file(file) if is_feather else pa.ipc.open_stream(file)
+    stored = map(reader.get_batch, range(reader.num_record_batches)) if is_feather else reader
+    return reader.schema, (
+        batch.slice(start, _ROWS_AT_A_TIME)
+        for batch in stored
+        for start in range(0, len(batch), _ROWS_AT_A_TIME)
+    )
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
@@ -82,5 +99,5 @@ def _opened(path: files.Path) -> Iterator[Any]:
         with path.open("rb") as file:
             yield file
     except (pa.ArrowException, OSError, ValueError, LookupError) as error:
-        kind = "an Arrow stream" if path.suffix.lower() == ".arrow" else "Parquet"
+        kind = "Parquet" if is_parquet(path) else "Arrow or Feather 2"
         raise InputError(f"{path} cannot be read as {kind}: {error}") from None

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ from bert_jax.parallel.mesh import MeshShape
 from bert_jax.storage import files
 from bert_jax.tasks.scores import plain_scores
 from bert_jax.tasks.supervised.base import find_task
+from bert_jax.tasks.supervised.base.summary import log_account, log_example
+from bert_jax.tasks.supervised.labelled_data import configured
 
 RECORDS_AT_ONCE = 16_384
 _PROBABILITIES_AT_ONCE = 2**21
@@ -64,7 +67,8 @@ def evaluate_loaded(data: TaskData, model: SavedModel) -> dict[str, Any]:
 def evaluate_predictions(data: TaskData, predictions: files.PathLike) -> dict[str, Any]:
     source, config = data.source(), checked({"task": data.task}, data.overrides)
     task = find_task(data.task, config)
-    records = task.read(source, config)
+    records = task.read(configured(source, config), config)
+    task.check_gold(records, config)
     predicted = task.read_predictions(Source(files.as_path(predictions)), records)
     return {"examples": len(records), **plain_scores(task.scores(records, predicted))}
 
@@ -80,10 +84,11 @@ def write_predictions(
     with hosts.together():
         data, source, predictor = _open(data, models, dtype)
         paths = _output_paths(data, source, output, overwrite) if hosts.is_leader() else []
+        source = configured(source, predictor.setup.config)
         parts = _parts(predictor, source)
         total = sum(map(len, parts()))  # Finds a bad row before the work.
-        if not total:
-            raise InputError(f"{source} has no examples.")
+        log_account(source, total, Counter())
+        _log_first(predictor, next(iter(parts())))
     task = predictor.task
     with contextlib.ExitStack() as stack:
         outputs = [stack.enter_context(files.atomic_writer(path)) for path in paths]
@@ -105,13 +110,20 @@ def _parts(predictor: Predictor, source: Source) -> Callable[[], Iterable[list[A
     if task.declares("streams", "read_records", "output_texts"):
         size = min(RECORDS_AT_ONCE, 1 + _PROBABILITIES_AT_ONCE // (1 + len(predictor.setup.labels)))
         return lambda: task.stream(source, config, size)
-    return functools.cache(lambda: [task.read(source, config, labelled=False)])
+    return functools.cache(lambda: [task.read_records(source, config, labelled=False)])
 
 
 def _labelled_records(predictor: Predictor, source: Source) -> list[Any]:
-    records = predictor.task.read(source, predictor.setup.config)
+    config = predictor.setup.config
+    records = predictor.task.read(configured(source, config), config)
     predictor.task.check_labels(records, predictor.setup.labels)
+    _log_first(predictor, records)
     return records
+
+
+def _log_first(predictor: Predictor, records: Sequence[Any]) -> None:
+    for example in predictor.task.examples(records[:1], predictor.setup, training=False)[:1]:
+        log_example(example, "", predictor.setup)
 
 
 def _scores(predictor: Predictor, records: Sequence[Any]) -> dict[str, Any]:

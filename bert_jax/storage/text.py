@@ -3,9 +3,10 @@
 import codecs
 import contextlib
 import io
+import itertools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import fsspec.utils
@@ -22,6 +23,7 @@ JSON_START = re.compile(r'\[?\s*\{\s*"[^"]*"\s*:')  # an object's first field, m
 
 _BOM_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_USE_RECORDS = 'In pandas, use orient="records".'
 _SAMPLE_BYTES = 8_192
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -105,18 +107,47 @@ def holds_json_records(path: Path, encoding: str) -> bool:
 
 
 def read_json_records(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yields (location for messages, object) from JSON Lines or from one JSON array."""
-    if not _first_line(path, encoding).startswith("["):
-        yield from ((f"{path}:{number}", x) for number, x in read_json_lines(path, encoding))
-        return
-    for index, record in enumerate(read_json_document(path, encoding)):
-        if not isinstance(record, dict):
-            raise InputError(f"{path}: item {index} is not a JSON object.")
-        yield f"{path}: item {index}", record
+    """Yields (location for messages, object) from JSON Lines, an array, or a table from pandas."""
+    first, *others = [*itertools.islice(_filled_lines(path, encoding), 2)] or [""]
+    if first == "{" or first.startswith("[") or (first and not others):
+        document = read_json_document(path, encoding)
+        if (records := _records_in(document)) is not None:
+            for index, record in enumerate(records):
+                if not isinstance(record, dict):
+                    raise InputError(f"{path}: item {index} is not a JSON object. {_USE_RECORDS}")
+                yield f"{path}: item {index}", record
+            return
+        if first == "{":
+            raise InputError(
+                f"{path} is one JSON object, not JSON Lines or an array of records. {_USE_RECORDS}"
+            )
+    yield from ((f"{path}:{number}", x) for number, x in read_json_lines(path, encoding))
+
+
+def _records_in(document: Any) -> Iterable[Any] | None:
+    """Returns the records of an array, or of any `orient` of pandas. None if it is not a table."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else None
+    if isinstance(rows := document.get("data"), list) and isinstance(document.get("columns"), list):
+        return (dict(zip(map(str, document["columns"]), row, strict=False)) for row in rows)
+    if isinstance(rows, list) and document.keys() <= {"data", "schema", "version"}:
+        return rows
+    if not document or not all(isinstance(inner, dict) for inner in document.values()):
+        return None
+    if all(map(str.isdecimal, document)):  # by index
+        return document.values()
+    index = next(iter(document.values()))
+    if any(column.keys() != index.keys() for column in document.values()):
+        return None
+    return ({name: column[row] for name, column in document.items()} for row in index)
+
+
+def _filled_lines(path: Path, encoding: str) -> Iterator[str]:
+    return filter(None, (line.strip() for _, line in read_lines(path, encoding)))
 
 
 def _first_line(path: Path, encoding: str) -> str:
-    return next(filter(None, (line.strip() for _, line in read_lines(path, encoding))), "")
+    return next(_filled_lines(path, encoding), "")
 
 
 def is_plain_utf8(path: Path, encoding: str) -> bool:

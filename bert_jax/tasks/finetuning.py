@@ -25,6 +25,7 @@ from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.scores.analysis import Tables
 from bert_jax.tasks.stage import Evaluator, Stage
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, find_task
+from bert_jax.tasks.supervised.base.summary import log_example
 from bert_jax.tasks.supervised.base.weighting import Weighting
 from bert_jax.tasks.supervised.dev_loss import DevLoss
 from bert_jax.tasks.supervised.labelled_data import LabelledData
@@ -107,6 +108,8 @@ class Finetuning(Stage):
         self.best_by = config.eval.metric or usual
         self._setup = Setup(data.config, tokenizer, self.labels)
         examples = self._task.checked_examples(data.train, self._setup, training=True)
+        for example in examples[:1]:
+            log_example(example, self._task.show_target(example, self._setup), self._setup)
         self._task.weighting = read(Weighting, config).for_labels(
             self.labels, lambda: self._task.balanced_weights(examples, len(self.labels))
         )

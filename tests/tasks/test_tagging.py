@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_jax.config import checked
-from bert_jax.data.labelled.conll import Sentence, conll_text, read_sentences
+from bert_jax.data.labelled.sentences import Sentence, conll_text, read_sentences
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 from bert_jax.storage import files
@@ -87,7 +87,7 @@ def test_columns_documents_and_the_way_back(tmp_path):
         (("New York",), ("I-X",), 2),
     ]
     assert read(tmp_path, text, "2")[2].tags == ("NP",)
-    again = read(tmp_path, conll_text(sentences, [s.tags for s in sentences]))
+    again = read(tmp_path, conll_text(sentences, [s.tags for s in sentences]), "3")
     assert [s[1:] for s in again] == [s[1:] for s in sentences]
 
 

@@ -4,33 +4,37 @@ import collections
 import logging
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from bert_jax.config.behavior import OLDEST
 from bert_jax.data.labelled.label_sets import find_set_like
-from bert_jax.data.labelled.tables import as_number
+from bert_jax.data.labelled.rows import as_number
 from bert_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
 _MOST_FRACTIONAL_CLASSES = 10
-_NO_GOLD_LABEL = ("-1", "-100", "-", "?", "n/a", "na", "nan", "null")
+_NO_GOLD_LABEL = ("-1", "-100", "-", "?", "n/a", "na", "nan", "null", "#n/a")
+
+
+def check_spellings(placed: Iterable[tuple[str, str]]) -> None:
+    """Refuses two spellings of one label, given the place and the text of each."""
+    first: dict[str, tuple[str, str]] = {}
+    for where, label in placed:
+        plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+        if (other := first.setdefault(plain, (where, label)))[1] != label:
+            raise InputError(
+                f"{where} has the label {label!r}, and {other[0]} {other[1]!r}. Spell them alike."
+            )
 
 
 def distinct_labels(records: Sequence[Any]) -> tuple[str, ...]:
     """Returns the labels in sorted order, and refuses two spellings of one label."""
-    first: dict[str, Any] = {}
-    for record in records:
-        plain = unicodedata.normalize("NFKC", record.label).casefold().removesuffix(".")
-        if (other := first.setdefault(plain, record)).label != record.label:
-            raise InputError(
-                f"{record.where} has the label {record.label!r}, and {other.where} "
-                f"{other.label!r}. Spell them alike."
-            )
-    labels = sorted(record.label for record in first.values())
+    check_spellings((record.where, record.label) for record in records)
+    labels = sorted({record.label for record in records})
     if len(labels) < 2:
         raise InputError(f"{records[0].where} and all after it have the label {labels[0]!r}.")
     if all(math.isfinite(as_number(label)) for label in labels):

@@ -5,10 +5,15 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from bert_jax.data.labelled.roles import Roles
 from bert_jax.data.labelled.splits import Source
+from bert_jax.data.labelled.tables import table_of_records
 from bert_jax.errors import InputError
 from bert_jax.storage import limits
 from bert_jax.storage.text import read_json_document, read_lines
+
+# The fields of an article or a paragraph that do not pass on to its questions.
+_NESTING = ("paragraphs", "qas", "id")
 
 
 class GoldAnswer(NamedTuple):
@@ -24,10 +29,14 @@ class Question(NamedTuple):
     answers: tuple[GoldAnswer, ...] | None = None  # empty: it has none. None: the file does not say
 
 
-def read_questions(source: Source) -> list[Question]:
+def read_questions(source: Source, labelled: bool = True) -> list[Question]:
     records = source.records() if source.has_records or _is_flat(source) else _nested(source)
     questions: dict[str, Question] = {}
-    for where, record in records:
+    roles = Roles(table_of_records(records), source)
+    for name in ("id", "question", "context", "answers"):
+        roles.take(name, name)
+    roles.take("answers", "is_impossible")
+    for where, record, *_ in roles.rows(labelled):
         question = _question(where, record)
         if questions.setdefault(question.id, question) is not question:
             raise InputError(f"{where}: the id {question.id!r} is used twice.")
@@ -51,10 +60,11 @@ def _nested(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
             continue
         for p, paragraph in enumerate(_field(article, "paragraphs", list, f"{source}: data[{a}]")):
             where = f"{source}: data[{a}].paragraphs[{p}]"
-            context = _field(paragraph, "context", str, where)
+            _field(paragraph, "context", str, where)
+            around = {k: v for k, v in (article | paragraph).items() if k not in _NESTING}
             for q, record in enumerate(_field(paragraph, "qas", list, where)):
                 _field(record, "question", str, f"{where}.qas[{q}]")
-                yield f"{where}.qas[{q}]", {**record, "context": context}
+                yield f"{where}.qas[{q}]", {**around, **record}
 
 
 def _question(where: str, record: dict[str, Any]) -> Question:

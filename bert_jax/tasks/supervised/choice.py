@@ -1,6 +1,7 @@
 """The multiple-choice task, SWAG. Each ending is scored in an input of its own."""
 
 import itertools
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +13,10 @@ from bert_jax.config.registry import register
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import build_input
 from bert_jax.data.labelled.copies import text_key
+from bert_jax.data.labelled.roles import Roles
+from bert_jax.data.labelled.rows import Row
 from bert_jax.data.labelled.splits import Layout, Source
-from bert_jax.data.labelled.tables import Row, read_table
+from bert_jax.data.labelled.tables import read_table
 from bert_jax.errors import InputError
 from bert_jax.tasks.objectives.masked_lm import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Scalar
@@ -44,9 +47,17 @@ class Swag(LabelFiles, Supervised[Choice, Label]):
     output_name = "predictions.csv"
 
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Choice]:
-        table = read_table(source, _COLUMNS)
-        if missing := [name for name in _COLUMNS if name not in table.columns]:
+        roles = Roles(read_table(source, _COLUMNS), source)
+        if missing := [name for name in _COLUMNS if name not in roles.columns]:
             raise InputError(f"{source} lacks SWAG's columns {', '.join(missing)}.")
+        roles.take("text", "sent1")
+        roles.take_all("endings", _COLUMNS[1:])
+        roles.take("label", "label")
+        if further := [name for name in roles.free() if re.fullmatch(r"ending_?\d+", name)]:
+            roles.refuse(
+                f"{source} has {further[0]}, but swag chooses among four endings. To pass over "
+                f"the column, set data.unused_columns={further[0]}."
+            )
         return [
             Choice(
                 row.where,
@@ -54,7 +65,7 @@ class Swag(LabelFiles, Supervised[Choice, Label]):
                 tuple(f"{row.text('sent2')} {row.text(name)}" for name in _ENDINGS),
                 _ending_number(row, "label") if labelled else None,
             )
-            for row in table.rows
+            for row in roles.rows(labelled)
         ]
 
     def records_from(self, texts: Sequence[Any], pairs: Sequence[Any] | None) -> list[Choice]:
@@ -72,6 +83,9 @@ class Swag(LabelFiles, Supervised[Choice, Label]):
     def copy_keys(self, records: Sequence[Choice]) -> list[tuple[Hashable, ...]]:
         """The endings' order does not matter."""
         return [(frozenset(map(text_key, (r.beginning, *r.endings))),) for r in records]
+
+    def show_target(self, example: Example, setup: Setup) -> str:
+        return f"ending {example.label}"
 
     def examples(self, records: Sequence[Choice], setup: Setup, training: bool) -> list[Example]:
         examples = []

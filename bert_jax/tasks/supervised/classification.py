@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.labelled import label_checks
-from bert_jax.data.labelled.tables import Row
+from bert_jax.data.labelled.rows import Row
 from bert_jax.errors import InputError
 from bert_jax.tasks.losses import soft_label_losses
 from bert_jax.tasks.objectives.objective import Scalar
@@ -43,6 +43,15 @@ class Classification(TextTables, LabelFiles, Supervised[Text, Label | float]):
 
     def check_labels(self, records: Sequence[Text], labels: Sequence[str]) -> None:
         label_checks.check_are_known(records, labels)
+
+    def check_gold(self, records: Sequence[Text], config: ConfigDict) -> None:
+        if isinstance(records[0].label, str):
+            label_checks.check_spellings((record.where, record.label) for record in records)
+            label_checks.check_are_classes(records, config)
+
+    def show_target(self, example: Example, setup: Setup) -> str:
+        is_class = isinstance(example.label, int) and len(setup.labels) > 1
+        return setup.labels[example.label] if is_class else str(example.label)
 
     def examples(self, records: Sequence[Text], setup: Setup, training: bool) -> list[Example]:
         labels = (setup.label_numbers.get(r.label, r.label) if training else 0 for r in records)
@@ -108,4 +117,8 @@ class Classification(TextTables, LabelFiles, Supervised[Text, Label | float]):
     def _predictions_in(self, rows: Sequence[Row], records: Sequence[Text]) -> list[Any]:
         regression = isinstance(records[0].label, float)
         labels = [self._label(row, PREDICTION, regression) for row in rows]
-        return labels if regression else [Label(label) for label in labels]
+        if regression:
+            return labels
+        predicted = zip((row.where for row in rows), labels, strict=True)
+        label_checks.check_spellings([*((r.where, r.label) for r in records), *predicted])
+        return [Label(label) for label in labels]

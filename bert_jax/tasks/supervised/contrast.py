@@ -4,7 +4,7 @@ Each text must pick its partner among all the partners and hard negatives of the
 """
 
 import logging
-import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,26 +21,19 @@ from bert_jax.config.registry import register
 from bert_jax.config.schema import key
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import build_input
+from bert_jax.data.labelled.rows import Row
 from bert_jax.data.labelled.splits import Source
-from bert_jax.data.labelled.tables import Row, Table, read_table
 from bert_jax.errors import InputError
 from bert_jax.model.pooling import unit_length
 from bert_jax.tasks.objectives.masked_lm import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, label_scores
+from bert_jax.tasks.supervised import pair_tables
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised
 from bert_jax.tasks.supervised.label_files import PREDICTION, LabelFiles
-from bert_jax.tasks.supervised.text_tables import USUAL_TEXTS, Text, TextTables
+from bert_jax.tasks.supervised.text_tables import Columns, Text, TextTables
 
 log = logging.getLogger(__name__)
-
-_PAIRS = (
-    *(("anchor", "positive"), ("query", "positive"), ("query", "passage"), ("sent0", "sent1")),
-    *(("question", "answer"), ("query", "answer"), ("query", "document"), ("text", "positive")),
-    *(names for names in USUAL_TEXTS if len(names) == 2),
-)
-_NEGATIVE = re.compile(r"(hard_)?neg(ative)?_?\d*")
-_SCORES = ("score", "similarity", "similarity_score", "label")
 
 
 @register("embed")
@@ -66,27 +59,12 @@ class Contrast(TextTables, LabelFiles, Supervised[Text, float]):
             raise InputError("train.batch_size must be at least 2: the other pairs are negatives.")
 
     def _records(self, source: Source, config: ConfigDict, labelled: bool) -> Iterator[Text]:
-        table, pair, score = self._open(source, config)
-        negatives = list(filter(_NEGATIVE.fullmatch, table.columns))
-        index_column = table.first_of(*self._id_columns)
-        for number, row in enumerate(table.rows):
-            hard = [row.text(name) for name in negatives if row.label(name) is not None]
-            label = self._label(row, score, regression=True) if labelled and score else None
-            texts = tuple(text.strip() for text in (*map(row.text, pair), *hard))
-            yield Text(row.where, row.label(index_column) or str(number), texts, label)
-
-    def _open(self, source: Source, config: ConfigDict) -> tuple[Table, Sequence[str], str | None]:
-        """Training and dev tables often differ, so the usual names are tried after the stated."""
-        stated, score = config.data.text_columns, config.data.label_column
-        pairs = [tuple(name.lower() for name in stated or ()), *_PAIRS]
-        table = read_table(source, [name for names in pairs for name in names])
-        for names in pairs:
-            if len(names) == 2 and set(names) <= set(table.columns):
-                return table, names, table.first_of(*([score.lower()] if score else _SCORES))
-        raise InputError(
-            f"{source} has the columns {', '.join(table.columns)}. Say which two hold a pair in "
-            "data.text_columns."
+        return pair_tables.read_pairs(
+            self._open(source, config), config.data.label_column, labelled
         )
+
+    def _open(self, source: Source, config: ConfigDict) -> Columns:
+        return pair_tables.open_pairs(source, config.data.text_columns, config.data.label_column)
 
     def settings_from(self, source: Source, config: ConfigDict) -> dict[str, Any]:
         stated, (_, pair, _) = config.data.text_columns, self._open(source, config)
@@ -100,14 +78,6 @@ class Contrast(TextTables, LabelFiles, Supervised[Text, float]):
             )
         return {"model.embed_pooling": config.model.embed_pooling or "mean"}
 
-    def labels_in(self, records: Sequence[Text], config: ConfigDict) -> tuple[str, ...]:
-        if other := next((r for r in records if r.label != records[0].label), None):
-            raise InputError(
-                f"{other.where} and {records[0].where} have different scores, but embed takes "
-                "every training row for a match. Keep only the rows that are, without the column."
-            )
-        return ()
-
     def own_labels(self, labels: Sequence[str], model: str) -> tuple[str, ...]:
         return ()
 
@@ -115,8 +85,11 @@ class Contrast(TextTables, LabelFiles, Supervised[Text, float]):
         if records[0].label is None:
             raise InputError(
                 f"{records[0].where} has no score. Vectors are scored on pairs with a number in a "
-                f"column named {', '.join(_SCORES)}, or in data.label_column."
+                f"column named {', '.join(pair_tables.SCORES)}, or in data.label_column."
             )
+
+    def label_counts(self, records: Sequence[Text]) -> Counter[str]:
+        return Counter(f"{len(record.texts) - 2} negative(s)" for record in records)
 
     def examples(self, records: Sequence[Text], setup: Setup, training: bool) -> list[Example]:
         """An example's label numbers its texts, with one number for copies and 0 for padding."""

@@ -7,14 +7,16 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from bert_jax.config.registry import register
+from bert_jax.data.labelled.roles import Roles
+from bert_jax.data.labelled.rows import INDEX_COLUMNS, Row
 from bert_jax.data.labelled.splits import Layout, Source
-from bert_jax.data.labelled.tables import INDEX_COLUMNS, Row, Table, read_table
+from bert_jax.data.labelled.tables import read_table
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.tasks.scores import Scores, label_scores
 from bert_jax.tasks.supervised.classification import REGRESSION, Classification, Label
 from bert_jax.tasks.supervised.label_files import PREDICTION
-from bert_jax.tasks.supervised.text_tables import Text
+from bert_jax.tasks.supervised.text_tables import Columns, Text
 
 _SENTENCE, _SENTENCES = ("sentence",), ("sentence1", "sentence2")
 _LABEL_COLUMNS = ("gold_label", "quality", "is_duplicate", "score", "label")
@@ -41,14 +43,15 @@ class Glue(Classification):
         numbers = {str(n): label for n, label in enumerate(self.labels) if self.numbered}
         self._spellings = numbers | {label: label for label in self.labels}
 
-    def _open(self, source: Source, config: ConfigDict) -> tuple[Table, Sequence[str], str | None]:
+    def _open(self, source: Source, config: ConfigDict) -> Columns:
         known = [name for names in self.text_columns for name in names]
-        table = read_table(source, known, quoted=False, headerless=self.headerless)
+        roles = Roles(read_table(source, known, quoted=False, headerless=self.headerless), source)
         for names in self.text_columns:
-            if set(names) <= set(table.columns):
-                return table, names, table.first_of(*_LABEL_COLUMNS)
+            if set(names) <= set(roles.columns):
+                texts = roles.take_all("text", names)
+                return Columns(roles, texts, roles.take("label", *_LABEL_COLUMNS))
         raise InputError(
-            f"{source} has the columns {', '.join(table.columns)}, "
+            f"{source} has the columns {', '.join(roles.columns)}, "
             f"but {self.folder} has {' and '.join(self.text_columns[0])}."
         )
 

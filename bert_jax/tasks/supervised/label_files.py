@@ -7,8 +7,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from bert_jax.data.labelled.rows import INDEX_COLUMNS, Row
 from bert_jax.data.labelled.splits import Source
-from bert_jax.data.labelled.tables import INDEX_COLUMNS, Row, read_table
+from bert_jax.data.labelled.tables import read_table
 from bert_jax.errors import InputError
 from bert_jax.storage import files, spreadsheet
 from bert_jax.tasks.scores.probabilities import Probabilities

@@ -1,5 +1,6 @@
 """Finding, reading and checking the training and dev records of a fine-tuning run."""
 
+import dataclasses
 import hashlib
 import json
 import logging
@@ -13,10 +14,11 @@ from bert_jax.config.behavior import OLDEST
 from bert_jax.config.kinds import COUNT, NAME, PATH, SEED, Kind
 from bert_jax.config.schema import FINETUNING, Scope, key, settings
 from bert_jax.data.labelled.copies import choose_dev, group_copies
+from bert_jax.data.labelled.rows import column_name
 from bert_jax.data.labelled.splits import NoSuchSplit, Source
 from bert_jax.errors import InputError
-from bert_jax.storage import files
 from bert_jax.tasks.supervised.base import Supervised, find_task
+from bert_jax.tasks.supervised.base.setup import CONDITIONS
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,12 @@ _SHARE = Kind("a number above 0 and below 1", float, lambda value: 0 < value < 1
 class DataFiles:
     train: str | None = key(None, PATH, "The training file, in place of the folder's.")
     dev: str | None = key(None, PATH, "The dev file, in place of the folder's.")
+    train_rows: tuple[str, ...] | None = key(
+        None,
+        CONDITIONS,
+        "Train only on the rows that have these values, as in `is_duplicate=1`.",
+        scope=Scope.RUN,
+    )
     encoding: str = key("utf-8", NAME, "Of a task's files without a byte-order mark.")
     train_limit: int | None = key(
         None, COUNT, "Use only this many examples from the file's start.", scope=Scope.RUN
@@ -47,17 +55,11 @@ class LabelledData(NamedTuple):
     @classmethod
     def read(cls, config: ConfigDict) -> Self:
         task, data = find_task(config.task, config), registry.read(DataFiles, config)
-        train_source, dev_sources = _sources(task, config.data.path, data)
+        train_source, dev_sources = _sources(task, config, data)
         config = checked(config, task.settings_from(train_source, config))
-
-        def read(source: Source) -> list[Any]:
-            records = task.read(source, config)
-            log.info(f"Read {len(records):,} records from {source}.")
-            return records
-
-        train = read(train_source)
+        train = task.read(train_source, config)
         labels = task.labels_in(train, config)
-        devs = {split: read(source)[: data.dev_limit] for split, source in dev_sources.items()}
+        devs = {split: task.read(x, config)[: data.dev_limit] for split, x in dev_sources.items()}
         if data.dev_fraction:
             if devs:
                 raise InputError(
@@ -86,23 +88,28 @@ class LabelledData(NamedTuple):
         return {"data.train": _digest([self.train]), "data.dev": _digest(self.devs.values())}
 
 
+def configured(source: Source, config: ConfigDict, use: str | None = None) -> Source:
+    """Returns the source with the config's choice of rows and columns."""
+    conditions = config.data.train_rows if use == "train" else config.data.dev_rows
+    unused = tuple(map(column_name, config.data.unused_columns or ()))
+    return dataclasses.replace(source, use=use, conditions=conditions or (), unused_columns=unused)
+
+
 def _sources(
-    task: Supervised[Any, Any], folder: str | None, data: DataFiles
+    task: Supervised[Any, Any], config: ConfigDict, data: DataFiles
 ) -> tuple[Source, dict[str, Source]]:
+    folder = config.data.path
     if data.train is None and folder is None:
         raise InputError("Set --config.data.path to the task's folder, or data.train and data.dev.")
 
     def find(key: str, split: str) -> Source:
         name = str({"train": data.train, "dev": data.dev, "path": folder}[key])
         try:
-            source = task.layout.find(name, split, data.encoding)
+            source = task.layout.find(name, split, data.encoding, alone=key != "path")
         except InputError as error:
             raise type(error)(f"data.{key}: {error}") from None
-        if key == "path" and not source.tfds_split and source.path == files.as_input(name):
-            raise InputError(
-                f"data.path: {source} is a file. Give files in data.train and data.dev."
-            )
-        return source
+        source = configured(source, config, "train" if split == "train" else "dev")
+        return dataclasses.replace(source, old_rules=config.behavior_version == OLDEST)
 
     train = find("train" if data.train else "path", "train")
     if data.dev:

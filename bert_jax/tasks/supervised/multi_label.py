@@ -1,6 +1,7 @@
 """The task `classify`, and its variant that gives a text any number of labels."""
 
-import logging
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,8 +19,8 @@ from bert_jax.config.schema import Config, value_at
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.labelled import label_checks, label_sets
 from bert_jax.data.labelled.copies import group_copies
+from bert_jax.data.labelled.rows import Row, column_name
 from bert_jax.data.labelled.splits import Source
-from bert_jax.data.labelled.tables import Row
 from bert_jax.errors import InputError
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, analysis, label_scores, thresholds
@@ -28,9 +29,13 @@ from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised
 from bert_jax.tasks.supervised.base.loss import BatchLogits
 from bert_jax.tasks.supervised.classification import Classification
 from bert_jax.tasks.supervised.label_files import PREDICTION, LabelFiles
-from bert_jax.tasks.supervised.text_tables import ROW_NUMBERS, Text, TextTables, joined_inputs
-
-log = logging.getLogger(__name__)
+from bert_jax.tasks.supervised.text_tables import (
+    Columns,
+    Text,
+    TextTables,
+    joined_inputs,
+    no_labels,
+)
 
 
 class Labels(NamedTuple):
@@ -63,30 +68,58 @@ class MultiLabel(TextTables, LabelFiles, Supervised[Text, Labels]):
             raise InputError("data.ignore_labels has no effect with data.multi_label.")
 
     def _records(self, source: Source, config: ConfigDict, labelled: bool) -> Iterator[Text]:
-        records = super()._records(source, config, labelled=False)
         if not labelled:
-            return records
-        table, _, column = self._open(source, config)
-        if config.data.label_columns or column is None:
-            columns = config.data.label_columns or self._label_columns(source, config)
-            sets = label_sets.from_columns(table, columns, source)
+            return super()._records(source, config, labelled)
+        roles, texts, column = columns = self._open(source, config)
+        ticks, index = self._take_ticks(columns, config), roles.take("id", *self._id_columns)
+        if not ticks and column is None:
+            raise no_labels(roles)
+        rows = list(roles.rows(labelled, _further_labels))
+        if ticks:
+            sets = [label_sets.from_columns(row, ticks) for row in rows]
         else:
-            sets = label_sets.from_cells(list(table.rows), column)
-        return (record._replace(label=own) for record, own in zip(records, sets, strict=True))
+            sets = label_sets.from_cells(roles, rows, str(column), config.data.label_separator)
+        return (
+            Text(row.where, row.label(index) or str(n), tuple(map(row.text, texts)), labels)
+            for n, (row, labels) in enumerate(zip(rows, sets, strict=True))
+        )
 
-    def _label_columns(self, source: Source, config: ConfigDict) -> tuple[str, ...]:
-        """Returns the columns that hold neither a text nor a row's number."""
-        table, texts, _ = self._open(source, config)
-        if not (others := tuple(c for c in table.columns if c not in (*texts, *ROW_NUMBERS))):
-            raise InputError(f"{source} has no labels. To predict them, use `bert-jax predict`.")
-        return others
+    def _take_ticks(self, columns: Columns, config: ConfigDict) -> tuple[str, ...]:
+        """Returns the column of 0s and 1s for each label, or none if one column lists them."""
+        roles, _, label = columns
+        if stated := [*map(column_name, config.data.label_columns or ())]:
+            if missing := [name for name in stated if name not in roles.columns]:
+                raise InputError(f"{roles.source} has no column {missing[0]}, one of the labels.")
+            roles.take_all(None, filter(None, [label]))
+            return roles.take_all("labels", stated)
+        if label and (config.data.label_column or roles.source.old_rules):
+            return ()
+        # A label may have a name, such as `target`, that is usual for a column of lists.
+        ticks = label_sets.tick_columns(
+            roles, [c for c in roles.columns if c in (label, *roles.free())]
+        )
+        return (
+            roles.take_all("labels", ticks)
+            if label is None or (label in ticks and ticks[1:])
+            else ()
+        )
 
     def settings_from(self, source: Source, config: ConfigDict) -> dict[str, Any]:
         settings = super().settings_from(source, config)
-        if settings["data.label_column"] is None and config.data.label_columns is None:
-            settings["data.label_columns"] = self._label_columns(source, config)
-            log.info("The labels are the columns %s.", ", ".join(settings["data.label_columns"]))
+        if config.data.label_columns is None and (
+            ticks := self._take_ticks(self._open(source, config), config)
+        ):
+            settings |= {"data.label_column": None, "data.label_columns": ticks}
         return settings
+
+    def label_counts(self, records: Sequence[Text]) -> Counter[str]:
+        return Counter(name for record in records for name in record.label or ["(none)"])
+
+    def check_gold(self, records: Sequence[Text], config: ConfigDict) -> None:
+        label_checks.check_spellings((r.where, r.label) for r in _one_label_each(records))
+
+    def show_target(self, example: Example, setup: Setup) -> str:
+        return ", ".join(setup.labels[n - 1] for n in example.label if n) or "no label"
 
     def labels_in(self, records: Sequence[Text], config: ConfigDict) -> tuple[str, ...]:
         if config.data.label_columns:
@@ -179,7 +212,17 @@ class MultiLabel(TextTables, LabelFiles, Supervised[Text, Labels]):
         ]
 
     def _predictions_in(self, rows: Sequence[Row], records: Sequence[Text]) -> list[Labels]:
-        return [*map(Labels, label_sets.from_cells(rows, PREDICTION))]
+        sets = [label_sets.predicted_labels(row, PREDICTION) for row in rows]
+        predicted = ((row.where, x) for row, own in zip(rows, sets, strict=True) for x in own)
+        label_checks.check_spellings(
+            [*((r.where, x) for r in records for x in r.label), *predicted]
+        )
+        return [*map(Labels, sets)]
+
+
+def _further_labels(name: str, values: list[str]) -> str | None:
+    is_further = re.fullmatch(r"(label|tag|class|category)s?[ _.]?\d+", name)
+    return "looks like further labels. Put a row's labels into one cell." if is_further else None
 
 
 def _one_label_each(records: Sequence[Text]) -> list[Text]:

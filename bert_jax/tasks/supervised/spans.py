@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import logging
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -51,7 +52,7 @@ class Squad(Supervised[Question, Answer]):
         self.layout = Layout(tuple(rf"{name}\.jsonl?" for name in names), f"v{version}")
 
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Question]:
-        questions = read_questions(source)
+        questions = read_questions(source, labelled)
         for question in questions if labelled else ():
             if question.answers is None:
                 raise missing_label(question.where)
@@ -64,6 +65,14 @@ class Squad(Supervised[Question, Answer]):
             raise InputError("This model answers questions: give each one's passage in `pairs`.")
         both = zip(checked_strings(texts, "texts"), checked_strings(pairs, "pairs"), strict=True)
         return [Question(f"Text {n}", str(n), *texts) for n, texts in enumerate(both)]
+
+    def label_counts(self, records: Sequence[Question]) -> Counter[str]:
+        return Counter("answerable" if record.answers else "unanswerable" for record in records)
+
+    def show_target(self, example: Example, setup: Setup) -> str:
+        targets, ids = np.asarray(example.targets), example.inputs[0].ids
+        first, last = (int(np.argmax(targets & mark)) for mark in (START, END))
+        return " ".join(setup.tokenizer.vocab[n] for n in ids[first : last + 1])
 
     def copy_keys(self, records: Sequence[Question]) -> list[tuple[Hashable, ...]]:
         """The questions on one passage stay together."""

@@ -11,12 +11,16 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
+from bert_jax.config.behavior import OLDEST
 from bert_jax.config.registry import register
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import build_input, window_starts
-from bert_jax.data.labelled.conll import Sentence, conll_text, read_sentences
+from bert_jax.data.labelled import label_checks
+from bert_jax.data.labelled.account import listed
 from bert_jax.data.labelled.copies import text_key
+from bert_jax.data.labelled.sentences import Sentence, conll_text, read_sentences
 from bert_jax.data.labelled.splits import Layout, Source
+from bert_jax.data.labelled.tag_tables import open_tagged
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.tasks.objectives.objective import Scalar
@@ -28,6 +32,11 @@ from bert_jax.tokenization.words import word_spans
 
 log = logging.getLogger(__name__)
 
+_FILE_NAMES = (
+    r"(\w+\.)?{}(\.(txt|tsv|conllu?|iob2?|bio|bmes))?",
+    r"[\w-]+-{}\.(conllup?|iob2)",  # as in Universal Dependencies
+    r"{}\.(jsonl?|csv)",
+)
 _MARKS_AN_ENTITY = re.compile(r"^[BI]-|-[BI]$", re.IGNORECASE)
 
 
@@ -48,13 +57,14 @@ class Tagged(NamedTuple):
 class Tagging(Supervised[Sentence, Tagged]):
     head = "tagger"
     collection = "conll"
-    layout = Layout((r"(\w+\.)?{}(\.(txt|tsv|conllu?|iob2?|bio|bmes))?",), "conll2003")
+    layout = Layout(_FILE_NAMES, "conll2003")
     best_by = "f1"
     output_name = "predictions.txt"
     takes_weighting = streams = True
 
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Sentence]:
-        sentences = list(read_sentences(source, config.data.label_column, config.data.word_column))
+        columns = config.data.label_column, config.data.word_column
+        sentences = list(read_sentences(source, *columns, labelled))
         if labelled and (bare := [s for s in sentences if s.tags is None]):
             raise missing_label(bare[0].where)
         if config.data.document_context and sentences and sentences[-1].document is None:
@@ -63,7 +73,8 @@ class Tagging(Supervised[Sentence, Tagged]):
 
     def stream(self, source: Source, config: ConfigDict, size: int) -> Iterator[list[Sentence]]:
         part: list[Sentence] = []
-        for sentence in read_sentences(source, config.data.label_column, config.data.word_column):
+        columns = config.data.label_column, config.data.word_column
+        for sentence in read_sentences(source, *columns, labelled=False):
             if len(part) >= size and (sentence.document or 0) != part[-1].document:
                 yield part
                 part = []
@@ -85,6 +96,8 @@ class Tagging(Supervised[Sentence, Tagged]):
         _refuse_stray_tags([r.where for r in records], [r.tags or () for r in records])
         if not entities.marks_entities(tags):
             return tuple(sorted(tags))
+        if config.behavior_version != OLDEST:
+            self.check_gold(records, config)
         kinds = sorted({entities.type_of(tag) for tag in tags - {entities.OUTSIDE}})
         if not kinds:
             raise InputError(f"{records[0].where} and all after it have no tag but O.")
@@ -102,6 +115,17 @@ class Tagging(Supervised[Sentence, Tagged]):
                         f"{record.where}: in the sentence that starts here, the tag {tag!r} of "
                         f"{word!r} is not one of the model's: {', '.join(labels[:20])}."
                     )
+
+    def check_gold(self, records: Sequence[Sentence], config: ConfigDict) -> None:
+        label_checks.check_spellings(_entity_types(records))
+
+    def label_counts(self, records: Sequence[Sentence]) -> Counter[str]:
+        return Counter(tag for record in records for tag in record.tags or ())
+
+    def show_target(self, example: Example, setup: Setup) -> str:
+        """Returns the first piece of each word, with its tag."""
+        both = zip(example.inputs[0].ids, np.asarray(example.targets), strict=True)
+        return listed(f"{setup.tokenizer.vocab[n]} {setup.labels[t - 1]}" for n, t in both if t)
 
     def copy_keys(self, records: Sequence[Sentence]) -> list[tuple[Hashable, ...]]:
         """A sentence is tied to its copies and, if there are several documents, to its own."""
@@ -204,13 +228,22 @@ class Tagging(Supervised[Sentence, Tagged]):
         return f"\n{text}"
 
     def read_predictions(self, source: Source, records: Sequence[Sentence]) -> list[Tagged]:
-        sentences = list(read_sentences(source, word_column="1"))
+        columns = open_tagged(source, None).columns
+        last = columns[-1] if "1" in columns else None  # A gold tag may stand before it.
+        sentences = list(read_sentences(source, last, "1" if last else None))
         for sentence, record in zip(sentences, records, strict=False):
             if sentence.words != record.words or sentence.tags is None:
                 raise InputError(f"{sentence.where} does not tag the words of {record.where}.")
         if len(sentences) != len(records):
             raise InputError(f"{source} has {len(sentences):,} sentences, not {len(records):,}.")
+        label_checks.check_spellings(_entity_types([*records, *sentences]))
         return [Tagged(sentence.words, sentence.tags or ()) for sentence in sentences]
+
+
+def _entity_types(records: Sequence[Sentence]) -> Iterator[tuple[str, str]]:
+    """Yields the place and the type of each tag that marks an entity."""
+    tags = ((record.where, tag) for record in records for tag in set(record.tags or ()))
+    return ((where, entities.type_of(tag)) for where, tag in tags if _MARKS_AN_ENTITY.search(tag))
 
 
 def _contexts(records: Sequence[Sentence], by_document: bool) -> Iterator[list[Sentence]]:

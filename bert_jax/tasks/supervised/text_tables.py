@@ -2,16 +2,19 @@
 
 import itertools
 import logging
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from ml_collections import ConfigDict
 
 from bert_jax.data.inputs import Input, build_input
-from bert_jax.data.labelled import label_checks
+from bert_jax.data.labelled import label_checks, label_sets
 from bert_jax.data.labelled.copies import text_key
+from bert_jax.data.labelled.roles import Roles
+from bert_jax.data.labelled.rows import INDEX_COLUMNS, Row, column_name
 from bert_jax.data.labelled.splits import Layout, Source
-from bert_jax.data.labelled.tables import INDEX_COLUMNS, Row, Table, read_table
+from bert_jax.data.labelled.tables import NoHeader, read_table
 from bert_jax.errors import InputError
 from bert_jax.tasks.supervised.base.reading import Reading, checked_strings, missing_label
 from bert_jax.tasks.supervised.base.setup import Setup
@@ -23,8 +26,15 @@ USUAL_TEXTS = (
     *(("premise", "hypothesis"), ("question1", "question2"), ("question", "sentence")),
     *(("text",), ("sentence",)),
 )
+_SECOND_TEXT = re.compile(r"(text|sentence|sent|question)[ _]?(2|b|pair)|hypothesis")
 _USUAL_LABELS = ("label", "labels", "gold_label", "class", "category", "target", "score")
-ROW_NUMBERS = ("", "id", "unnamed: 0", *INDEX_COLUMNS)
+_LABELS_OF_TOOLS = ("cats", "choices", "accept", "tags")  # spaCy, Label Studio and Prodigy
+
+
+class Columns(NamedTuple):
+    roles: Roles
+    texts: Sequence[str]
+    label: str | None
 
 
 class Text(NamedTuple):
@@ -48,48 +58,54 @@ class TextTables(Reading[Text]):
         return records
 
     def stream(self, source: Source, config: ConfigDict, size: int) -> Iterator[list[Text]]:
-        read = self.read if source.tfds_split else self._records
+        read = self.read_records if source.tfds_split else self._records
         records = iter(read(source, config, False))
         while part := list(itertools.islice(records, size)):
             yield part
 
     def _records(self, source: Source, config: ConfigDict, labelled: bool) -> Iterator[Text]:
-        table, text_columns, label_column = self._open(source, config)
+        roles, text_columns, label_column = self._open(source, config)
         if labelled and label_column is None:
-            raise InputError(
-                f"{source} has no column of labels, only {', '.join(table.columns)}. If one of "
-                "them is, name it in data.label_column; if none is, use `bert-jax predict`. "
-                "For a column of 0s and 1s for each label, set data.multi_label=True."
-            )
-        index_column, left_out = table.first_of(*self._id_columns), 0
+            raise no_labels(roles)
+        index_column = roles.take("id", *self._id_columns)
         ignored = config.data.ignore_labels if labelled else None
-        for number, row in enumerate(table.rows):
+        as_written = config.data.multi_label is False or source.old_rules
+        for number, row in enumerate(roles.rows(labelled)):
+            if labelled:
+                row.values[str(label_column)] = label_sets.one_label(row, label_column, as_written)
             # TFDS and `datasets` give the class -1 as None.
             if ignored and (row.label(label_column) or "-1" * source.has_records) in ignored:
-                left_out += 1
+                source.account.leave_out(row.where, "row(s) with a label in data.ignore_labels")
                 continue
             label = self._label(row, label_column, config.data.regression) if labelled else None
             texts = tuple(map(row.text, text_columns))
             yield Text(row.where, row.label(index_column) or str(number), texts, label)
-        if left_out:
-            log.info(f"Left out {left_out:,} rows of {source}, as data.ignore_labels asks.")
 
-    def _open(self, source: Source, config: ConfigDict) -> tuple[Table, Sequence[str], str | None]:
-        """Returns the table, its columns of text, and its column of labels if it has one."""
+    def _open(self, source: Source, config: ConfigDict) -> Columns:
         stated, label = config.data.text_columns, config.data.label_column
-        choices = [tuple(name.lower() for name in stated)] if stated else USUAL_TEXTS
-        labels = [label.lower()] if label else _USUAL_LABELS
-        known = dict.fromkeys([choices[0][0], *labels, *(n for names in choices for n in names)])
-        table = read_table(source, known)
-        label = table.first_of(*labels)
-        others = [name for name in table.columns if name not in (label, *ROW_NUMBERS)]
+        choices = [tuple(map(column_name, stated))] if stated else USUAL_TEXTS
+        usual = _USUAL_LABELS + (() if source.old_rules else _LABELS_OF_TOOLS)
+        labels = [column_name(label)] if label else usual
+        roles = open_table(source, [choices[0][0], *labels, *(n for own in choices for n in own)])
+        label = roles.take("label", *labels)
+        others = [name for name in roles.columns if name != label]
         texts = next((names for names in choices if set(names) <= set(others)), None)
-        if texts is None and (stated or len(others) != 1):
+        if texts is None and (stated or len(roles.free()) != 1):
             raise InputError(
-                f"{source} has the columns {', '.join(table.columns)}. Say which one or two hold "
+                f"{source} has the columns {', '.join(roles.columns)}. Say which one or two hold "
                 f"the text in data.text_columns{f', which is {stated}' if stated else ''}."
             )
-        return table, texts or others, label
+        texts = roles.take_all("text", texts or roles.free())
+        if (
+            not stated
+            and len(texts) == 1
+            and (second := [*filter(_SECOND_TEXT.fullmatch, roles.free())])
+        ):
+            roles.refuse(
+                f"{source}: {second[0]} looks like the second text of a pair. Set "
+                f"data.text_columns to {texts[0]},{second[0]} if it is, or else to {texts[0]}."
+            )
+        return Columns(roles, texts, label)
 
     def _label(self, row: Row, column: str | None, regression: bool) -> Any:
         if (label := row.label(column)) is None:
@@ -105,7 +121,6 @@ class TextTables(Reading[Text]):
         _, texts, label = self._open(source, config)
         if label is None and config.data.label_column:
             raise InputError(f"data.label_column: {source} has no {config.data.label_column}.")
-        log.info("The text is in %s, and the label in %s.", " and ".join(texts), label)
         return {"data.text_columns": tuple(texts), "data.label_column": label}
 
     def stratum(self, record: Text) -> Hashable:
@@ -117,6 +132,26 @@ class TextTables(Reading[Text]):
 
     def texts_per_record(self, config: ConfigDict) -> int | None:
         return len(config.data.text_columns) if config.data.text_columns else None
+
+
+def open_table(source: Source, known: Sequence[str]) -> Roles:
+    try:
+        return Roles(read_table(source, dict.fromkeys(known)), source)
+    except NoHeader as error:
+        raise InputError(
+            f"{error} If its columns have other names, give them in data.text_columns and "
+            "data.label_column."
+        ) from None
+
+
+def no_labels(roles: Roles) -> InputError:
+    ticks = label_sets.tick_columns(roles, roles.free())
+    return InputError(
+        f"{roles.source} has no column of labels, only {', '.join(roles.columns)}. If one of "
+        "them is, name it in data.label_column; if none is, use `bert-jax predict`."
+        + " If each column of 0s and 1s is a label, set data.multi_label=True."
+        * (len(ticks) > 1)
+    )
 
 
 def joined_inputs(records: Sequence[Text], setup: Setup) -> list[Input]:

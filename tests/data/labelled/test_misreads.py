@@ -9,10 +9,9 @@ import pytest
 
 from bert_jax.config import checked
 from bert_jax.config.checks import find_key
-from bert_jax.data.labelled.conll import Sentence
+from bert_jax.data.labelled.sentences import Sentence
 from bert_jax.errors import InputError
 from bert_jax.tasks.supervised.base import Setup, find_task
-from bert_jax.tasks.supervised.labelled_data import LabelledData
 from bert_jax.tasks.supervised.tagging import Tagged
 from tests.support.texts import wordpiece
 
@@ -23,17 +22,6 @@ CONLLU = (
     "2\tde\tde\tADP\t_\t_\t1\tcase\t_\t_\n3\tel\tel\tDET\t_\t_\t1\tdet\t_\t_\n"
     "3.1\tx\t_\t_\t_\t_\t_\t_\t_\t_\n"
 )
-
-
-@pytest.fixture
-def read(tmp_path):
-    def records(task, name, content, behavior_version=None, **data):
-        (tmp_path / name).write_text(content, newline="")
-        keys = {f"data.{key}": value for key, value in data.items()}
-        keys["behavior_version"] = behavior_version
-        return LabelledData.read(checked({"task": task, "data.train": tmp_path / name} | keys))
-
-    return records
 
 
 @pytest.mark.parametrize(

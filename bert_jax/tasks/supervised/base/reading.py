@@ -3,6 +3,7 @@
 import abc
 import json
 import logging
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -12,6 +13,7 @@ from bert_jax.data.labelled.copies import text_key
 from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.errors import InputError
 from bert_jax.tasks.supervised.base.setup import Example, Setup
+from bert_jax.tasks.supervised.base.summary import log_account
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +36,14 @@ class Reading(abc.ABC, Generic[Record]):
         """Returns a file's records. With `labelled`, a record without its label is an error."""
 
     def read(self, source: Source, config: ConfigDict, labelled: bool = True) -> list[Record]:
-        """Returns `read_records`, and refuses an empty file."""
-        if not (records := self.read_records(source, config, labelled)):
-            raise InputError(f"{source} has no examples.")
+        """Returns `read_records`, logs how the file was understood, and refuses an empty one."""
+        records = self.read_records(source, config, labelled)
+        log_account(source, len(records), self.label_counts(records) if labelled else Counter())
         return records
+
+    def label_counts(self, records: Sequence[Record]) -> Counter[Any]:
+        """Returns how often each label occurs, for the log."""
+        return Counter(label for label in map(self.stratum, records) if label is not None)
 
     def stream(self, source: Source, config: ConfigDict, size: int) -> Iterator[list[Record]]:
         """Yields the records without their labels, in parts of about that size."""
@@ -62,6 +68,9 @@ class Reading(abc.ABC, Generic[Record]):
     def check_labels(self, records: Sequence[Record], labels: Sequence[str]) -> None:
         """Refuses a record whose label the model could never predict."""
 
+    def check_gold(self, records: Sequence[Record], config: ConfigDict) -> None:
+        """Refuses the labels that training would refuse. It is for scoring without a model."""
+
     def stratum(self, record: Record) -> Hashable:
         """Returns the record's class. A dev split takes the same fraction of each."""
         return None
@@ -80,6 +89,10 @@ class Reading(abc.ABC, Generic[Record]):
     @abc.abstractmethod
     def examples(self, records: Sequence[Record], setup: Setup, training: bool) -> list[Example]:
         """Returns the tokenized examples, which need their labels only for `training`."""
+
+    def show_target(self, example: Example, setup: Setup) -> str:
+        """Returns what a training example should predict, for the log."""
+        return ""
 
     def checked_examples(
         self, records: Sequence[Record], setup: Setup, training: bool = False

@@ -8,13 +8,14 @@ import numpy as np
 from jaxtyping import Int
 from ml_collections import ConfigDict
 
-from bert_jax.config.kinds import COUNT, NAME, SWITCH, tuple_of
+from bert_jax.config.kinds import COUNT, NAME, SWITCH, Kind, tuple_of
 from bert_jax.config.registry import read
 from bert_jax.config.schema import FINETUNING, key, settings
 from bert_jax.data.inputs import Input
 from bert_jax.tokenization import Tokenizer
 
 _NAMES = tuple_of(NAME, "names")
+CONDITIONS = tuple_of(Kind("", str, lambda value: "=" in value), "conditions like COLUMN=VALUE")
 
 
 @settings("data", read_in=FINETUNING)
@@ -27,7 +28,7 @@ class InputSettings:
         "Where `classify` finds the text or the pair. None: by their usual names.",
     )
     label_column: str | None = key(
-        None, NAME, "Where `classify` and `ner` find labels. In a CoNLL file, a number from 1."
+        None, NAME, "Where `classify` and `ner` find labels: a name, or for tags a number from 1."
     )
     regression: bool = key(False, SWITCH, "The labels of `classify` are numbers to predict.")
     window_step: int = key(128, COUNT, "Tokens from one window of a long text to the next.")
@@ -38,13 +39,22 @@ class InputSettings:
         None, SWITCH, "A text of `classify` has any number of labels. False: `a|b` is one label."
     )
     label_columns: tuple[str, ...] | None = key(
-        None, _NAMES, "With that, a column of 0s and 1s for each label. None: all that are no text."
+        None, _NAMES, "With that, a column of 0s and 1s for each label. None: all such columns."
     )
     ignore_labels: tuple[str, ...] | None = key(
         None, _NAMES, "Leave out the rows of a table that have these labels, such as -1."
     )
     word_column: str | None = key(
-        None, NAME, "Where `ner` finds words: a field, or in a CoNLL file a number from 1."
+        None, NAME, "Where `ner` finds the words or the text: a name, or a number from 1."
+    )
+    label_separator: str | None = key(
+        None, NAME, "Between the labels in a cell, or `space`. None: `|`, `;` or `,`."
+    )
+    unused_columns: tuple[str, ...] | None = key(
+        None, _NAMES, "Columns to pass over, although they look as if they mattered."
+    )
+    dev_rows: tuple[str, ...] | None = key(
+        None, CONDITIONS, "Score only the rows that have these values, as in `split=dev`."
     )
 
 
