@@ -29,7 +29,7 @@ def load(
 
     Args:
       source: a workdir, one checkpoint in it, an exported folder, a folder in Google's format, or
-        a Hugging Face name. Paths may be local or `gs://`.
+        a Hugging Face name, which may end in `@REVISION`. Paths may be local or `gs://`.
       step: which of a workdir's checkpoints. By default the newest, or after fine-tuning the
         best on dev.
       dtype: of the matmuls. "bfloat16" is less exact, and much faster on an accelerator.

@@ -3,15 +3,18 @@
 import contextlib
 import dataclasses
 import functools
-import re
+import logging
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from bert_jax.errors import BertJaxError, InputError
+from bert_jax.checkpoints import hub
+from bert_jax.errors import InputError
 from bert_jax.storage import files, links
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+log = logging.getLogger(__name__)
+
+Commits = Mapping[str, str]  # by the name of a model on the hub, as it was given
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +23,7 @@ class ModelFolder:
     _fetch: Callable[[str], files.Path | None]
     # Raises if the hub has no model of this name. Call it when an expected file is missing.
     check_exists: Callable[[], object] = lambda: None
+    commits: Commits = dataclasses.field(default_factory=dict)  # that its files come from
 
     def file(self, name: str) -> files.Path | None:
         """Returns a local copy of the file, or None if there is no such file."""
@@ -30,16 +34,21 @@ class ModelFolder:
 
 
 @contextlib.contextmanager
-def open_folder(source: str) -> Iterator[ModelFolder]:
+def open_folder(source: str, commits: Commits | None = None) -> Iterator[ModelFolder]:
+    """Opens a path, or else `NAME` or `NAME@REVISION`. A name in `commits` opens at that commit."""
     path = files.as_path(source)
     if path.exists() and not path.is_dir():
         raise InputError(f"{source} is a file. Give the folder that holds the model.")
     if path.exists():
         with tempfile.TemporaryDirectory() as scratch:
-            yield ModelFolder(source, functools.partial(_from_folder, path, files.Path(scratch)))
-    elif _HUB_NAME.fullmatch(source):
-        fetch = functools.partial(_from_hub, source)
-        yield ModelFolder(source, functools.cache(fetch), lambda: fetch("config.json", needed=True))
+            fetch = functools.partial(_from_folder, path, files.Path(scratch))
+            yield ModelFolder(source, functools.cache(fetch))
+    elif named := hub.NAME.fullmatch(source):
+        commit = (commits or {}).get(source) or hub.resolve(named["repository"], named["revision"])
+        log.info("%s is read at commit %s.", source, commit)
+        fetch = functools.partial(hub.download, named["repository"], commit)
+        check_exists = functools.partial(fetch, "config.json", needed=True)
+        yield ModelFolder(source, functools.cache(fetch), check_exists, {source: commit})
     else:
         raise InputError(f"{source} does not exist.")
 
@@ -50,27 +59,3 @@ def _from_folder(folder: files.Path, scratch: files.Path, name: str) -> files.Pa
     if not files.is_remote(folder):
         return folder / name
     return (folder / name).copy(scratch / name.replace("/", "_"), overwrite=True)
-
-
-def _from_hub(repository: str, name: str, needed: bool = False) -> files.Path | None:
-    import huggingface_hub as hub
-    from huggingface_hub import errors
-
-    try:
-        return files.Path(hub.hf_hub_download(repository, name))
-    except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
-        failure = error
-    # The library also raises "entry not found" when the hub is unreachable. That must not be taken
-    # for a missing file, or the model would load without, say, its tokenizer's settings.
-    cause = failure.__cause__ or failure
-    status = getattr(getattr(cause, "response", None), "status_code", 0)
-    is_outage = status in (408, 429) or status >= 500  # A later try may succeed.
-    reason = str(cause).strip().partition("\n")[0]
-    if isinstance(failure, errors.EntryNotFoundError) and not needed:
-        is_known_absent = hub.try_to_load_from_cache(repository, name) is hub._CACHED_NO_EXIST
-        if (status and not is_outage) or is_known_absent or hub.is_offline_mode():
-            return None
-        reason += "\nWith HF_HUB_OFFLINE=1, the files that are cached count as the whole model."
-    raise (BertJaxError if is_outage else InputError)(
-        f"{repository} is no folder here, and asking Hugging Face for its {name} failed: {reason}"
-    )

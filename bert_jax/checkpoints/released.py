@@ -7,6 +7,7 @@ import numpy as np
 from flax import traverse_util
 
 from bert_jax.checkpoints import sentence_model, task_settings
+from bert_jax.checkpoints.adapters import Adapter, read_adapter
 from bert_jax.checkpoints.families import FAMILIES, Family
 from bert_jax.checkpoints.families.family import TASK_CLASSES, Heads, their_shape, to_ours
 from bert_jax.checkpoints.folders import ModelFolder
@@ -23,6 +24,8 @@ from bert_jax.model.weights import Params
 log = logging.getLogger(__name__)
 
 _BUFFERS = ("position_ids", "token_type_ids", "inv_freq")
+# Settings of config.json that describe the tokenizer, a sentence model or our own tasks.
+_READ_ELSEWHERE = {"tokenizer_class", "sentence_transformers", "bert_jax"}
 
 
 def read_model(folder: ModelFolder) -> SavedModel:
@@ -37,9 +40,18 @@ def read_model(folder: ModelFolder) -> SavedModel:
             f"{folder.name}: model_type is {theirs['model_type']!r}, and the known families are "
             f"{', '.join(FAMILIES)}. docs/extending.md shows how to add one."
         )
+    if adapter := read_adapter(folder, family):
+        theirs = adapter.config(theirs)
     arch = family.architecture(theirs, folder.name)
-    tokenizer, weights = read_tokenizer(folder), _read_tensors(folder, family, theirs)
+    if unread := sorted(set(theirs) - family.known_settings() - _READ_ELSEWHERE):
+        log.info("%s: transformers reads none of %s, nor do we.", folder.name, ", ".join(unread))
+    tokenizer, weights = read_tokenizer(folder), _read_tensors(folder, family, theirs, adapter)
     heads = _heads_in(weights, theirs, family, arch)
+    if (padding := family.padding_id(theirs, heads)) not in (None, tokenizer.pad_id):
+        raise InputError(
+            f"{folder.name}: pad_token_id is {padding} in its config, but its tokenizer pads with "
+            f"{tokenizer.pad_id}. transformers' {family.name} would skip token {padding} in a text."
+        )
     labels = _labels(weights, theirs, family, heads, folder.name)
     module = Bert(arch, heads=heads, num_labels=len(labels))
     params = _take_params(weights, module, family, folder.name)
@@ -63,13 +75,30 @@ def read_model(folder: ModelFolder) -> SavedModel:
     return SavedModel(folder.name, config, tokenizer, params, labels, **fields)
 
 
-def _read_tensors(folder: ModelFolder, family: Family, theirs: dict[str, Any]) -> Tensors:
+def _read_tensors(
+    folder: ModelFolder, family: Family, theirs: dict[str, Any], adapter: Adapter | None
+) -> Tensors:
     weights = {
         name.removeprefix(f"{family.prefix}."): tensor
         for name, tensor in read_weights(folder).items()
         if not name.endswith(_BUFFERS)
     }
-    # A file may hold either or both names of a weight that is shared.
+    decoders = [alias for alias in family.tied if alias.endswith(".weight")]
+    has_decoder = f"{family.modules.get('mlm')}.bias" in weights
+    if theirs.get("tie_word_embeddings") is False and has_decoder and not weights.keys() & decoders:
+        raise InputError(
+            f"{folder.name}: tie_word_embeddings is false, but it lacks {decoders[0]}."
+        )
+    _tie(weights, family, folder.name)
+    if adapter:
+        adapter.merge(weights, theirs)
+        _tie(weights, family, f"{folder.name} with its adapter")
+    family.unpack(weights, theirs)
+    return weights
+
+
+def _tie(weights: Tensors, family: Family, source: str) -> None:
+    """Leaves one name of each weight that is shared. A file may hold either or both."""
     for alias, name in family.tied.items():
         if (tensor := weights.pop(alias, None)) is None:
             continue
@@ -77,11 +106,9 @@ def _read_tensors(folder: ModelFolder, family: Family, theirs: dict[str, Any]) -
             weights[name] = tensor  # transformers uses the alias, if the two differ.
         elif not np.array_equal(weights.setdefault(name, tensor), tensor):
             raise InputError(
-                f"{folder.name} has an untied decoder: {alias} differs from the token table, and "
-                "our MLM head uses that table."
+                f"{source} has an untied decoder, as with tie_word_embeddings=false: {alias} "
+                "differs from the token table, and our MLM head uses that table."
             )
-    family.unpack(weights, theirs)
-    return weights
 
 
 def _heads_in(

@@ -36,6 +36,7 @@ class SavedModel:
     phase: int | None = None  # the index of the phase that it was last trained in
     trained_length: int = 0  # The longest input that it was trained on. 0 becomes max_positions.
     fingerprints: Mapping[str, str | None] = dataclasses.field(default_factory=dict)  # of its run
+    commits: Mapping[str, str] = dataclasses.field(default_factory=dict)  # on the hub, by name
     has_blown_up: bool = False  # Its run's loss was worse than an untrained model's.
 
     def __post_init__(self) -> None:

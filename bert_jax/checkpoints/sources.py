@@ -1,14 +1,16 @@
 """What a SOURCE means: a workdir, one checkpoint, a model folder, or a Hugging Face name."""
 
+import dataclasses
 import logging
 import os
 
 from bert_jax.checkpoints import released, released_tokenizer, store
-from bert_jax.checkpoints.folders import open_folder
+from bert_jax.checkpoints.adapters import open_with_base
+from bert_jax.checkpoints.folders import Commits
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.config.registry import code_fingerprints
 from bert_jax.data import corpus
-from bert_jax.errors import InputError
+from bert_jax.errors import BertJaxError, InputError
 from bert_jax.parallel import tpu_host
 from bert_jax.storage import files, links
 from bert_jax.tokenization import SentencePiece, Tokenizer, WordPiece
@@ -16,15 +18,28 @@ from bert_jax.tokenization import SentencePiece, Tokenizer, WordPiece
 log = logging.getLogger(__name__)
 
 
-def open_model(source: files.PathLike, step: int | None = None) -> SavedModel:
-    """Reads the weights, config and tokenizer. It writes nothing to the source."""
+def open_model(
+    source: files.PathLike, step: int | None = None, commits: Commits | None = None
+) -> SavedModel:
+    """Reads the weights, config and tokenizer. It writes nothing to the source.
+
+    With the `commits` of a model that was opened earlier, the hub gives the same files again.
+    """
     tpu_host.use_cpu_if_tpu_is_unavailable()
     if found := _find_checkpoint(files.as_path(source), step):
         return _with_warnings(store.read_model(*found))
     if step is not None:
         raise InputError(f"{source} is not a workdir, so it has no step {step}.")
-    with open_folder(os.fspath(source)) as folder:
-        return released.read_model(folder)
+    with open_with_base(os.fspath(source), commits) as folder:
+        return dataclasses.replace(released.read_model(folder), commits=folder.commits)
+
+
+def current_fingerprint(source: str) -> str | None:
+    """None if the model is gone, which a finished run does not mind."""
+    try:
+        return open_model(source).fingerprint()
+    except BertJaxError:
+        return None
 
 
 def open_tokenizer(
@@ -46,7 +61,7 @@ def open_tokenizer(
         return corpus.read_tokenizer(path)
     if found := _find_checkpoint(path, None):
         return store.read_tokenizer(found[0])
-    with open_folder(os.fspath(source)) as folder:
+    with open_with_base(os.fspath(source)) as folder:
         return released_tokenizer.read_tokenizer(folder)
 
 

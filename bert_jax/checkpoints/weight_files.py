@@ -1,9 +1,10 @@
 """Reading released weights from any supported file, with PyTorch's names and axis order."""
 
 import importlib.util
+import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import safetensors.numpy
@@ -13,8 +14,12 @@ from bert_jax.checkpoints.folders import ModelFolder
 from bert_jax.errors import InputError
 from bert_jax.storage import files, links
 
-Weights = dict[str, np.ndarray]
+log = logging.getLogger(__name__)
 
+Weights = dict[str, np.ndarray]
+Reader = Callable[[files.Path], Weights]
+
+_TORCH, _FLAX = "pytorch_model.bin", "flax_model.msgpack"
 _TF_CHECKPOINT = "bert_model.ckpt"
 _TF_RENAMES = {
     r"layer_(\d+)": r"layer/\1",
@@ -31,12 +36,36 @@ _TF_TRAINING_STATE = re.compile(
 
 def read_weights(folder: ModelFolder) -> Weights:
     """Reads the first kind of weight file that the folder has. Names lose any `bert.` prefix."""
-    readers: dict[str, Callable[[files.Path], Weights]] = {
+    readers = _model_readers()
+    if not _has_torch() and not _shards(folder, "model.safetensors") and folder.file(_FLAX):
+        log.info("%s: without PyTorch, %s is read, and not any %s.", folder.name, _FLAX, _TORCH)
+        del readers[_TORCH]
+    return {_pytorch_name(key): value for key, value in _read_first(folder, readers).items()}
+
+
+def has_weights(folder: ModelFolder) -> bool:
+    return any(_shards(folder, name) for name in _model_readers())
+
+
+def read_adapter_weights(folder: ModelFolder) -> Weights:
+    readers: dict[str, Reader] = {
+        "adapter_model.safetensors": safetensors.numpy.load_file,
+        "adapter_model.bin": _read_torch,
+    }
+    return _read_first(folder, readers)
+
+
+def _model_readers() -> dict[str, Reader]:
+    """By the file's name. The two that transformers reads come first, in its order."""
+    return {
         "model.safetensors": safetensors.numpy.load_file,
-        "flax_model.msgpack": _read_flax,
-        "pytorch_model.bin": _read_torch,
+        _TORCH: _read_torch,
+        _FLAX: _read_flax,
         f"{_TF_CHECKPOINT}.index": _read_tensorflow,
     }
+
+
+def _read_first(folder: ModelFolder, readers: Mapping[str, Reader]) -> Weights:
     for name, read in readers.items():
         weights: Weights = {}
         for path in _shards(folder, name):
@@ -49,7 +78,7 @@ def read_weights(folder: ModelFolder) -> Weights:
             except Exception as error:  # Each library has its own exception types.
                 raise InputError(f"{path} cannot be read as weights: {str(error)[:300]}") from None
         if weights:
-            return {_pytorch_name(key): value for key, value in weights.items()}
+            return weights
     raise InputError(f"{folder.name} has no weights: expected one of {', '.join(readers)}.")
 
 
@@ -87,8 +116,12 @@ def _read_flax(path: files.Path) -> Weights:
     )
 
 
+def _has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
+
+
 def _read_torch(path: files.Path) -> Weights:
-    if importlib.util.find_spec("torch") is None:
+    if not _has_torch():
         raise InputError(f"{path} is a PyTorch file, and reading it needs `pip install torch`.")
     import torch
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from bert_jax.checkpoints.sources import open_model, open_tokenizer
+from bert_jax.checkpoints.sources import current_fingerprint, open_tokenizer
 from bert_jax.config import checked
 from bert_jax.config.behavior import NEWEST
 from bert_jax.config.checks import model_keys
@@ -61,7 +61,7 @@ def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
         runs = _with_data(plan, folder)
         if hosts.is_leader():
             write_manifest(plan, folder, name)
-    fingerprint = functools.cache(_fingerprint_of_model)
+    fingerprint = functools.cache(current_fingerprint)
     states: dict[str, str] = {}
     errors: dict[str, tuple[int, str]] = {}
     for second_round in (False, True):
@@ -96,7 +96,7 @@ def check_sweep(plan: Plan, workdir: files.PathLike, paths: str) -> dict[str, An
     for source in sources:
         if dry_run.may_read(source, paths):
             open_tokenizer(source)
-    fingerprint = functools.cache(_fingerprint_of_model)
+    fingerprint = functools.cache(current_fingerprint)
     if is_readable and all(dry_run.may_read(path, paths) for path in given.values()):
         for run in runs:
             begun = Workdir(folder / RUNS / run.name)
@@ -144,14 +144,6 @@ def _is_done(run: Run, folder: files.Path, fingerprint: Callable[[str], str | No
     models = {key: fingerprint(name) for key in model_keys() if (name := value_at(config, key))}
     changes = changed_contents(stored.fingerprints, {**run.fingerprints, **models, **code})
     return not changes and code.keys() <= stored.fingerprints.keys()
-
-
-def _fingerprint_of_model(name: str) -> str | None:
-    """None if the model is gone, which a finished run does not mind."""
-    try:
-        return open_model(name).fingerprint()
-    except BertJaxError:
-        return None
 
 
 def _with_data(plan: Plan, folder: files.Path | None, paths: str = "all") -> list[Run]:

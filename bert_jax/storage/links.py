@@ -3,6 +3,7 @@
 import os
 import pathlib
 import re
+from collections.abc import Iterator
 
 from bert_jax.errors import InputError
 from bert_jax.storage import files
@@ -21,13 +22,13 @@ def inside(folder: files.Path, *names: str) -> files.Path:
     if files.is_remote(folder):
         return path
     root = pathlib.Path(os.path.realpath(folder))
-    # In Hugging Face's cache, a snapshot's files are links to its blobs.
-    repositories = [parent.parent for parent in root.parents if parent.name == "snapshots"]
-    allowed = [root, *(repo / "blobs" for repo in repositories if repo.name.startswith("models--"))]
+    allowed = [root, *_blob_stores(root)]
     pending, seen = [pathlib.Path(path)], set()
     while pending:
         entry = pending.pop()
         target = pathlib.Path(os.path.realpath(entry))
+        if entry.is_symlink() and not target.exists():
+            raise InputError(f"{entry} is a link to {target}, which does not exist.")
         if not any(map(target.is_relative_to, allowed)):
             raise InputError(
                 f"{entry} is a link to {target}, outside {folder}. If you trust it, give that "
@@ -39,3 +40,11 @@ def inside(folder: files.Path, *names: str) -> files.Path:
         elif target.exists() and not (target.is_dir() or target.is_file()):
             raise InputError(f"{entry} is not a regular file.")
     return path
+
+
+def _blob_stores(folder: pathlib.Path) -> Iterator[pathlib.Path]:
+    """The folders that a snapshot in Hugging Face's cache links its files to."""
+    for repository in (parent.parent for parent in folder.parents if parent.name == "snapshots"):
+        if repository.name.startswith(("models--", "datasets--")):
+            yield repository / "blobs"
+            yield repository.parent / "blobs"  # Large files are shared by the whole cache.

@@ -61,7 +61,7 @@ def run_training(
             if not start.is_finished:
                 preflight.check_room(start, steps.state_shapes, read(Retention, config))
             if hosts.is_leader():
-                start.begin(sources.run_ids)
+                start.begin(sources.run_ids, sources.commits)
         if start.is_finished:
             log.info("The run in %s is finished, at step %d.", folder.path, start.step)
         else:

@@ -69,10 +69,10 @@ def set_up(
     fingerprints = {**stage.fingerprints, **sources.fingerprints, **code_fingerprints(stage.config)}
     check_same_vocabulary_and_labels(previous, tokenizer, stage.labels)
     start = plan_start(workdir, previous, Provenance(stage.config, fingerprints), flags, callbacks)
-    if start.is_finished and sources.moved_on:
+    if start.is_finished and (moved_on := sources.moved_on(config)):
         raise InputError(
-            f"{workdir.path} holds a finished run, and the fingerprint of {sources.moved_on[0]} "
-            "has changed: that run has reached another step since. Use a new --workdir."
+            f"{workdir.path} holds a finished run, and the fingerprint of {moved_on[0]} "
+            "has changed: it has reached another step or commit since. Use a new --workdir."
         )
     return Setup(stage, sources, mesh, start)
 

@@ -7,8 +7,9 @@ from ml_collections import ConfigDict
 
 from bert_jax.checkpoints import sentence_model, store
 from bert_jax.checkpoints.added_rows import with_added_rows
+from bert_jax.checkpoints.folders import Commits
 from bert_jax.checkpoints.saved_model import SavedModel
-from bert_jax.checkpoints.sources import open_model
+from bert_jax.checkpoints.sources import current_fingerprint, open_model
 from bert_jax.config.behavior import OLDEST
 from bert_jax.config.checks import checked
 from bert_jax.config.registry import values_of
@@ -80,7 +81,8 @@ class SourceModels:
         self._previous = previous if previous and previous.checkpoint else None
         self.fingerprints: dict[str, str | None] = {}
         self.run_ids: dict[str, str | None] = {}  # of the sources that are workdirs
-        self.moved_on: list[str] = []  # the keys whose own runs have since reached another step
+        self.commits: dict[str, Commits] = {}  # of the sources that come from the hub
+        self._moved_on: list[str] = []  # the keys whose own runs have since reached another step
         self._roles: dict[str, SourceRole] = {}
         named = [role for key, role in SourceRole.roles.items() if value_at(config, key)]
         for role in named:
@@ -103,6 +105,12 @@ class SourceModels:
     def trained_length(self) -> int:
         """The longest input that the first weights have been trained on."""
         return self._start.trained_length if self._start else 0
+
+    def moved_on(self, config: ConfigDict) -> list[str]:
+        """The keys whose workdir or name on the hub gives other weights than this run has."""
+        newest = {key: current_fingerprint(value_at(config, key)) for key in self.commits}
+        changed = [key for key in newest if newest[key] not in (None, self.fingerprints[key])]
+        return self._moved_on + changed
 
     def complete(self, config: ConfigDict, tokenizer: Tokenizer) -> ConfigDict:
         """The config with every `model` key set: by the starting model, or else derived."""
@@ -147,14 +155,17 @@ class SourceModels:
         can_do_without = previous is not None and not role.is_needed_to_resume
         is_same_path = previous is not None and value_at(previous.provenance.config, key) == name
         recorded = previous.provenance.fingerprints.get(key) if previous else None
+        commits = previous.record.get("commits", {}).get(key) if previous and is_same_path else None
         try:
-            model = open_model(name)
+            model = open_model(name, commits=commits)  # A run stays with those that it began with.
         except BertJaxError:
             if not (can_do_without and is_same_path):
                 raise
             self.fingerprints[key] = recorded
             return
         self.fingerprints[key] = model.fingerprint()
+        if model.commits:
+            self.commits[key] = model.commits
         if not can_do_without:
             self._roles[key] = role(model)
         if not (source := Workdir(name)).steps():
@@ -169,7 +180,7 @@ class SourceModels:
         is_same_run = can_do_without and is_same_path and recorded_id == self.run_ids[key]
         if is_same_run and recorded not in (None, self.fingerprints[key]):
             self.fingerprints[key] = recorded
-            self.moved_on.append(key)
+            self._moved_on.append(key)
 
 
 def _with_architecture(

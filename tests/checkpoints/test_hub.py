@@ -1,16 +1,21 @@
 """Names on the hub, with the real client and a stand-in for the server."""
 
-import http.server
 import json
-import threading
-import zlib
+import shutil
 
+import numpy as np
 import pytest
 from huggingface_hub import constants
 
+import bert_jax
+from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model, open_tokenizer
-from bert_jax.errors import BertJaxError
+from bert_jax.errors import BertJaxError, InputError
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS
+from tests.support.hub import serve_hub
+from tests.support.models import saved_model
+from tests.support.runs import flat, micro_config, weights
+from tests.support.texts import WORDS, wordpiece
 
 SETTINGS = "tokenizer_config.json"
 # The vocabulary alone would pass for an uncased one.
@@ -18,42 +23,28 @@ FILES = {
     "vocab.txt": "\n".join([*SPECIAL_TOKENS, "owl"]).encode(),
     SETTINGS: json.dumps({"do_lower_case": False}).encode(),
 }
-
-
-class Hub(http.server.BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        name = self.path.rpartition("/")[2]
-        status = self.server.failing.get(name, 200 if name in FILES else 404)
-        if status is None:
-            return b""  # Hangs up.
-        body = FILES[name] if status == 200 else b""
-        self.send_response(status)
-        self.send_header("Content-Length", len(body))
-        self.send_header("ETag", zlib.crc32(body))
-        self.send_header("X-Repo-Commit", "a" * 40)
-        if status == 404 and not self.server.is_mirror:
-            self.send_header("X-Error-Code", "EntryNotFound")
-        self.end_headers()
-        return body
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
+OLD = saved_model(wordpiece(*WORDS))
+NEW = saved_model(wordpiece(*WORDS, "Owl", lowercase=False), num_layers=1)
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.failing, server.is_mirror = {}, False
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "ENDPOINT", address)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr("time.sleep", lambda seconds: None)  # between the client's tries
+    with serve_hub(tmp_path / "cache", monkeypatch) as server:
+        server.push("some/bert", FILES)
         yield server
-        server.shutdown()
+
+
+@pytest.fixture
+def folders(tmp_path):
+    export(OLD, tmp_path / "old")
+    export(NEW, tmp_path / "new")
+    return tmp_path / "old", tmp_path / "new"
+
+
+def assert_is(source, model):
+    opened = open_model(source)
+    assert opened.tokenizer == model.tokenizer
+    np.testing.assert_array_equal(flat(opened.params), flat(model.params))
 
 
 @pytest.mark.parametrize(("status", "exit_code"), [(503, 1), (429, 1), (None, 2)])
@@ -66,22 +57,91 @@ def test_an_outage_is_not_taken_for_a_missing_file(hub, status, exit_code):
     assert not open_tokenizer("some/bert").lowercase
 
 
-def test_a_model_that_was_opened_once_opens_in_an_outage(hub):
-    open_tokenizer("some/bert")
-    absent = ["bert_jax_sentencepiece.model", "tokenizer.json", "added_tokens.json"]
-    hub.failing = dict.fromkeys([*FILES, *absent], 503)
+def test_a_model_that_was_opened_once_opens_in_an_outage(hub, folders):
+    hub.push("some/model", folders[0], "v1")
+    open_tokenizer("some/bert"), open_model("some/model@v1")
+    hub.failing = {"*": 503}
     assert not open_tokenizer("some/bert").lowercase
+    assert_is("some/model@v1", OLD)
 
 
 def test_a_name_without_any_file_is_reported_as_such(hub):
-    hub.failing = dict.fromkeys(FILES, 404)
+    hub.push("some/bert", {})
     for open_it in (open_tokenizer, open_model):
         with pytest.raises(BertJaxError, match="some/bert is no folder here"):
             open_it("some/bert")
 
 
-def test_offline_the_cached_files_are_the_model(hub, monkeypatch):
+def test_offline_the_cached_files_are_the_model(hub, folders, monkeypatch):
     hub.is_mirror = True  # whose 404s the client does not remember
-    open_tokenizer("some/bert")
+    commit = hub.push("some/model", folders[0], "v1")
+    open_tokenizer("some/bert"), open_model("some/model@v1")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert not open_tokenizer("some/bert").lowercase
+    for revision in ("v1", commit):
+        assert_is(f"some/model@{revision}", OLD)
+    with pytest.raises(InputError, match="HF_HUB_OFFLINE"):
+        open_model("some/model@v2")
+
+
+@pytest.mark.parametrize("has_api", [True, False])
+def test_a_revision_is_a_tag_a_branch_or_a_commit(hub, folders, has_api):
+    commit = hub.push("some/model", folders[0], "v1.0", "refs/pr/7")
+    hub.push("some/model", folders[1])
+    hub.failing = {} if has_api else {"": 404}
+    for revision in ("v1.0", "refs/pr/7", commit):
+        assert_is(f"some/model@{revision}", OLD)
+    assert_is("some/model", NEW)
+    assert open_tokenizer("some/model@v1.0") == OLD.tokenizer
+    with pytest.raises(InputError, match="some/model has no branch, tag or commit 'v2'"):
+        open_model("some/model@v2")
+
+
+def test_a_folder_may_have_an_at_sign_in_its_name(hub, folders, monkeypatch):
+    monkeypatch.chdir(folders[0].parent)
+    folders[0].rename("bert@v1")
+    assert_is("bert@v1", OLD)
+
+
+@pytest.mark.parametrize("name", ["some/model", "some/model@dev"])
+def test_a_push_during_the_download_does_not_mix_two_models(hub, folders, name):
+    hub.push("some/model", folders[0], "dev")
+    hub.after_answer = lambda: hub.push("some/model", folders[1], "dev")
+    assert_is(name, OLD)
+
+
+@pytest.mark.parametrize("open_it", [bert_jax.load, open_tokenizer])
+def test_a_gated_or_private_model_asks_for_the_token(hub, folders, monkeypatch, open_it):
+    hub.push("some/model", folders[0])
+    hub.tokens["some/model"] = "made-up"
+    with pytest.raises(InputError, match=r"gated model.*HF_TOKEN"):
+        open_it("some/model")
+    with pytest.raises(InputError, match=r"private or gated, set HF_TOKEN"):
+        open_it("some/private@v1")
+    monkeypatch.setenv("HF_TOKEN", "another")
+    with pytest.raises(InputError, match=r"gated model.*HF_TOKEN"):
+        open_it("some/model")
+    monkeypatch.setenv("HF_TOKEN", "made-up")
+    open_it("some/model")
+
+
+def test_a_run_records_its_commits_and_stays_with_them(hub, corpus, tmp_path):
+    for layers in (1, 2):
+        export(saved_model(open_tokenizer(corpus), num_layers=layers), tmp_path / str(layers))
+    first = hub.push("some/model", tmp_path / "1", "v1")
+    keys = {"init_from": "some/model@v1", "model.num_layers": None, "model.hidden_size": None}
+    keys |= {"model.num_heads": None, "model.max_positions": None, "model.intermediate_size": None}
+    keys |= {"objective.name": "distill", "objective.teacher": "some/model"}
+    keys |= {"curriculum.fractions": (1, 0), "train.steps": 4, "train.checkpoint_every": 2}
+    config, run = micro_config(corpus, keys | {"train.keep_last": 2}), tmp_path / "run"
+    expected = flat(bert_jax.train(config, run).params)
+    commits = {"init_from": {"some/model@v1": first}, "objective.teacher": {"some/model": first}}
+    assert json.loads((run / "run.json").read_text())["commits"] == commits
+
+    hub.push("some/model", tmp_path / "2")
+    with pytest.raises(InputError, match=r"objective\.teacher has changed.*another step or commit"):
+        bert_jax.train(config, run)
+    shutil.rmtree(run / "checkpoints/4")
+    bert_jax.train(config, run)
+    np.testing.assert_array_equal(weights(run), expected)
+    assert json.loads((run / "run.json").read_text())["commits"] == commits

@@ -65,6 +65,39 @@ def test_the_hub_caches_own_links_are_followed_and_no_others(folders, unbroken):
         bert_jax.load(snapshot)
 
 
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_weights_in_the_blobs_that_the_whole_cache_shares_are_read(folders, unbroken, is_sharded):
+    from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
+
+    cache, name = folders / "hub", "part-1.safetensors" if is_sharded else "model.safetensors"
+    model = cache / "models--some--bert"
+    snapshot = shutil.copytree(folders / "export", model / "snapshots" / ("0a" * 20))
+    (snapshot / "model.safetensors").rename(snapshot / name)
+    if is_sharded:
+        index = {"weight_map": {"all": name}}
+        (snapshot / "model.safetensors.index.json").write_text(json.dumps(index))
+    for path in list(snapshot.iterdir()):
+        leave_a_link(path, model / "blobs" / path.name)
+    blob = model / "blobs" / name
+    publish_blob_to_shared_store(
+        blob_path=str(blob), xet_hash="1f" * 32, cache_dir=cache, expected_size=blob.stat().st_size
+    )
+    assert (snapshot / name).resolve().is_relative_to(cache / "blobs")
+    (folders / "latest").symlink_to(snapshot)
+    for source in (snapshot, folders / "latest"):
+        np.testing.assert_array_equal(weights(source), weights(unbroken))
+    leave_a_link(blob.resolve(), cache / "models--other--bert/blobs/0")
+    with pytest.raises(InputError, match="other--bert/blobs/0, outside"):
+        bert_jax.load(snapshot)
+
+
+def test_a_link_to_nothing_is_not_taken_for_a_file_that_the_model_does_without(folders):
+    leave_a_link(folders / "export/tokenizer_config.json", blob := folders / "export/blobs/0")
+    blob.unlink()
+    with pytest.raises(InputError, match=r"tokenizer_config\.json is a link .* does not exist"):
+        bert_jax.load(folders / "export")
+
+
 def test_a_pipe_is_not_waited_for(folders):
     (folders / "export/vocab.txt").unlink()
     os.mkfifo(folders / "export/vocab.txt")
@@ -86,11 +119,12 @@ def test_an_arrays_name_is_never_a_path(folders, old, new, message):
         bert_jax.load(folders / "run")
 
 
-def test_code_that_a_folder_asks_for_is_not_run(folders, unbroken):
+def test_code_that_a_folder_asks_for_is_not_run(folders):
     folder, mark = folders / "export", folders / "ran"
     (folder / "custom.py").write_text(f"open({str(mark)!r}, 'w')")
     for name, role in (("config.json", "AutoModel"), ("tokenizer_config.json", "AutoTokenizer")):
         stored = json.loads((folder / name).read_text())
         (folder / name).write_text(json.dumps(stored | {"auto_map": {role: "custom.Class"}}))
-    np.testing.assert_array_equal(weights(folder), weights(unbroken))
+    with pytest.raises(InputError, match="auto_map"):
+        bert_jax.load(folder)
     assert not mark.exists()

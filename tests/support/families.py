@@ -102,7 +102,7 @@ def save_small(folder, family, auto_class, **changes):
 
     from tests.support.texts import WORDS
 
-    kind, config = SMALL[family]
+    kind, config = ("wordpiece", _USUAL) if family == "bert" else SMALL[family]
     if kind == "wordpiece":
         vocab = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, "."]
         tokenizer = transformers.BertTokenizer({token: i for i, token in enumerate(vocab)})

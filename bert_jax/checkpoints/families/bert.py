@@ -23,11 +23,13 @@ class BertFamily(Family):
         "attention_dropout": "attention_probs_dropout_prob",
         "init_scale": "initializer_range",
     }
+    defaults: ClassVar = {"intermediate_size": 3072}
     required: ClassVar = {
         "position_embedding_type": "absolute",
         "is_decoder": False,
         "add_cross_attention": False,
     }
+    harmless: ClassVar = frozenset({"embedding_size"})  # It only turns a check off.
     modules: ClassVar = {
         "embeddings/tokens": "embeddings.word_embeddings",
         "embeddings/positions": "embeddings.position_embeddings",

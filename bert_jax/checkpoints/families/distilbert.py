@@ -20,6 +20,14 @@ class DistilBert(Family):
         "init_scale": "initializer_range",
     }
     fixed: ClassVar = {"num_segments": 0, "pooler": "relu"}
+    aliases: ClassVar = {
+        "hidden_size": "dim",
+        "num_attention_heads": "n_heads",
+        "num_hidden_layers": "n_layers",
+    }
+    defaults: ClassVar = {"hidden_dim": 3072}
+    # Sinusoids are stored with the weights, like any other table of positions.
+    harmless: ClassVar = frozenset({"sinusoidal_pos_embds", "qa_dropout", "seq_classif_dropout"})
     modules: ClassVar = {
         "embeddings/tokens": "embeddings.word_embeddings",
         "embeddings/positions": "embeddings.position_embeddings",

@@ -12,11 +12,16 @@ from bert_jax.tokenization import Tokenizer
 class Electra(BertFamily):
     model_type, name, prefix = "electra", "Electra", "electra"
     fixed: ClassVar = {"pooler": "gelu"}
+    followed: ClassVar = frozenset({"embedding_size"})
+    defaults: ClassVar = {"intermediate_size": 1024, "embedding_size": 128}
     required: ClassVar = BertFamily.required | {
         "hidden_act": "gelu",  # Some of its heads always use GELU.
         "summary_type": "first",
         "summary_activation": "gelu",
+        "summary_use_proj": True,
+        "summary_proj_to_labels": False,
     }
+    harmless: ClassVar = frozenset({"summary_first_dropout", "summary_last_dropout"})
     modules: ClassVar = {k: v for k, v in BertFamily.modules.items() if k != "nsp"} | {
         "embeddings/projection": "embeddings_project",
         "pooler/dense": "classifier.dense",
@@ -33,7 +38,7 @@ class Electra(BertFamily):
     tied: ClassVar = {"generator_lm_head.weight": "embeddings.word_embeddings.weight"}
 
     def model_keys(self, theirs: TheirConfig) -> dict[str, Any]:
-        return super().model_keys(theirs) | {"embedding_size": theirs.get("embedding_size", 128)}
+        return super().model_keys(theirs) | {"embedding_size": theirs["embedding_size"]}
 
     def their_config(self, arch: Architecture, tokenizer: Tokenizer) -> TheirConfig:
         return super().their_config(arch, tokenizer) | {"embedding_size": arch.table_width}

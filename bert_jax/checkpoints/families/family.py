@@ -1,11 +1,13 @@
 """The base class of a released family: how its config and tensors map to ours, both ways."""
 
+import json
 import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
+from bert_jax.checkpoints.families import shared_settings
 from bert_jax.checkpoints.weight_files import Weights as Tensors
 from bert_jax.config import checked
 from bert_jax.errors import InputError
@@ -37,6 +39,9 @@ class Family:
 
     "Their" means transformers' throughout, and their tensors are named without the `prefix`.
     Defining a subclass registers it.
+
+    Each setting that transformers reads is followed, required or harmless, here or in
+    `shared_settings`. What a family says of a setting goes before what that file says.
     """
 
     model_type: ClassVar[str]
@@ -44,12 +49,17 @@ class Family:
     prefix: ClassVar[str]  # of the encoder's tensors, in a class that has a head
     config_keys: ClassVar[Mapping[str, str]]  # their name for each of our `model` keys
     fixed: ClassVar[Mapping[str, Any]] = {}  # our keys that are the same in all of the family
+    followed: ClassVar[frozenset[str]] = frozenset()  # their other settings that the methods read
+    aliases: ClassVar[Mapping[str, str]] = {}  # their second names for settings, which override
+    defaults: ClassVar[TheirConfig] = {}  # of their settings, where ours differ
     required: ClassVar[TheirConfig] = {}  # their settings that we take in only this value
+    harmless: ClassVar[frozenset[str]] = frozenset()  # their settings that change no output
     # Their module for each of ours. In the encoder's, {} stands for the layer's number.
     modules: ClassVar[Mapping[str, str]]
     # The end of their class's name, by our heads other than the pooler.
     classes: ClassVar[Mapping[Heads, str]]
     tied: ClassVar[Mapping[str, str]] = {}  # other names that a file may have for a tensor
+    transposed: ClassVar[tuple[str, ...]] = ()  # the starts of modules whose kernels are [in, out]
     activations: ClassVar[Mapping[str, tuple[str, ...]]] = ACTIVATIONS
 
     def __init_subclass__(cls) -> None:
@@ -77,26 +87,39 @@ class Family:
         """`modules` for a model with these heads. In some families, the task changes a name."""
         return self.modules
 
+    def padding_id(self, theirs: TheirConfig, heads: Heads) -> int | None:
+        """The token that their model takes for padding whatever the mask says, if there is one."""
+        return None
+
     def unpack(self, tensors: Tensors, theirs: TheirConfig) -> None:
         """Changes their tensors in place: one for each of our weights, and kernels [out, in]."""
 
     def pack(self, tensors: Tensors, theirs: TheirConfig) -> None:
         """The inverse of `unpack`."""
 
+    def known_settings(self) -> set[str]:
+        """Their settings that are followed, required or harmless. transformers reads no other."""
+        shared = {*shared_settings.FOLLOWED, *shared_settings.REQUIRED, *shared_settings.HARMLESS}
+        followed = {*self.config_keys.values(), *self.followed, *self.aliases}
+        return shared | followed | {*self.required, *self.harmless}
+
     def architecture(self, theirs: TheirConfig, source: str) -> Architecture:
         """Our architecture for their config. It raises InputError if we cannot express that."""
-        for name, value in self.required.items():
-            if theirs.get(name) not in (value, None):
+        overrides = {name: theirs[alias] for alias, name in self.aliases.items() if alias in theirs}
+        theirs = self.defaults | theirs | overrides
+        for name, value in (shared_settings.REQUIRED | self.required).items():
+            stated = theirs.get(name)
+            if stated not in (value, None) and (stated or value) and name not in self.harmless:
                 raise InputError(
-                    f"{source} is not a plain {self.name}: "
-                    f"{name} is {theirs[name]!r}, not {value!r}."
+                    f"{source} is not a plain {self.name}: {name} is {json.dumps(stated)[:200]} "
+                    f"in its config, and only {json.dumps(value)} can be followed."
                 )
         for name in (self.config_keys[key] for key in ("num_layers", "hidden_size", "num_heads")):
             if name not in theirs:
                 raise InputError(f"{source} is not a {self.name}: its config has no {name}.")
         try:
             return Architecture.from_config(checked({"model": self.model_keys(theirs)}).model)
-        except (InputError, TypeError, KeyError) as error:
+        except (InputError, AttributeError, TypeError, KeyError) as error:
             raise InputError(f"{source}: its config does not suit: {error}") from None
 
     def their_name(self, path: WeightPath, heads: Heads) -> str:

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from bert_jax.checkpoints.families.family import Family, TheirConfig, join_fused, split_fused
+from bert_jax.checkpoints.families.family import Family, Heads, TheirConfig, join_fused, split_fused
 from bert_jax.checkpoints.weight_files import Weights as Tensors
 
 
@@ -31,6 +31,22 @@ class Gpt(Family):
         "activation": "gelu_tanh",
         "layer_norm_epsilon": 1e-5,
     }
+    followed: ClassVar = frozenset({"pad_token_id"})
+    aliases: ClassVar = {
+        "hidden_size": "n_embd",
+        "max_position_embeddings": "n_positions",
+        "num_attention_heads": "n_head",
+        "num_hidden_layers": "n_layer",
+    }
+    defaults: ClassVar = {"vocab_size": 40_478}
+    harmless: ClassVar = frozenset(
+        {
+            *("embd_pdrop", "is_causal"),  # Its attention is causal whatever this says.
+            # These describe a multiple-choice head, which is dropped.
+            *("summary_activation", "summary_first_dropout", "summary_last_dropout"),
+            *("summary_proj_to_labels", "summary_type", "summary_use_proj"),
+        }
+    )
     modules: ClassVar = {
         "embeddings/tokens": "tokens_embed",
         "embeddings/positions": "positions_embed",
@@ -46,6 +62,11 @@ class Gpt(Family):
     }
     classes: ClassVar = {("mlm",): "LMHeadModel", ("classifier",): "ForSequenceClassification"}
     tied: ClassVar = {"lm_head.weight": "tokens_embed.weight"}
+    transposed: ClassVar = ("h.",)
+
+    def padding_id(self, theirs: TheirConfig, heads: Heads) -> int | None:
+        """Its classifier reads the last token that is not this one."""
+        return theirs.get("pad_token_id") if "classifier" in heads else None
 
     def unpack(self, tensors: Tensors, theirs: TheirConfig) -> None:
         for name in [name for name in tensors if name.endswith(".attn.bias")]:
@@ -59,4 +80,6 @@ class Gpt(Family):
 
 
 def _transpose_kernels(tensors: Tensors) -> None:
-    tensors.update({name: tensor.T for name, tensor in tensors.items() if name.startswith("h.")})
+    tensors.update(
+        {name: tensor.T for name, tensor in tensors.items() if name.startswith(Gpt.transposed)}
+    )

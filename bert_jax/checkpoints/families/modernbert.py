@@ -43,10 +43,36 @@ class ModernBert(Family):
         "gated_mlp": True,
         "num_segments": 0,
         "pooler": "normed",
-        "bias": False,
-        "layer_norm_epsilon": 1e-5,
     }
-    required: ClassVar = {"decoder_bias": True, "rope_scaling": None, "is_causal": False}
+    followed: ClassVar = frozenset(
+        {
+            *_BIASES,
+            *("classifier_activation", "head_dim"),
+            *("global_attn_every_n_layers", "layer_types", "local_attention", "sliding_window"),
+            *("global_rope_theta", "local_rope_theta", "rope_parameters", "rope_scaling"),
+        }
+    )
+    defaults: ClassVar = {
+        "attention_bias": False,
+        "attention_dropout": 0.0,
+        "global_attn_every_n_layers": 3,
+        "global_rope_theta": 160_000.0,
+        "intermediate_size": 1152,
+        "local_attention": 128,
+        "local_rope_theta": 10_000.0,
+        "max_position_embeddings": 8192,
+        "mlp_dropout": 0.0,
+        "norm_eps": 1e-5,
+        "vocab_size": 50_368,
+    }
+    # Our last layer is the one after the final norm.
+    required: ClassVar = {"decoder_bias": True, "tie_last_hidden_states": True}
+    harmless: ClassVar = frozenset(
+        {
+            *("cls_token_id", "deterministic_flash_attn", "embedding_dropout"),
+            *("initializer_cutoff_factor", "sparse_pred_ignore_index", "sparse_prediction"),
+        }
+    )
     modules: ClassVar = {
         "embeddings/tokens": "embeddings.tok_embeddings",
         "embeddings/norm": "embeddings.norm",
@@ -77,14 +103,19 @@ class ModernBert(Family):
             raise InputError(f"{', '.join(_BIASES)} must be equal.")
         if theirs.get("classifier_activation", "gelu") != theirs.get("hidden_activation", "gelu"):
             raise InputError("classifier_activation and hidden_activation must be equal.")
+        head_size = theirs["hidden_size"] // max(1, theirs["num_attention_heads"])
+        if theirs.get("head_dim") not in (None, head_size):
+            raise InputError(f"head_dim must be hidden_size / num_attention_heads, {head_size}.")
         model = super().model_keys(theirs) | {"rotary_base": _rotary_base(theirs, _GLOBAL)}
         if (every := _global_every(theirs)) == 1:
             return model
-        window, base = theirs.get("local_attention", 128) // 2, _rotary_base(theirs, _LOCAL)
+        window = theirs.get("sliding_window", theirs["local_attention"] // 2)
+        if not isinstance(window, int) or window < 1:
+            raise InputError("sliding_window, or half of local_attention, must be 1 or more.")
         return model | {
             "global_every": every,
             "attention_window": window,
-            "local_rotary_base": base,
+            "local_rotary_base": _rotary_base(theirs, _LOCAL),
         }
 
     def their_config(self, arch: Architecture, tokenizer: Tokenizer) -> TheirConfig:
@@ -120,7 +151,7 @@ class ModernBert(Family):
 def _global_every(theirs: TheirConfig) -> int:
     """The period of the global layers. transformers 5 lists every layer's kind instead."""
     if not (kinds := theirs.get("layer_types")):
-        return theirs.get("global_attn_every_n_layers", 3)
+        return theirs["global_attn_every_n_layers"]
     every = [*kinds[1:], _GLOBAL].index(_GLOBAL) + 1
     if kinds != [_LOCAL if index % every else _GLOBAL for index in range(len(kinds))]:
         raise InputError("layer_types does not make every n-th layer global, from the first.")
@@ -128,8 +159,16 @@ def _global_every(theirs: TheirConfig) -> int:
 
 
 def _rotary_base(theirs: TheirConfig, kind: str) -> float:
-    rotary = (theirs.get("rope_parameters") or {}).get(kind) or {}
-    if rotary.get("rope_type", "default") != "default":
-        raise InputError(f"rope_type is {rotary['rope_type']!r}, not 'default'.")
-    old_name, usual = ("global", 160_000.0) if kind == _GLOBAL else ("local", 10_000.0)
-    return rotary.get("rope_theta") or theirs.get(f"{old_name}_rope_theta") or usual
+    """The base in layers of one kind. Rotary positions that are scaled in any way are refused."""
+    by_kind = theirs.get("rope_parameters") or {}
+    if others := sorted(set(by_kind) - {_GLOBAL, _LOCAL}):
+        raise InputError(f"rope_parameters has {others[0]}, and not only {_GLOBAL} and {_LOCAL}.")
+    # An older config's null stands for the global layers' base.
+    base = (kind == _LOCAL and theirs["local_rope_theta"]) or theirs["global_rope_theta"]
+    stated = {"rope_parameters": by_kind.get(kind), "rope_scaling": theirs.get("rope_scaling")}
+    for setting, rotary in stated.items():
+        for name in ("rope_type", "type"):
+            if (rotary or {}).get(name, "default") != "default":
+                raise InputError(f"in {setting}, {name} is {rotary[name]!r}, not 'default'.")
+        base = (rotary or {}).get("rope_theta", base)
+    return base

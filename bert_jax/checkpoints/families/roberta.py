@@ -17,6 +17,8 @@ _POSITIONS = "embeddings.position_embeddings.weight"
 class Roberta(BertFamily):
     model_type, name, prefix = "roberta", "Roberta", "roberta"
     algorithm = "BPE"  # of its tokenizer
+    followed: ClassVar = frozenset({"pad_token_id"})
+    defaults: ClassVar = BertFamily.defaults | {"vocab_size": 50_265}
     # Its MLM head always uses GELU.
     required: ClassVar = BertFamily.required | {"hidden_act": "gelu"}
     modules: ClassVar = {k: v for k, v in BertFamily.modules.items() if k != "nsp"} | {
@@ -47,6 +49,9 @@ class Roberta(BertFamily):
         for_classifier = {"pooler/dense": "classifier.dense", "classifier": "classifier.out_proj"}
         return self.modules | (for_classifier if "classifier" in heads else {})
 
+    def padding_id(self, theirs: TheirConfig, heads: Heads) -> int | None:
+        return _first_position(theirs) - 1  # It counts positions over the other tokens.
+
     def unpack(self, tensors: Tensors, theirs: TheirConfig) -> None:
         if _POSITIONS in tensors:
             tensors[_POSITIONS] = tensors[_POSITIONS][_first_position(theirs) :]
@@ -57,6 +62,7 @@ class Roberta(BertFamily):
 
 class XlmRoberta(Roberta):
     model_type, name, algorithm = "xlm-roberta", "XLMRoberta", "Unigram"
+    defaults: ClassVar = BertFamily.defaults
 
 
 def _first_position(theirs: TheirConfig) -> int:

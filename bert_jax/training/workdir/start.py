@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bert_jax.checkpoints import store
+from bert_jax.checkpoints.folders import Commits
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.storage.lock import InUse
@@ -86,7 +87,7 @@ class Start:
         """Rows from this step on will be written again."""
         return self.step + bool(self.checkpoint and "pending" not in self.description)
 
-    def begin(self, source_runs: Mapping[str, str | None]) -> None:
+    def begin(self, source_runs: Mapping[str, str | None], commits: Mapping[str, Commits]) -> None:
         """Records the run. The leader calls it while it holds the lock."""
         workdir = self.workdir
         if workdir.steps() != self.found_steps:
@@ -99,7 +100,8 @@ class Start:
         if self.is_finished and is_recorded and not (self.changes or self.rewinds):
             return
         if self.branches or not self.checkpoint:
-            record |= {"id": uuid.uuid4().hex, "source_runs": dict(source_runs)}
+            record |= {"id": uuid.uuid4().hex, "source_runs": dict(source_runs), "commits": {}}
+        record["commits"] = {**record.get("commits", {}), **commits}
         if self.branches and self.checkpoint:
             parent = {"path": str(self.checkpoint), "step": self.step}
             record["branched_from"] = parent | {
