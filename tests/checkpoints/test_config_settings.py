@@ -150,6 +150,8 @@ def test_an_older_modernbert_without_a_local_base_uses_the_global_one(edited):
     ("family", "changes", "message"),
     [
         *((family, {"is_causal": True}, "is_causal") for family in BUILT_IN if "gpt" not in family),
+        ("bert", {"hidden_act": "quick_gelu"}, "hidden_act .*quick_gelu"),
+        ("openai-gpt", {"afn": "swish"}, "afn .*swish"),
         ("bert", {"is_decoder": True}, "is_decoder"),
         ("bert", {"quantization_config": {"load_in_8bit": True}}, "quantization_config"),
         ("bert", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),

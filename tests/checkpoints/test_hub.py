@@ -12,9 +12,13 @@ from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS
+from bert_jax.training.run import run_training
+from bert_jax.training.setup import set_up
+from bert_jax.training.workdir import Workdir
+from bert_jax.training.workdir.start import StartFlags
 from tests.support.hub import serve_hub
 from tests.support.models import saved_model
-from tests.support.runs import flat, micro_config, weights
+from tests.support.runs import flat, micro_config
 from tests.support.texts import WORDS, wordpiece
 
 SETTINGS = "tokenizer_config.json"
@@ -133,15 +137,15 @@ def test_a_run_records_its_commits_and_stays_with_them(hub, corpus, tmp_path):
     keys |= {"model.num_heads": None, "model.max_positions": None, "model.intermediate_size": None}
     keys |= {"objective.name": "distill", "objective.teacher": "some/model"}
     keys |= {"curriculum.fractions": (1, 0), "train.steps": 4, "train.checkpoint_every": 2}
+    keys |= {"eval.batches": 0}
     config, run = micro_config(corpus, keys | {"train.keep_last": 2}), tmp_path / "run"
-    expected = flat(bert_jax.train(config, run).params)
+    run_training(config, run)
     commits = {"init_from": {"some/model@v1": first}, "objective.teacher": {"some/model": first}}
     assert json.loads((run / "run.json").read_text())["commits"] == commits
 
     hub.push("some/model", tmp_path / "2")
     with pytest.raises(InputError, match=r"objective\.teacher has changed.*another step or commit"):
-        bert_jax.train(config, run)
+        run_training(config, run)
     shutil.rmtree(run / "checkpoints/4")
-    bert_jax.train(config, run)
-    np.testing.assert_array_equal(weights(run), expected)
-    assert json.loads((run / "run.json").read_text())["commits"] == commits
+    _, sources, _, start = set_up(config, Workdir(run), StartFlags())
+    assert (start.step, start.changes, sources.commits) == (2, [], commits)

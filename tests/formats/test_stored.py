@@ -9,6 +9,7 @@ import pytest
 
 from bert_jax.config.checks import checked_stored
 from bert_jax.data.corpus import Corpus
+from bert_jax.training.run import run_training
 from tests.formats import released_program
 from tests.formats.record import SWEEP, pooled_vector
 from tests.support.runs import column, in_process, snapshot, weights
@@ -40,12 +41,12 @@ def test_each_checkpoint_computes_what_it_did(folder):
         np.testing.assert_allclose(pooled_vector(step), pooled, atol=1e-6)
 
 
-@pytest.mark.parametrize(("name", "train"), [("pretrain", pretrain), ("classify", finetune)])
-def test_a_run_resumes_to_the_end_that_it_had(folder, name, train):
+@pytest.mark.parametrize("name", ["pretrain", "classify"])
+def test_a_run_resumes_to_the_end_that_it_had(folder, name):
     [workdir] = folder.glob(f"sweep/runs/{name}-*")
     losses, last = column(workdir, "loss"), weights(workdir, 8)
     shutil.rmtree(workdir / "checkpoints/8")
-    train(checked_stored(json.loads((workdir / "config.json").read_text())), workdir)
+    run_training(checked_stored(json.loads((workdir / "config.json").read_text())), workdir)
     np.testing.assert_allclose(column(workdir, "loss"), losses, atol=1e-4)
     np.testing.assert_allclose(weights(workdir, 8), last, atol=1e-3)
     assert abs(weights(workdir, 4) - last).max() > 1e-2

@@ -45,7 +45,7 @@ class Adapter:
         for head in (head for head in heads if HEADS[head].has_labels):
             kernel = self.whole.get(family.their_name((head, "kernel"), heads))
             if kernel is not None and len(kernel) != len(theirs.get("id2label") or range(2)):
-                stale = ("id2label", "problem_type", "bert_jax")  # They describe the base's head.
+                stale = ("id2label", "bert_jax")  # They describe the base's head.
                 theirs = {name: value for name, value in theirs.items() if name not in stale}
         return theirs
 

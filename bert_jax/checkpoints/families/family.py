@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -120,7 +121,8 @@ class Family:
         try:
             return Architecture.from_config(checked({"model": self.model_keys(theirs)}).model)
         except (InputError, AttributeError, TypeError, KeyError) as error:
-            raise InputError(f"{source}: its config does not suit: {error}") from None
+            reason = re.sub(r"model\.(\w+)", lambda x: self.config_keys.get(x[1], x[0]), str(error))
+            raise InputError(f"{source}: its config does not suit: {reason}") from None
 
     def their_name(self, path: WeightPath, heads: Heads) -> str:
         """The name of their tensor for one of our weights."""
