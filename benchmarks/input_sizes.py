@@ -16,6 +16,7 @@ from typing import NamedTuple
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import feather
 
 from benchmarks.timing import EXIT, SCRATCH, time_program
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS
@@ -54,6 +55,7 @@ class Case(NamedTuple):
     sentences: int
     suffix: str = ""
     program: str = READ_AS_TASK
+    in_each_part: int | None = None  # the sentences in each file, if the input is a folder
 
 
 def one_passage(sentences: int) -> str:
@@ -88,6 +90,25 @@ def arrow(sentences: int) -> bytes:
     return file.getvalue()
 
 
+def feather_file(sentences: int) -> bytes:
+    feather.write_feather(distinct_rows(sentences), file := io.BytesIO())
+    return file.getvalue()
+
+
+def json_array(sentences: int) -> str:
+    return json.dumps(distinct_rows(sentences).to_pylist())
+
+
+def json_by_column(sentences: int) -> str:
+    columns = distinct_rows(sentences).to_pydict()
+    return json.dumps({name: dict(enumerate(values)) for name, values in columns.items()})
+
+
+def wrapped_japanese(sentences: int) -> str:
+    text = "ふくろうは川の近くでねずみを探します。" * sentences
+    return "\n".join(text[start : start + 35] for start in range(0, len(text), 35))
+
+
 def zstd_lines(sentences: int) -> bytes:
     lines = "\n".join(map(json.dumps, distinct_rows(sentences).to_pylist()))
     return pa.compress(lines.encode(), "zstd", asbytes=True)
@@ -106,6 +127,13 @@ CASES = {
     "corpus_csv": Case(None, rows, 50_000, ".csv"),
     "corpus_parquet": Case(None, parquet, 50_000, ".parquet"),
     "corpus_arrow": Case(None, arrow, 50_000, ".arrow"),
+    "corpus_feather": Case(None, feather_file, 50_000, ".feather"),
+    "corpus_xlsx": Case(None, sheet, 20_000, ".xlsx"),
+    "corpus_json_array": Case(None, json_array, 50_000, ".json"),
+    "corpus_json_by_column": Case(None, json_by_column, 50_000, ".json"),
+    "corpus_parquet_parts": Case(None, parquet, 50_000, ".parquet", in_each_part=500),
+    "corpus_small_files": Case(None, lambda n: SENTENCE * n, 50_000, ".txt", in_each_part=25),
+    "wrapped_japanese": Case(None, wrapped_japanese, 100_000),
     "corpus_zstd": Case(None, zstd_lines, 50_000, ".jsonl.zst"),
     "stream_parquet": Case("classify", parquet, 50_000, ".parquet", STREAM),
     "stream_arrow": Case("classify", arrow, 50_000, ".arrow", STREAM),
@@ -125,10 +153,21 @@ CASES = {
 }
 
 
+def write_input(path: pathlib.Path, case: Case, sentences: int) -> int:
+    """Writes the file or the folder, and returns its size."""
+    content = case.text(case.in_each_part or sentences)
+    content = content.encode() if isinstance(content, str) else content
+    if not case.in_each_part:
+        return path.write_bytes(content)
+    path.mkdir()
+    numbers = range(max(1, sentences // case.in_each_part))
+    return sum((path / f"part-{n:05}{case.suffix}").write_bytes(content) for n in numbers)
+
+
 def measure(case: Case, sentences: int) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
         file, vocab = pathlib.Path(folder, f"input{case.suffix}"), pathlib.Path(folder, "vocab.txt")
-        file.write_bytes(x.encode() if isinstance(x := case.text(sentences), str) else x)
+        write_input(file, case, sentences)
         vocab.write_text("\n".join(VOCABULARY))
         if case.task:
             timing = time_program(
@@ -145,7 +184,8 @@ def main() -> None:
     for name in sys.argv[1:] or CASES:
         case = CASES[name]
         (start, _), *sizes = (measure(case, n) for n in (1, case.sentences, 10 * case.sentences))
-        megabytes = len(case.text(case.sentences)) / 1e6
+        with tempfile.TemporaryDirectory() as folder:
+            megabytes = write_input(pathlib.Path(folder, "input"), case, case.sentences) / 1e6
         seconds = " / ".join(f"{taken - start:.2f}" for taken, _ in sizes)
         peaks = " / ".join(f"{peak / 1e6:.0f}" for _, peak in sizes)
         print(

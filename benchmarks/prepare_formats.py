@@ -24,7 +24,7 @@ from bert_jax.storage import files
 def articles(folder: pathlib.Path) -> list[str]:
     found: list[list[str]] = []
     for path in sorted(folder.rglob("*.bz2")):
-        for passage in read_passages(files.Path(path), "wikiextractor", "utf-8", "text"):
+        for passage in read_passages(files.Path(path), "wikiextractor", "utf-8"):
             found.append([]) if passage.opens_document else found[-1].append(passage.text)
     return ["\n".join(paragraphs) for paragraphs in found]
 

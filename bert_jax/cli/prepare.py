@@ -38,10 +38,11 @@ def define(values: flags.FlagValues) -> None:
     string(
         "layout",
         None,
-        "sentences, paragraphs, lines, prose, wikiextractor, jsonl or csv. Detected if not given.",
+        "sentences, paragraphs, lines, prose, wikiextractor, jsonl, json or csv; else detected.",
     )
     string("document_start", None, "A regular expression for the first line of each document.")
     switch("dedupe", False, "Keep only the first of documents that have the same tokens.")
+    switch("allow_missing_parts", False, "Read a numbered set of files although it has gaps.")
     string("encoding", "utf-8", "The encoding of files without a byte-order mark.")
     string("language", "en", "The code of the language whose rules split sentences.")
     string("text_field", "text", "The field or column that holds the text.")
@@ -75,6 +76,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
         heldout_fraction=values.heldout_fraction,
         heldout=heldout,
         dedupe=values.dedupe,
+        allow_missing_parts=values.allow_missing_parts,
         workers=values.workers,
         part=part,
         ask_hosts=_ask_hosts if has_hosts and part is None else None,

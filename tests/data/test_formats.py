@@ -12,10 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 from etils.epath import backend
 from fsspec.implementations.dirfs import DirFileSystem
+from pyarrow import feather
 
 from bert_jax.config import checked
 from bert_jax.data.prepare import units
-from bert_jax.data.prepare.sources import ReadOptions, check_flags_have_effect, sources_by_input
+from bert_jax.data.prepare.inputs import Inputs, check_flags_have_effect
+from bert_jax.data.prepare.sources import ReadOptions, Tally
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.tasks.supervised.base import find_task
@@ -30,13 +32,13 @@ LINES = "".join(json.dumps(record) + "\n" for record in RECORDS).encode()
 def passages(path, **options):
     """The documents, read in units of about 2 kB, and the number of units."""
     options, found = ReadOptions(**options), []
-    inputs = sources_by_input([str(path)], options, files.Path("/nowhere"))
+    inputs = Inputs(options, files.Path("/nowhere")).find([str(path)])
     check_flags_have_effect(inputs[str(path)], options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(units, "UNIT_BYTES", (2_000, 2_000))
         own = units.units_of(inputs, options, "")
     for unit in own:
-        for passage in (p for _, shard in unit.shards(units.LayoutCounts()) for p in shard):
+        for passage in (p for _, shard in unit.shards(Tally()) for p in shard):
             found.append([]) if passage.opens_document else found[-1].append(passage.text)
     return ["\n".join(document) for document in found], len(own)
 
@@ -51,6 +53,13 @@ def write_parquet(path):
     pq.write_table(pa.Table.from_pylist(RECORDS), path, row_group_size=5)
 
 
+def write_sheet(path):
+    book = openpyxl.Workbook()
+    for row in [list(RECORDS[0]), *(list(record.values()) for record in RECORDS)]:
+        book.active.append(row)
+    book.save(path)
+
+
 WRITERS = {
     "a.jsonl": lambda path: path.write_bytes(LINES),
     "a.jsonl.zst": lambda path: path.write_bytes(pa.compress(LINES, "zstd", asbytes=True)),
@@ -59,6 +68,13 @@ WRITERS = {
     "a.csv": write_csv,
     "a.tsv": lambda path: write_csv(path, "\t"),
     "a.parquet": write_parquet,
+    "a.feather": lambda path: feather.write_feather(pa.Table.from_pylist(RECORDS), path),
+    "a.arrow": lambda path: feather.write_feather(pa.Table.from_pylist(RECORDS), path, chunksize=7),
+    "a.xlsx": write_sheet,
+    "array.json": lambda path: path.write_text(json.dumps(RECORDS)),
+    "indented.JSON": lambda path: path.write_text(json.dumps(RECORDS, indent=2), "utf-16"),
+    "indented array": lambda path: path.write_text(json.dumps(RECORDS, indent=1)),
+    "array.json.gz": lambda path: path.write_bytes(gzip.compress(json.dumps(RECORDS).encode())),
 }
 
 
@@ -68,6 +84,24 @@ def test_each_gives_a_document_for_each_record(tmp_path, name):
     found, count = passages(tmp_path / name)
     assert found == TEXTS
     assert (count > 2) == (name in ("a.jsonl", "unpacked.jsonl.gz", "a.parquet"))
+
+
+@pytest.mark.full
+def test_what_pandas_saves_gives_a_document_for_each_row(tmp_path):
+    import pandas as pd
+
+    frame = pd.DataFrame(RECORDS, index=[7 * n % 41 for n in range(40)])
+    frame.to_csv(tmp_path / "a.csv")
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.to_feather(tmp_path / "a.feather")
+    for orient in (None, "records", "index", "split", "table"):
+        for indent in (0, 2):
+            frame.to_json(tmp_path / f"{orient}-{indent}.json", orient=orient, indent=indent)
+    frame.assign(half=[n // 20 for n in range(40)]).to_parquet(
+        tmp_path / "parts", partition_cols=["half"], basename_template="part-{i}.parquet"
+    )
+    for path in tmp_path.iterdir():
+        assert passages(path)[0] == TEXTS, path
 
 
 def test_ranges_of_json_lines_may_end_anywhere_and_errors_keep_their_line(tmp_path):

@@ -1,10 +1,12 @@
 import json
+import random
 import textwrap
 
 import pytest
 
 from bert_jax.data.prepare import layouts
 from bert_jax.data.prepare.blocks import blocks_of, tokenize_block
+from bert_jax.data.prepare.sources import ReadOptions, Tally, TextFile
 from bert_jax.errors import InputError
 from bert_jax.storage import limits
 from bert_jax.storage.files import Path
@@ -21,8 +23,8 @@ def read(tmp_path, content, layout=None):
     """The layout, and the sentences of each document."""
     path = Path(tmp_path / "in")
     path.write_text(content)
-    layout = layout or layouts.detect_layout(path, "utf-8")
-    [block] = blocks_of(layouts.read_passages(path, layout, "utf-8", "text"))
+    file, options = TextFile(path, 0, 0), ReadOptions(layout)
+    [block], layout = blocks_of(file.read(options, Tally())), file.layout(options)
     block, found = tokenize_block(block, TOKENIZER, "en"), {}
     for end, length, document in zip(
         block.lengths.cumsum(), block.lengths, block.documents, strict=True
@@ -102,3 +104,59 @@ def test_the_limit_is_on_each_document_and_not_on_the_file(tmp_path, monkeypatch
     monkeypatch.setattr(limits, "MAX_DOCUMENT_CHARS", longest - 50)
     with pytest.raises(InputError, match=r"in:\d+: this document is over"):
         read(tmp_path, content)
+
+
+UNSPACED = {
+    "japanese": [
+        "むかしむかし、ある村に年をとった灯台守が住んでいました。",
+        "彼は毎晩、海を見ながらコーヒーを飲みました。",
+        "その2020年の冬はとても寒く、港は静かでした。",
+        "ふくろうは川の近くでねずみを探していたのでしょうか？",
+    ],
+    "chinese": [
+        "从前，村子里住着一位年老的灯塔看守人。",
+        "他每天晚上都看着大海！",
+        "冬天的港口非常安静。",
+    ],
+    "thai": ["นกฮูกล่าหนูอยู่ใกล้แม่น้ำในตอนกลางคืน ", "คนเฝ้าประภาคารมองดูทะเลทุกวัน ", "หมู่บ้านเงียบมาก "],
+}
+
+
+def passages(path, content):
+    path.write_text(content, encoding="utf-8")
+    found = TextFile(Path(path), 0, 0).read(ReadOptions(), Tally())
+    return [passage.text for passage in found if passage.text]
+
+
+@pytest.mark.parametrize(
+    ("script", "margin"),
+    [("japanese", 35), ("japanese", 20), ("chinese", 16), ("chinese", 40), ("thai", 60)],
+)
+def test_wrapped_prose_without_spaces_gets_its_paragraphs_back(tmp_path, script, margin):
+    rng = random.Random(margin)
+    paragraphs = ["".join(rng.choices(UNSPACED[script], k=12)).strip() for _ in range(8)]
+    lines = ([text[n : n + margin] for n in range(0, len(text), margin)] for text in paragraphs)
+    wrapped = "\n\n".join(map("\n".join, lines))
+    assert passages(tmp_path / "a.txt", wrapped) == paragraphs
+    assert passages(tmp_path / "a.jsonl", json.dumps({"text": wrapped})) == paragraphs
+
+
+@pytest.mark.parametrize("script", ["japanese", "chinese"])
+def test_wrapped_prose_without_spaces_gives_whole_sentences(tmp_path, script):
+    sentences = random.Random(0).choices(UNSPACED[script], k=40)
+    text = "".join(sentences)
+    [found] = passages(tmp_path / "a.txt", textwrap.fill(text, 35))
+    letters = wordpiece(*set(text), *(f"##{x}" for x in set(text)), lowercase=False)
+    block = tokenize_block([(0, layouts.Passage(found))], letters, "en")
+    assert block.lengths.tolist() == [*map(len, sentences)]
+
+
+@pytest.mark.parametrize("script", UNSPACED)
+def test_a_sentence_on_each_line_is_not_joined(tmp_path, script):
+    lines = [line.strip() for line in UNSPACED[script][:2]] * 20
+    assert passages(tmp_path / "a.txt", "\n".join(lines)) == lines
+
+
+def test_wrapped_korean_keeps_its_spaces(tmp_path):
+    text = " ".join(["부엉이는 밤마다 강 근처에서 쥐를 잡는다. 마을은 아주 조용하다."] * 9)
+    assert passages(tmp_path / "a.txt", textwrap.fill(text, 22)) == [text]

@@ -184,7 +184,7 @@ def test_an_ascii_locale_changes_nothing(tmp_path):
 def test_a_line_of_20_mb_is_read_in_bounded_memory_and_loses_no_word(tmp_path, monkeypatch):
     (tmp_path / "in").write_text("The lighthouse keeper watches the lighthouse. " * 450_000)
     monkeypatch.setattr(workers, "_tokenizer", TOKENIZER, raising=False)  # A worker's part, here.
-    passages = read_passages(Path(tmp_path / "in"), "paragraphs", "utf-8", "text")
+    passages = read_passages(Path(tmp_path / "in"), "paragraphs", "utf-8")
     tracemalloc.start()
     made = workers._write_shard(passages, "en", ShardStore(Path(tmp_path)))
     _, peak = tracemalloc.get_traced_memory()

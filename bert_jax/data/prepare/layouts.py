@@ -8,12 +8,12 @@ from xml.sax.saxutils import unescape
 
 import sentencex
 
-from bert_jax.data.labelled.splits import Source
-from bert_jax.data.labelled.tables import NoHeader, Table, read_table
+from bert_jax.data.prepare import wrapping
+from bert_jax.data.prepare.names import extension
 from bert_jax.errors import InputError
 from bert_jax.storage import limits
 from bert_jax.storage.files import Path
-from bert_jax.storage.text import JSON_START, JSON_SUFFIXES, ByteRange, read_json_lines, read_lines
+from bert_jax.storage.text import JSON_START, JSON_SUFFIXES, read_lines
 
 LAYOUTS = {
     "sentences": "a sentence on each line, a blank line between documents",
@@ -22,19 +22,17 @@ LAYOUTS = {
     "prose": "one document, a blank line between paragraphs",
     "wikiextractor": "articles between <doc> and </doc>",
     "jsonl": "a JSON object with a document on each line",
+    "json": "an array of JSON objects or a table from pandas, with a document in each record",
     "csv": "a table with a header, and a document in each row",
 }
-WITH_FIELDS = ("jsonl", "csv")
+WITH_FIELDS = ("jsonl", "json", "csv")
 
 # Longer passages are cut, which bounds the memory and time of splitting and tokenizing one.
 MAX_PASSAGE_CHARS = 20_000
 
 _SAMPLE_LINES = 2_000
 _SAMPLE_LINE_CHARS = 2_000
-# Sentence-final punctuation, including that of Chinese, Devanagari, Arabic, Armenian and Ethiopic.
-_STOP = r"[.!?\u2026\u3002\uff01\uff1f\u0964\u0965\u061f\u06d4\u0589\u1362][\"'\u201d\u2019)\]]*"
-_ENDS_A_SENTENCE = re.compile(rf"({_STOP}|:)$")
-_STOP_INSIDE = re.compile(rf"{_STOP}\s")
+_OPENS_A_TABLE = re.compile(r'\{\s*"[^"]*"\s*:\s*[\[{]')  # pandas' JSON, all on one line
 _WIKI40B_MARKER = re.compile("_START_ARTICLE_|_START_SECTION_|_START_PARAGRAPH_|_NEWLINE_")
 
 
@@ -52,19 +50,24 @@ class Passage(NamedTuple):
 
 def detect_layout(path: Path, encoding: str) -> str | None:
     """Guesses the layout from the first lines. Returns None if the file holds no text."""
+    if (suffix := extension(path.name)) == ".xlsx":
+        return "csv"
     stripped = (line.strip() for _, line in read_lines(path, encoding))
     first = next(filter(None, stripped), None)
     if first is None:
         return None
     if re.match(r"<doc\s.*>$", first):
         return "wikiextractor"
-    if JSON_SUFFIXES & set(path.suffixes) or _looks_like_json(first):
-        return "jsonl"
-    if {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes}:
+    if suffix in JSON_SUFFIXES or _looks_like_json(first):
+        is_table = _OPENS_A_TABLE.match(first) and not any(stripped)
+        return "json" if first == "{" or first.startswith("[") or is_table else "jsonl"
+    if suffix in (".csv", ".tsv"):
         return "csv"
     head = itertools.islice(itertools.chain([first], stripped), _SAMPLE_LINES)
     lines = [line[:_SAMPLE_LINE_CHARS] for line in head]
-    if _is_hard_wrapped(lines):
+    if first in ("[", "{") and JSON_START.match("".join(lines[:3])):
+        return "json"
+    if wrapping.is_hard_wrapped(lines):
         return "prose"
     filled = [line for line in lines if line]
     several_sentences = sum(len(sentencex.segment("en", line)) > 1 for line in filled) / len(filled)
@@ -74,24 +77,16 @@ def detect_layout(path: Path, encoding: str) -> str | None:
     return "paragraphs" if several_sentences > 0.3 else "sentences"
 
 
-def read_passages(
-    path: Path, layout: str, encoding: str, text_field: str, within: ByteRange | None = None
-) -> Iterator[Passage]:
-    if layout == "jsonl":
-        for number, record in read_json_lines(path, encoding, within):
-            yield from passages_of_record(record, text_field, f"{path}:{number}")
-        return
-    if layout == "csv":
-        for row in _table(path, encoding, text_field).rows:
-            yield from passages_of_record(row.values, text_field.lower(), row.where)
-        return
+def read_passages(path: Path, layout: str, encoding: str) -> Iterator[Passage]:
+    """Reads a file in a layout without fields."""
     if layout == "wikiextractor":
         yield from _articles(path, encoding)
         return
-    lines = ((number, line.strip()) for number, line in read_lines(path, encoding))
     if layout == "prose":
-        yield from _document(_unwrapped(_check_length(path, lines)))
-    elif layout == "lines":
+        yield from _document(_unwrapped(_check_length(path, read_lines(path, encoding))))
+        return
+    lines = ((number, line.strip()) for number, line in read_lines(path, encoding))
+    if layout == "lines":
         for _, line in lines:
             if line:
                 yield from _document([line])
@@ -131,9 +126,10 @@ def passages_of_document(text: str) -> Iterator[Passage]:
     """Splits a document that comes as one string into passages."""
     if "_START_ARTICLE_" in text[:100]:
         text = _WIKI40B_MARKER.sub("\n", text)
-    lines = [line.strip() for line in re.split("\r\n|\r|\n", text)]
-    wrapped = _is_hard_wrapped(lines[:_SAMPLE_LINES])
-    return _document(_unwrapped(lines) if wrapped else filter(None, lines))
+    lines = re.split("\r\n|\r|\n", text)
+    stripped = [line.strip() for line in lines]
+    is_wrapped = wrapping.is_hard_wrapped(stripped[:_SAMPLE_LINES])
+    return _document(_unwrapped(lines) if is_wrapped else filter(None, stripped))
 
 
 def _document(paragraphs: Iterable[str], is_sentence: bool = False) -> Iterator[Passage]:
@@ -173,13 +169,6 @@ def _articles(path: Path, encoding: str) -> Iterator[Passage]:
         yield from _document(_check_length(path, body(number)))
 
 
-def _table(path: Path, encoding: str, text_field: str) -> Table:
-    try:
-        return read_table(Source(path, encoding), [text_field.lower()])
-    except NoHeader as error:
-        raise InputError(f"{error} See --text_field, or for plain text --layout.") from None
-
-
 def _looks_like_json(line: str) -> bool:
     if JSON_START.match(line):  # If the rest is invalid, the JSON reader will say why.
         return True
@@ -189,29 +178,14 @@ def _looks_like_json(line: str) -> bool:
         return False
 
 
-def _is_hard_wrapped(lines: list[str]) -> bool:
-    """Returns whether the lines end at a margin rather than with their sentences."""
-    inner = [line for line, following in itertools.pairwise(lines) if line and following]
-    if not inner:
-        return False
-    margin = sorted(map(len, inner))[len(inner) * 9 // 10]
-    if not 30 <= margin <= 200:
-        return False
-    broken = sum(len(line) > 0.7 * margin and not _ENDS_A_SENTENCE.search(line) for line in inner)
-    overhanging = sum(len(line) > 1.2 * margin for line in inner)
-    stops_inside = sum(bool(_STOP_INSIDE.search(line)) for line in inner)
-    count = len(inner)
-    return broken > 0.5 * count and overhanging <= 0.03 * count < stops_inside
-
-
 def _unwrapped(lines: Iterable[str]) -> Iterator[str]:
     """Joins the lines of each paragraph."""
-    for has_text, block in itertools.groupby(lines, bool):
+    for has_text, block in itertools.groupby(lines, lambda line: bool(line.strip())):
         if not has_text:
             continue
         paragraph = ""
-        for line in block:
-            paragraph = f"{paragraph} {line}" if paragraph else line
+        for above, line in itertools.pairwise(itertools.chain([""], block)):
+            paragraph += (wrapping.between(above, line) if paragraph else "") + line.strip()
             if len(paragraph) > MAX_PASSAGE_CHARS:
                 *whole, paragraph = _cut(paragraph)
                 yield from whole

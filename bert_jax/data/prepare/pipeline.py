@@ -5,7 +5,6 @@ in `unfinished/`, named by a digest of everything that the shard depends on, and
 So a job can resume, be shared between hosts, or go on after an input file is corrected.
 """
 
-import collections
 import contextlib
 import dataclasses
 import itertools
@@ -20,14 +19,10 @@ import numpy as np
 
 from bert_jax.data import corpus
 from bert_jax.data.corpus import store
+from bert_jax.data.prepare.inputs import Inputs, check_flags_have_effect
 from bert_jax.data.prepare.merge import FinishedShard, Merge
-from bert_jax.data.prepare.report import report
-from bert_jax.data.prepare.sources import (
-    ReadOptions,
-    WholeSource,
-    check_flags_have_effect,
-    sources_by_input,
-)
+from bert_jax.data.prepare.report import report, report_files
+from bert_jax.data.prepare.sources import ReadOptions, Tally, WholeSource
 from bert_jax.data.prepare.units import Unit, digest, identities, units_of
 from bert_jax.data.prepare.vocabulary import NewVocabulary
 from bert_jax.data.prepare.workers import Scratch, tokenize_units
@@ -39,6 +34,8 @@ from bert_jax.tokenization import Tokenizer, tokenizer_from_json
 log = logging.getLogger(__name__)
 
 _MARKER = "bert_jax_prepare"  # marks a folder that `prepare` may write to
+# Raise this when the same file gives other passages, so that a job does not resume across it.
+_READING_VERSION = 2
 
 
 def prepare(
@@ -50,11 +47,12 @@ def prepare(
     heldout_fraction: float = 0.02,
     heldout: Sequence[str] = (),
     dedupe: bool = False,
+    allow_missing_parts: bool = False,
     workers: int | None = None,
     part: tuple[int, int] | None = None,
     ask_hosts: Callable[[str, files.Path], tuple[int, int]] | None = None,
 ) -> dict[str, Any]:
-    """Prepares or finishes the corpus at `output`, and returns its counts.
+    """Prepares or finishes the corpus at `output`, and returns its counts and its files.
 
     `heldout` names files to hold out instead of a fraction. With `part=(i, n)`, only the i-th of n
     parts is tokenized, and a later call without `part` merges them. On several hosts, `ask_hosts`
@@ -62,9 +60,13 @@ def prepare(
     finish then merges.
     """
     folder, options = files.as_path(output), options or ReadOptions()
-    by_input, held = (sources_by_input(names, options, folder) for names in (inputs, heldout))
+    finder = Inputs(options, folder, allow_missing_parts)
+    by_input, held = finder.find(inputs), finder.find(heldout, are_heldout=True)
     sources, held_sources = (list(itertools.chain(*x.values())) for x in (by_input, held))
     check_flags_have_effect([*sources, *held_sources], options)
+    account = report_files(
+        [source.path for source in (*sources, *held_sources)], finder.passed_over
+    )
     vocabulary = vars(tokenizer) if isinstance(tokenizer, NewVocabulary) else tokenizer.to_json()
     plan = {  # Everything that the output depends on.
         "input": digest(identities(sources)),
@@ -76,7 +78,7 @@ def prepare(
     }
     if _is_prepared(folder, plan):
         log.info("%s is already prepared.", folder)
-        return _clean_up(folder) if part is None and not ask_hosts else _counts(folder)
+        return (_clean_up(folder) if part is None and not ask_hosts else _counts(folder)) | account
     _claim(folder)
     if ask_hosts:
         part = ask_hosts(digest(plan), folder / corpus.UNFINISHED)
@@ -84,16 +86,18 @@ def prepare(
         if isinstance(tokenizer, NewVocabulary):
             path = folder / corpus.UNFINISHED / f"tokenizer-{digest(plan)}.json"
             tokenizer = _train_once(tokenizer, sources, options, path)
-        method = digest([corpus.FORMAT_VERSION, tokenizer.to_json(), vars(options)])
+        method = digest(
+            [corpus.FORMAT_VERSION, _READING_VERSION, tokenizer.to_json(), vars(options)]
+        )
         units = (units_of(split, options, method) for split in (by_input, held))
         job = _Job(Scratch(folder), tokenizer, plan, *units)
         job.tokenize(part or (0, 1), workers or _usable_cores())
         if part is None:
-            return job.merge()
+            return job.merge() | account
     if ask_hosts:
-        return job.merge_if_last()
+        return job.merge_if_last() | account
     log.info("This part is done. When all are, run the command without --part.")
-    return {"output": os.fspath(folder), "finished": False}
+    return {"output": os.fspath(folder), "finished": False} | account
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,12 +126,14 @@ class _Job:
         return _counts(folder)
 
     def merge(self) -> dict[str, Any]:
-        folder, layouts = self.scratch.output, collections.Counter[str]()
+        folder, tally = self.scratch.output, Tally()
 
         def finished(units: list[Unit]) -> list[FinishedShard]:
             shards = []
             for unit in units:
-                layouts.update((record := files.read_json(self.scratch.record(unit)))["layouts"])
+                record = files.read_json(self.scratch.record(unit))
+                tally.layouts.update(record["layouts"])
+                tally.add_fields(record["fields"])
                 summaries = (self.scratch.summary(unit, n) for n in range(record["shards"]))
                 shards += [FinishedShard(unit.input, summary) for summary in summaries]
             return shards
@@ -142,8 +148,9 @@ class _Job:
             "format_version": corpus.FORMAT_VERSION,
             "fingerprint": corpus.fingerprint_of(merged["files"], self.tokenizer),
             "vocab_size": self.tokenizer.vocab_size,
-            "skipped_files": layouts.pop("empty", 0),
-            "layouts": dict(layouts),
+            "skipped_files": tally.layouts.pop("empty", 0),
+            "layouts": dict(tally.layouts),
+            "unused_fields": sorted(tally.fields - {self.plan["text_field"]}),
             **merged,
             "plan": self.plan,
         }

@@ -1,13 +1,45 @@
-"""Logging a summary of a new corpus, with warnings about its input."""
+"""Reporting which files were taken, and a summary of the new corpus with warnings."""
 
+import collections
 import logging
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bert_jax.data.prepare.layouts import LAYOUTS
+from bert_jax.storage.files import Path
 
 log = logging.getLogger(__name__)
 
 _LONG_DOCUMENT_TOKENS = 20_000
+_MOST_IN_LOG, _MOST_IN_JSON = 20, 100
+
+
+def report_files(taken: Iterable[Path], passed_over: Mapping[Path, str]) -> dict[str, Any]:
+    """Logs the files that are taken and passed over, and returns them for the result."""
+    paths, by_reason = dict.fromkeys(taken), collections.defaultdict(list)
+    for path, reason in passed_over.items():
+        if path not in paths:  # Another input may have named it.
+            by_reason[reason].append(path)
+    log.info("Taking %s.", ", ".join(_listed(paths, _MOST_IN_LOG)))
+    for reason, own in by_reason.items():
+        log.warning("Passing over what %s: %s.", reason, ", ".join(_listed(own, _MOST_IN_LOG)))
+    return {
+        "taken": _listed(paths, _MOST_IN_JSON),
+        "passed_over": {why: _listed(own, _MOST_IN_JSON) for why, own in by_reason.items()},
+    }
+
+
+def _listed(paths: Iterable[Path], most: int) -> list[str]:
+    """Returns about `most` entries at most. The files of a crowded folder share one."""
+    folders = collections.defaultdict(list)
+    for path in paths:
+        folders[path.parent].append(path)
+    entries = []
+    for own in folders.values():
+        summary = f"{own[0]} to {own[-1].name} ({len(own):,} files)"
+        entries += [summary] if len(own) > most else map(os.fspath, own)
+    return entries[:most] + ([f"and {len(entries) - most:,} more"] if entries[most:] else [])
 
 
 def report(manifest: dict[str, Any]) -> None:
@@ -19,6 +51,9 @@ def report(manifest: dict[str, Any]) -> None:
             f"{name}: {stats['tokens']:,} tokens in {stats['documents']:,} documents. "
             f"{stats['heldout_tokens']:,} tokens are held out."
         )
+    if unused := manifest["unused_fields"]:
+        field = manifest["plan"]["text_field"]
+        log.info("The text is in %r. Unused fields: %s.", field, ", ".join(map(repr, unused)))
     for things in ("files", "documents", "sentences"):
         if count := manifest[f"skipped_{things}"]:
             log.warning("Skipped %d %s that held no text.", count, things)

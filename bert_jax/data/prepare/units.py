@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from bert_jax.data.prepare.layouts import Passage
-from bert_jax.data.prepare.sources import LayoutCounts, ReadOptions, Source, WholeSource
+from bert_jax.data.prepare.sources import ReadOptions, Source, Tally, WholeJson, WholeSource
 
 # A unit's least and greatest size. Small units keep all cores busy, and large ones fill shards.
 UNIT_BYTES = (2**20, 2**26)
@@ -33,9 +33,14 @@ class Unit:
     def size(self) -> int:
         return sum(source.size for source in self.sources)
 
-    def shards(self, counts: LayoutCounts) -> Iterator[tuple[int, Iterator[Passage]]]:
+    @property
+    def may_be_shared(self) -> bool:
+        """Whether several processes may each read all of it."""
+        return not any(isinstance(source, WholeJson) for source in self.sources)
+
+    def shards(self, tally: Tally) -> Iterator[tuple[int, Iterator[Passage]]]:
         """Yields each shard's number and passages. A shard ends with the document that fills it."""
-        passages = (p for source in self.sources for p in source.read(self.options, counts))
+        passages = (p for source in self.sources for p in source.read(self.options, tally))
         number = size = 0
 
         def shard_of(passage: Passage) -> int:

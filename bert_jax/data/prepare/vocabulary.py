@@ -1,11 +1,10 @@
 """Training a tokenizer on an even sample of the input."""
 
-import collections
 import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
 
-from bert_jax.data.prepare.sources import ReadOptions, Source
+from bert_jax.data.prepare.sources import ReadOptions, Source, Tally
 from bert_jax.errors import InputError
 from bert_jax.storage.text import without_surrogates
 from bert_jax.tokenization import KINDS, Tokenizer
@@ -36,7 +35,7 @@ class NewVocabulary:
         log.info("Training a %s vocabulary.", self.kind)
         size = sum(source.size for source in sources)
         sources = sources[:: max(1, size // (_MAX_READ_FACTOR * self.sample_chars))]
-        passages = (p for source in sources for p in source.read(options, collections.Counter()))
+        passages = (p for source in sources for p in source.read(options, Tally()))
         texts = (without_surrogates(passage.text) for passage in passages if passage.text)
         if not (sample := _even_sample(texts, self.sample_chars)):
             raise InputError("--input holds no text.")

@@ -1,6 +1,5 @@
 """Processes that each read a unit, tokenize it and write its shards."""
 
-import collections
 import concurrent.futures
 import dataclasses
 import multiprocessing
@@ -18,7 +17,7 @@ from bert_jax.data.corpus import shards
 from bert_jax.data.corpus.store import ShardStore
 from bert_jax.data.prepare.blocks import blocks_of, tokenize_block
 from bert_jax.data.prepare.layouts import Passage
-from bert_jax.data.prepare.sources import LayoutCounts
+from bert_jax.data.prepare.sources import Tally
 from bert_jax.data.prepare.summaries import ShardSummary
 from bert_jax.data.prepare.units import Unit
 from bert_jax.storage import files
@@ -48,7 +47,10 @@ def tokenize_units(
     """Tokenizes the units in a pool of processes."""
     total = sum(unit.size for unit in units)
     # A large unit is shared by n jobs. Each reads all of it, and tokenizes every n-th shard.
-    job_counts = [max(1, round(workers * unit.size / max(total, 1))) for unit in units]
+    job_counts = [
+        max(1, round(workers * unit.size / max(total, 1))) if unit.may_be_shared else 1
+        for unit in units
+    ]
     context = multiprocessing.get_context("spawn")
     pool = concurrent.futures.ProcessPoolExecutor(workers, context, _start_worker, (tokenizer,))
     try:
@@ -89,12 +91,11 @@ def _exit_with_parent() -> None:
 
 
 def _work(unit: Unit, scratch: Scratch, job: int, num_jobs: int) -> dict[str, Any]:
-    counts: LayoutCounts = collections.Counter()
-    number = -1
-    for number, passages in unit.shards(counts):
+    tally, number = Tally(), -1
+    for number, passages in unit.shards(tally):
         if number % num_jobs == job and not (path := scratch.summary(unit, number)).exists():
             _write_shard(passages, unit.options.language, ShardStore(scratch.output)).write(path)
-    return {"shards": number + 1, "layouts": counts}
+    return {"shards": number + 1, "layouts": tally.layouts, "fields": sorted(tally.fields)}
 
 
 def _write_shard(passages: Iterable[Passage], language: str, store: ShardStore) -> ShardSummary:
