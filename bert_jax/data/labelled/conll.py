@@ -4,10 +4,11 @@ Such a file is read as a table with a row for each sentence and a list in each c
 have the names in its header, or else numbers from 1.
 """
 
+import csv
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from bert_jax.data.labelled.rows import Row, Table, column_name
@@ -19,11 +20,11 @@ DOCUMENT_START = "-DOCSTART-"
 CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 WORD_NAMES = ("tokens", "words", "token", "word", "form")
 
-_TAG_NAME = re.compile(r"(\w+[-_])?(tag|label|ner?|[ux]?pos|chunk|entity|iob2?|bio|class)s?")
+_TAG_NAME = re.compile(r"(\w+[-_])?(tag|label|ner|[ux]?pos|chunk|entit(y|ie)|span|iob2?|bio)s?")
 _STATED_COMMENT = re.compile(r"#( [^\t]*(=|:).*| newdoc.*| newpar.*)")
 _COLUMNS_COMMENT = "# global.columns ="
 _NO_WORD_OF_ITS_OWN = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes
-_OPENING_SENTENCES = 20
+_LINES_TO_HEADER, _OPENING_SENTENCES = 10, 20
 
 
 class _Line(NamedTuple):
@@ -32,21 +33,39 @@ class _Line(NamedTuple):
     cells: list[str]
 
 
-def read_columns(source: Source) -> Table:
-    opening = [*itertools.islice(_blocks(source), _OPENING_SENTENCES)]
+class Header(NamedTuple):
+    number: int
+    names: list[str]
+    delimiter: str | None  # None: tabs or spaces, without quoting
+    next_line: str
+
+
+def find_header(source: Source, text_names: Collection[str]) -> Header | None:
+    """Returns the first of the opening lines that names a column of words and one of tags."""
+    filled = (line for line in read_lines(source.path, source.encoding) if line[1].strip())
+    opening = [*itertools.islice(filled, _LINES_TO_HEADER), (0, "")]
+    for (number, text), (_, next_line) in itertools.pairwise(opening):
+        delimiter = next((d for d in "\t;," if d in text), None)
+        delimiter = None if delimiter == "\t" and '"' not in text else delimiter
+        names = _names(_cells(text[:1_000], delimiter))
+        is_header = set(names) & set(text_names) and any(map(_TAG_NAME.fullmatch, names))
+        if is_header and not text.startswith("#") and not source.old_rules:
+            return Header(number, names, delimiter, next_line)
+    return None
+
+
+def read_columns(source: Source, header: Header | None) -> Table:
+    opening = [*itertools.islice(_blocks(source, header), _OPENING_SENTENCES)]
     lines = [line for block in opening for line in block]
     # Lines that start with # may be comments, so the file's shape comes from the others.
     plain = [[x.cells for x in block if not _may_be_no_word(x)] for block in opening]
-    first = next((rows[0] for rows in plain if rows), lines[-1].cells if lines else [])
-    header = [*map(column_name, first)] if _is_header(first) and not source.old_rules else None
-    counts = [[cells[0] for cells in rows if cells != first or not header] for rows in plain]
-    is_numbered = len(first) > 2 and counts_words(counts)
-    names = header or _stated_names(lines)
-    is_conllu = is_numbered or ".conllu" in source.path.name.lower()
-    if not names and is_conllu and len(first) == len(CONLLU):
+    width = len(next((rows[0] for rows in plain if rows), lines[-1].cells if lines else []))
+    is_numbered = width > 2 and counts_words([[cells[0] for cells in rows] for rows in plain])
+    names = header.names if header else _stated_names(source)
+    if not names and width == len(CONLLU) and (is_numbered or ".conllu" in source.path.name):
         names = list(CONLLU)
-    if not names or len(set(names)) != len(first):
-        names = [str(number) for number in range(1, len(first) + 1)]
+    if not names or len(set(names)) != len(names):
+        names = [str(number) for number in range(1, width + 1)]
     parts = (dataclasses.replace(source, path=path) for path in (source.path, *source.more_paths))
     return Table(names, (row for x in parts for row in _rows(x, names, header, is_numbered)))
 
@@ -60,16 +79,11 @@ def counts_words(sentences: Sequence[Sequence[str]]) -> bool:
     return steps == {1}
 
 
-def _is_header(cells: Sequence[str]) -> bool:
-    names = [*map(column_name, cells)]
-    return bool({*WORD_NAMES, "text"} & set(names)) and any(map(_TAG_NAME.fullmatch, names))
-
-
-def _stated_names(lines: Sequence[_Line]) -> list[str] | None:
+def _stated_names(source: Source) -> list[str] | None:
     """Returns the columns that CoNLL-U Plus names in its first line."""
-    if lines and lines[0].text.startswith(_COLUMNS_COMMENT):
-        return lines[0].text.removeprefix(_COLUMNS_COMMENT).lower().split()
-    return None
+    _, first = next(read_lines(source.path, source.encoding), (0, ""))
+    is_stated = first.startswith(_COLUMNS_COMMENT) and not source.old_rules
+    return first.removeprefix(_COLUMNS_COMMENT).lower().split() if is_stated else None
 
 
 def _may_be_no_word(line: _Line) -> bool:
@@ -83,10 +97,10 @@ def _is_comment(line: _Line, width: int, is_numbered: bool) -> bool:
 
 
 def _rows(
-    source: Source, names: list[str], header: list[str] | None, is_numbered: bool
+    source: Source, names: list[str], header: Header | None, is_numbered: bool
 ) -> Iterator[Row]:
     document = None
-    for block in _blocks(source):
+    for block in _blocks(source, header):
         words: list[_Line] = []
         for line in block:
             where = f"{source}:{line.number}"
@@ -95,14 +109,11 @@ def _rows(
             elif not words and _is_comment(line, len(names), is_numbered):
                 document = (document or 0) + 1 if line.text.startswith("# newdoc") else document
                 source.account.leave_out(where, "comment line(s)")
-            elif header and [*map(column_name, line.cells)] == header:
-                source.account.leave_out(where, "header(s)")
             elif len(line.cells) >= len(CONLLU) and _NO_WORD_OF_ITS_OWN.fullmatch(line.cells[0]):
                 source.account.leave_out(where, "range(s) of words or empty node(s)")
             elif len(line.cells) != len(names):
                 raise InputError(
-                    f"{where}: {len(line.cells)} column(s), but the file's first word has "
-                    f"{len(names)}."
+                    f"{where}: {len(line.cells)} column(s), but the file has {len(names)}."
                 )
             else:
                 words.append(line)
@@ -112,14 +123,14 @@ def _rows(
             yield Row(f"{source}:{words[0].number}", values, document=document)
 
 
-def _blocks(source: Source) -> Iterator[list[_Line]]:
+def _blocks(source: Source, header: Header | None) -> Iterator[list[_Line]]:
     """Yields the lines between blank lines. The start of a document begins a block too."""
     block: list[_Line] = []
     for number, raw in read_lines(source.path, source.encoding):
-        # Only ASCII spaces separate: a word may be, or hold, any other kind.
-        text = raw.strip(" \t")
-        parts = (part.strip(" ") for part in text.split("\t" if "\t" in text else " "))
-        cells = list(filter(None, parts))
+        cells = _cells(text := raw.strip(" \t"), header.delimiter if header else None)
+        if header and cells and (number < header.number or _names(cells) == header.names):
+            source.account.leave_out(f"{source}:{number}", "line(s) of a header or above it")
+            continue
         if block and (not cells or cells[0] == DOCUMENT_START):
             yield block
             block = []
@@ -127,3 +138,16 @@ def _blocks(source: Source) -> Iterator[list[_Line]]:
             block.append(_Line(number, text, cells))
     if block:
         yield block
+
+
+def _cells(text: str, delimiter: str | None) -> list[str]:
+    # Only ASCII spaces separate: a word may be, or hold, any other kind.
+    if delimiter is None:
+        parts = text.split("\t" if "\t" in text else " ")
+    else:
+        parts = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    return [cell for part in parts if (cell := part.strip(" "))]
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    return [*map(column_name, cells)]

@@ -6,6 +6,7 @@ import contextlib
 import json
 import re
 import shlex
+import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -26,7 +27,7 @@ _WRAPPERS = (
 def one_label(row: Row, column: str | None, as_written: bool) -> str | None:
     """Returns a row's class, which may stand alone in a list or an object."""
     value = row.values.get(column or "")
-    is_printed_list = isinstance(value, str) and not as_written and _is_literal(value.strip())
+    is_printed_list = isinstance(value, str) and not as_written and _is_literal(value)
     if not (is_printed_list or isinstance(value, list | dict)):
         return label_text(value)
     if len(items := _items(row, str(column), "|")) != 1:
@@ -107,7 +108,8 @@ def parsed_list(text: str) -> Any:
         # NumPy prints no commas, and Python would join its strings into one.
         if len(words) > 1 and not any(word.endswith((",", ":")) for word in words):
             text = f"[{','.join(words)}]"
-    with contextlib.suppress(ValueError, SyntaxError, RecursionError, TypeError, MemoryError):
+    failures = ValueError, SyntaxError, RecursionError, TypeError, MemoryError
+    with contextlib.suppress(*failures), warnings.catch_warnings(action="ignore"):
         value = ast.literal_eval(text)
         return list(value) if isinstance(value, tuple | set) else value
     return None
@@ -136,8 +138,15 @@ def _is_list(text: str) -> bool:
 
 
 def _is_literal(text: str) -> bool:
-    """Returns whether the text is a printed list, unlike a class such as "(none)"."""
-    return _is_list(text) and bool(re.search(r"""^..$|['",\d]|True|False""", text))
+    """Returns whether the text is a printed list, unlike a class such as "(none)" or "[1-5]"."""
+    return isinstance(_printed_labels(text), list | dict)
+
+
+def _printed_labels(text: str) -> Any:
+    """Returns `parsed_list`, or the names in a list without quotes, such as [a, b]."""
+    if (value := parsed_list(text)) is None and re.fullmatch(r"""[\[{][^'",]+,[^'"]+[\]}]""", text):
+        return text[1:-1].split(",")
+    return value
 
 
 def _items(row: Row, column: str, separator: str) -> list[str]:
@@ -146,7 +155,7 @@ def _items(row: Row, column: str, separator: str) -> list[str]:
     value = cell = row.values[column]
     if isinstance(cell, str) and not _is_list(cell):
         value = cell.split(None if separator == "space" else separator)
-    elif isinstance(cell, str) and (value := parsed_list(cell)) is None:
+    elif isinstance(cell, str) and (value := _printed_labels(cell)) is None:
         raise InputError(f'{row.where}: {cell[:80]!r} is not a list like ["a", "b"].')
     while isinstance(value, dict) and len(value) == 1 and _holds_labels(*next(iter(value.items()))):
         [value] = value.values()

@@ -19,15 +19,14 @@ _SENTENCE_ID = re.compile(r"sent(ence)?[ _]?(#|id|idx|no|num(ber)?)")
 def open_tagged(source: Source, word_column: str | None) -> Table:
     stated = [column_name(word_column)] if word_column and not word_column.isdecimal() else []
     word_names = [*stated, *conll.WORD_NAMES]
-    if source.has_records or (
-        not source.is_sheet and holds_json_records(source.path, source.encoding)
-    ):
+    known, is_text = [*word_names, *TEXT_NAMES], not (source.has_records or source.is_sheet)
+    if source.has_records or (is_text and holds_json_records(source.path, source.encoding)):
         table = table_of_records(source.records())
-    elif source.is_sheet or _has_rows_under_a_header(source, [*word_names, *TEXT_NAMES]):
-        table = read_table(source, [*word_names, *TEXT_NAMES])
-        table = table._replace(rows=map(_with_lists, table.rows))
+    elif is_text and _has_a_word_on_each_line(source, header := conll.find_header(source, known)):
+        return conll.read_columns(source, header)
     else:
-        return conll.read_columns(source)
+        table = read_table(source, known)
+        table = table._replace(rows=map(_with_lists, table.rows))
     first = list(itertools.islice(table.rows, 1))
     rows, words = itertools.chain(first, table.rows), table.first_of(*word_names)
     sentence_id = next(filter(_SENTENCE_ID.fullmatch, table.columns), None)
@@ -36,15 +35,13 @@ def open_tagged(source: Source, word_column: str | None) -> Table:
     return Table(table.columns, rows)
 
 
-def _has_rows_under_a_header(source: Source, known: list[str]) -> bool:
-    """Returns whether a text file is a CSV or TSV whose sentences blank lines do not separate."""
-    filled = (line for _, line in read_lines(source.path, source.encoding) if line.strip())
-    header, row = [*itertools.islice(filled, 2), "", ""][:2]
-    names = [column_name(cell.strip('" ')) for cell in re.split("[,;\t]", header)]
-    if source.old_rules or len(names) < 2 or not set(names) & set(known):
-        return False
-    has_lists = re.search(r"(^|\t)\"?\[.+\]\"?(\t|$)", row)
-    return "\t" not in header or bool(has_lists) or any(map(_SENTENCE_ID.fullmatch, names))
+def _has_a_word_on_each_line(source: Source, header: conll.Header | None) -> bool:
+    """Returns False for a CSV or TSV whose rows hold lists, or say which sentence they are in."""
+    if header is None:
+        _, first = next(read_lines(source.path, source.encoding), (0, ""))
+        return source.old_rules or "\t" in first or ".csv" not in source.path.name.lower()
+    has_lists = re.search(r"\[(\]|['\"\[{(].*\])", header.next_line)
+    return not has_lists and not any(map(_SENTENCE_ID.fullmatch, header.names))
 
 
 def _with_lists(row: Row) -> Row:

@@ -21,6 +21,7 @@ def labels(data):
         ("a.jsonl", labelled([True, False, True], [False, True, False]), NUMBERS),
         ("a.csv", labelled("[ True False  True]", "[False  True False]"), NUMBERS),
         ("a.csv", labelled("[1. 0. 1.]", "[0. 1. 0.]"), NUMBERS),
+        ("a.csv", labelled("[a, b]", "b"), NAMES),
         ("a.csv", labelled("[0 2]", "[1]"), NUMBERS),
         ("a.csv", labelled("['a' 'b']", "['b']"), NAMES),
         ("a.csv", labelled("['a b' 'c, d']", "['e']"), [("a b", "c, d"), ("e",)]),
@@ -107,3 +108,9 @@ def test_a_stored_run_keeps_the_labels_that_it_began_with(read):
     assert old("a.csv", "text,target,insult\nx,1,0\ny,0,1\n") == ("0", "1")
     assert old("a.csv", "text,cats,dogs\nx,1,0\ny,0,1\n") == ("cats", "dogs")
     assert old("a.csv", labelled("a#b", "b#a")) == ("a#b", "b#a")
+
+
+def test_brackets_that_hold_no_list_stay(read):
+    assert labels(read("classify", "a.csv", labelled("[1-5]", "(6)"))) == ["[1-5]", "(6)"]
+    with pytest.raises(InputError, match=r"'\(3\)' is not a number"):
+        read("classify", "a.csv", labelled("(3)", "2"), regression=True)

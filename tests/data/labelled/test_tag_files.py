@@ -28,6 +28,8 @@ def first(data):
         ("a.txt", "# from the news of today\nin O\ntampa B-LOC\n", TAMPA),
         ("a.tsv", "word\ttag\nthe\tDET\nowl\tNOUN\n", SPEECH),
         ("a.txt", "POS Token\n\nDET the\nNOUN owl\n", SPEECH),
+        ("a.tsv", 'Field notes\n"word"\t"tag"\n"the"\t"DET"\n"owl"\t"NOUN"\n', SPEECH),
+        ("a.csv", "word,tag\nthe,DET\nowl,NOUN\n,\nran,VERB\n", SPEECH),
         ("a.txt", "the the DET x\nowl owl NOUN x\n", SPEECH),
         (
             "a.conllup",
