@@ -1,5 +1,6 @@
 """Writing a folder that transformers opens."""
 
+import dataclasses
 import json
 import os
 from typing import Any
@@ -8,12 +9,13 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
-from bert_jax.checkpoints import sentence_model, task_settings
+from bert_jax.checkpoints import task_settings
 from bert_jax.checkpoints.export_family import class_heads, family_for, kept_heads
 from bert_jax.checkpoints.families import Family
 from bert_jax.checkpoints.families.family import Heads, to_theirs
 from bert_jax.checkpoints.released_tokenizer import tokenizer_files
 from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.checkpoints.sentence_model import writing as sentence_files
 from bert_jax.errors import InputError
 from bert_jax.model import OutputLayer, Readout
 from bert_jax.storage import files
@@ -21,13 +23,16 @@ from bert_jax.storage import files
 
 def export(model: SavedModel, output: files.PathLike) -> dict[str, Any]:
     """Writes a model into a folder, which must be new or hold a part of this same export."""
-    folder = files.as_path(output)
-    family, arch = family_for(model), model.module.arch
+    folder, of_vectors = files.as_path(output), sentence_files.files_for(model)
+    if "embed" in model.params:  # Those weights have files of their own.
+        others = {part: weights for part, weights in model.params.items() if part != "embed"}
+        model = dataclasses.replace(model, params=others)
+    family, has_segments = family_for(model), model.module.arch.num_segments > 1
     _check_readout(model)
     config, heads = _config(model, family), kept_heads(model, family)
     contents = {
-        **tokenizer_files(model.tokenizer, model.max_length, arch.num_segments > 1),
-        **sentence_model.files_for(arch, model.max_length),
+        **tokenizer_files(model.tokenizer, task_settings.length_for_export(model), has_segments),
+        **of_vectors,
         "model.safetensors": _safetensors(model, family, heads, config),
         # Last, so that an interrupted export is not taken for a model.
         "config.json": json.dumps(config, indent=2).encode(),
@@ -66,7 +71,7 @@ def _config(model: SavedModel, family: Family) -> dict[str, Any]:
     if model.labels:
         config["id2label"] = dict(enumerate(model.labels))
         config["label2id"] = {label: index for index, label in enumerate(model.labels)}
-    return config | task_settings.for_export(model)
+    return config | sentence_files.config_for(model.module.arch) | task_settings.for_export(model)
 
 
 def _safetensors(model: SavedModel, family: Family, heads: Heads, config: dict[str, Any]) -> bytes:

@@ -32,6 +32,13 @@ class ModelFolder:
     def json(self, name: str, kind: type = dict) -> Any:
         return files.read_json(path, kind) if (path := self.file(name)) else None
 
+    def within(self, path: str) -> "ModelFolder":
+        """Returns a subfolder, or this folder if the path is empty."""
+        if path in ("", "."):
+            return self
+        name = f"{self.name}/{path}"
+        return dataclasses.replace(self, name=name, _fetch=lambda x: self.file(f"{path}/{x}"))
+
 
 @contextlib.contextmanager
 def open_folder(source: str, commits: Commits | None = None) -> Iterator[ModelFolder]:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
-from bert_jax.checkpoints import sentence_model, task_settings
+from bert_jax.checkpoints import task_settings
 from bert_jax.checkpoints.adapters import Adapter, read_adapter
 from bert_jax.checkpoints.families import FAMILIES, Family
 from bert_jax.checkpoints.families.family import TASK_CLASSES, Heads, their_shape, to_ours
 from bert_jax.checkpoints.folders import ModelFolder
 from bert_jax.checkpoints.released_tokenizer import read_tokenizer
 from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.checkpoints.sentence_model.reading import encoder_folder, with_stated_settings
 from bert_jax.checkpoints.weight_files import Weights as Tensors
 from bert_jax.checkpoints.weight_files import read_weights
 from bert_jax.config import checked
@@ -26,9 +27,11 @@ log = logging.getLogger(__name__)
 _BUFFERS = ("position_ids", "token_type_ids", "inv_freq")
 # Settings of config.json that describe the tokenizer, a sentence model or our own tasks.
 _READ_ELSEWHERE = {"tokenizer_class", "sentence_transformers", "bert_jax"}
+_READ_ELSEWHERE |= {"sbert_ce_default_activation_function"}
 
 
-def read_model(folder: ModelFolder) -> SavedModel:
+def read_model(whole: ModelFolder) -> SavedModel:
+    folder = encoder_folder(whole)
     theirs = folder.json("config.json") or folder.json("bert_config.json")
     if theirs is None:
         folder.check_exists()
@@ -45,7 +48,7 @@ def read_model(folder: ModelFolder) -> SavedModel:
     arch = family.architecture(theirs, folder.name)
     if unread := sorted(set(theirs) - family.known_settings() - _READ_ELSEWHERE):
         log.info("%s: transformers reads none of %s, nor do we.", folder.name, ", ".join(unread))
-    tokenizer, weights = read_tokenizer(folder), _read_tensors(folder, family, theirs, adapter)
+    tokenizer, weights = read_tokenizer(whole), _read_tensors(folder, family, theirs, adapter)
     heads = _heads_in(weights, theirs, family, arch)
     if (padding := family.padding_id(theirs, heads)) not in (None, tokenizer.pad_id):
         raise InputError(
@@ -71,8 +74,8 @@ def read_model(folder: ModelFolder) -> SavedModel:
     except (TypeError, ValueError) as error:
         raise InputError(f"{folder.name}: the bert_jax part of its config: {error}") from None
     config = checked(config, task_settings.from_problem_type(theirs, arch, heads, labels))
-    config = checked(config, sentence_model.read_keys(folder, arch))
-    return SavedModel(folder.name, config, tokenizer, params, labels, **fields)
+    model = SavedModel(whole.name, config, tokenizer, params, labels, **fields)
+    return with_stated_settings(model, whole)
 
 
 def _read_tensors(

@@ -43,6 +43,10 @@ class SavedModel:
         if self.config.task and find_task(self.config.task, self.config).head == "embed":
             length = self.config.curriculum.seq_lengths[0]  # `embed` reads as much as training did.
             vars(self)["config"] = checked(self.config, {"model.embed_length": length})
+        if self.config.model.embed_dense_sizes and "embed" not in self.params:
+            # Like any other head, these layers are dropped by a run that does not train them.
+            layers = dict.fromkeys(("model.embed_dense_sizes", "model.embed_dense_activations"))
+            vars(self)["config"] = checked(self.config, layers)
         vars(self)["trained_length"] = self.trained_length or self.module.arch.max_positions
         if self.dtype not in ("float32", "bfloat16"):
             raise InputError(f"dtype must be float32 or bfloat16, not {self.dtype!r}.")

@@ -39,6 +39,13 @@ def for_export(model: SavedModel) -> dict[str, Any]:
     return exported | ({"problem_type": kind} if kind else {})
 
 
+def length_for_export(model: SavedModel) -> int:
+    """Returns the length to which other libraries should cut a text, as `predict` does."""
+    if model.config.task and "classifier" in model.module.heads:
+        return min(model.config.curriculum.seq_lengths[0], model.max_length)
+    return model.max_length
+
+
 def from_problem_type(
     theirs: dict[str, Any], arch: Architecture, heads: Sequence[str], labels: Sequence[str]
 ) -> dict[str, Any]:

@@ -28,6 +28,8 @@ def define(values: flags.FlagValues) -> None:
     choice(
         "pooling", None, ["mean", "cls"], "Of a sentence. If not given: the model's own, else mean."
     )
+    string("prompt", None, "A text to put before each sentence. If not given: the model's default.")
+    string("prompt_name", None, "Which of the model's own prompts to put there.")
     string("encoding", "utf-8", "Of an input without a byte-order mark.")
     switch("truncate", False, "Cut lines that are too long for the model, instead of stopping.")
     switch("overwrite", False, "Replace the output if it exists.")
@@ -42,8 +44,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     from bert_jax.checkpoints.sources import open_model
     from bert_jax.inference.features import FeatureOptions, write_features
 
-    options = FeatureOptions(
-        layers, values.per, values.pooling, values.truncate, values.encoding, values.overwrite
-    )
+    names = ("per", "pooling", "truncate", "encoding", "overwrite", "prompt", "prompt_name")
+    options = FeatureOptions(layers, **{name: values[name].value for name in names})
     model = dataclasses.replace(open_model(values.model), dtype=values.dtype)
     return write_features(model, values.input, values.output, options)

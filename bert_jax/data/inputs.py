@@ -23,6 +23,7 @@ class Input:
     # A frozen encoder's vectors: for each layer that is read, one array for each encoder.
     features: Sequence[Sequence[Float[np.ndarray, "s h"]]] = ()
     b_segment: int = 1
+    unpooled: int | None = None  # how many of the first tokens are left out of the text's vector
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -58,6 +59,8 @@ def fill_rows(inputs: Sequence[Input], table: Int[np.ndarray, "b e"], length: in
     names = ("token_ids", "segment_ids", "mask", "position_ids")
     batch: Batch = {name: np.zeros((len(table), length), np.int32) for name in names}
     batch["cls_positions"] = np.zeros(table.shape, np.int32)
+    if inputs[0].unpooled is not None:  # They all have the same prompt.
+        batch["unpooled"] = np.zeros(table.shape, np.int32)
     if features := inputs[0].features:
         width = sum(vectors.shape[1] for vectors in features[0])
         batch["features"] = np.zeros((len(table), length, len(features), width), np.float32)
@@ -72,6 +75,8 @@ def fill_rows(inputs: Sequence[Input], table: Int[np.ndarray, "b e"], length: in
             for layer, parts in enumerate(sequence.features):
                 np.concatenate(parts, axis=1, out=batch["features"][place][:, layer])
             batch["cls_positions"][row, slot] = start
+            if sequence.unpooled:
+                batch["unpooled"][row, slot] = sequence.unpooled
             start += len(sequence)
     return batch
 

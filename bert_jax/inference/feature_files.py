@@ -21,7 +21,7 @@ class LineFeatures(NamedTuple):
     vectors: Float[np.ndarray, "names layers h"]
 
 
-# A writer takes the file, the lines, the layers' numbers and the hidden size.
+# A writer takes the file, the lines, the layers' numbers and the size of a vector.
 Writer = Callable[[IO[bytes], Iterable[LineFeatures], list[int], int], object]
 
 
@@ -40,7 +40,7 @@ def writer_for(path: files.Path, per: str) -> Writer:
 
 
 def _write_json_lines(
-    file: IO[bytes], lines: Iterable[LineFeatures], layers: list[int], hidden_size: int
+    file: IO[bytes], lines: Iterable[LineFeatures], layers: list[int], width: int
 ) -> None:
     """Writes the layout of Google's extract_features.py."""
     for index, line in enumerate(lines):
@@ -57,7 +57,7 @@ def _write_json_lines(
 
 
 def _write_array(
-    file: IO[bytes], lines: Iterable[LineFeatures], layers: list[int], hidden_size: int
+    file: IO[bytes], lines: Iterable[LineFeatures], layers: list[int], width: int
 ) -> list[int]:
     """Writes one matrix with the layers side by side, and returns the first row of each line."""
     starts = [0]
@@ -66,7 +66,7 @@ def _write_array(
         for line in lines:
             rows.write(line.vectors.astype("<f4").tobytes())
             starts.append(starts[-1] + len(line.names))
-        shape = (starts[-1], len(layers) * hidden_size)
+        shape = (starts[-1], len(layers) * width)
         np.lib.format.write_array_header_1_0(
             file, {"descr": "<f4", "fortran_order": False, "shape": shape}
         )
@@ -76,11 +76,11 @@ def _write_array(
 
 
 def _write_archive(
-    file: IO[bytes], lines: Iterable[LineFeatures], layers: list[int], hidden_size: int
+    file: IO[bytes], lines: Iterable[LineFeatures], layers: list[int], width: int
 ) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         with archive.open("vectors.npy", "w", force_zip64=True) as member:
-            starts = _write_array(member, lines, layers, hidden_size)
+            starts = _write_array(member, lines, layers, width)
         for name, values in (("starts", starts), ("layers", layers)):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, np.array(values))

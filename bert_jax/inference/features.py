@@ -12,11 +12,15 @@ import tqdm
 from jaxtyping import Float
 
 from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.data.inputs import Input
+from bert_jax.data.prompts import Prompt
 from bert_jax.errors import InputError
-from bert_jax.evaluation.forward import Wanted, run_model
+from bert_jax.evaluation.forward import Wanted, head_logits, run_model
 from bert_jax.inference import feature_files
 from bert_jax.inference.feature_files import LineFeatures
 from bert_jax.inference.inputs import InputBuilder, TextInput, layer_numbers
+from bert_jax.model import Architecture, Bert
+from bert_jax.model.weights import Params
 from bert_jax.storage import files
 from bert_jax.storage.text import read_lines
 from bert_jax.tokenization import Tokenizer
@@ -39,6 +43,8 @@ class FeatureOptions:
     truncate: bool = False
     encoding: str = "utf-8"
     overwrite: bool = False
+    prompt: str | None = None  # It and its name are as in `embed`.
+    prompt_name: str | None = None
 
 
 def write_features(
@@ -50,46 +56,74 @@ def write_features(
     per = options.per or ("token" if target.suffix in feature_files.JSON_SUFFIXES else "sentence")
     write = feature_files.writer_for(target, per)
     arch = model.module.arch
-    pooling = (options.pooling or arch.sentence_pooling()) if per == "sentence" else None
-    normalize = arch.embed_normalize and options.pooling is None
+    if per == "sentence":
+        prompt = Prompt.of(arch, model.tokenizer, options.prompt, options.prompt_name)
+    elif (options.prompt, options.prompt_name) == (None, None):
+        prompt = Prompt()
+    else:
+        raise InputError("--prompt and --prompt_name are for --per=sentence.")
+    is_embed = per == "sentence" and not options.pooling and layers in ([-1], [arch.num_layers])
+    width = arch.embed_width if is_embed else arch.hidden_size
+    if per == "sentence" and not is_embed and not options.pooling:
+        _check_suits_any_layer(arch)
     if target == path or (target.exists() and not options.overwrite):
         raise InputError(f"--output: {target} exists. Choose another name, or pass --overwrite.")
     new_builder = functools.partial(InputBuilder, model, options.truncate, per == "sentence")
     total = None
     if files.is_remote(path) or os.path.isfile(path):  # A pipe can be read only once.
         # This pass finds bad lines before the work.
-        total = sum(1 for _ in _inputs(new_builder(), path, options.encoding, per))
+        total = sum(1 for _ in _inputs(new_builder(), path, options.encoding, prompt))
     builder = new_builder()
 
     def lines() -> Iterator[LineFeatures]:
-        inputs = _inputs(builder, path, options.encoding, per)
+        inputs = _inputs(builder, path, options.encoding, prompt)
         for group in _groups(inputs, _VALUES_AT_ONCE // (len(layers) * arch.hidden_size)):
-            built = [text.input for text in group]
+            built = [prompt.mark(text.input) for text in group]
+            if is_embed:
+                for vector in sentence_vectors(model.module, model.params, built):
+                    yield LineFeatures([f"[{arch.sentence_pooling().upper()}]"], vector[None, None])
+                continue
             results = dict(run_model(model.module, model.params, built, Wanted(tuple(layers))))
             for index, text in enumerate(group):
                 vectors = np.stack([results[index].layers[layer] for layer in layers], axis=1)
-                if pooling:
-                    yield _sentence_features(vectors, pooling, normalize)
+                if per == "sentence":
+                    yield _sentence_features(
+                        vectors[built[index].unpooled :], arch, options.pooling
+                    )
                 else:
                     yield _token_features(model.tokenizer, text, vectors, per)
 
     files.make_dir(target.parent)
     with files.atomic_writer(target) as file:
         progress = tqdm.tqdm(lines(), total=total, unit="line", disable=None)
-        write(file, progress, layers, arch.hidden_size)
+        write(file, progress, layers, width)
     builder.log_warnings()
     counts = {"examples": builder.texts, "truncated": builder.texts_cut}
     return {**counts, "output": os.fspath(target), "per": per}
 
 
+def sentence_vectors(
+    module: Bert, params: Params, inputs: Sequence[Input]
+) -> list[Float[np.ndarray, " width"]]:
+    """Returns the vectors of `embed`."""
+    return head_logits(Bert(module.arch, module.dtype, ("embed",)), params, inputs, "embed")
+
+
+def _check_suits_any_layer(arch: Architecture) -> None:
+    if arch.sentence_pooling() not in _POOLINGS or arch.embed_dense or arch.embed_size:
+        raise InputError(
+            "This model's way of making a sentence's vector is for its last layer alone. For other "
+            "--layers, give a --pooling."
+        )
+
+
 def _inputs(
-    builder: InputBuilder, path: files.Path, encoding: str, per: str
+    builder: InputBuilder, path: files.Path, encoding: str, prompt: Prompt
 ) -> Iterator[TextInput]:
     for number, line in read_lines(path, encoding):
         a, separator, b = line.rpartition(PAIR_SEPARATOR)
         text, pair = (a, b) if separator else (line, None)
-        text = text.strip() if per == "sentence" else text  # as `embed` does
-        yield builder.from_text(text, pair, f"{path}:{number}")
+        yield builder.from_text(prompt.text + text, pair, f"{path}:{number}")
 
 
 def _groups(inputs: Iterator[TextInput], tokens: int) -> Iterator[list[TextInput]]:
@@ -103,10 +137,12 @@ def _groups(inputs: Iterator[TextInput], tokens: int) -> Iterator[list[TextInput
 
 
 def _sentence_features(
-    vectors: Float[np.ndarray, "s layers h"], pooling: str, normalize: bool
+    vectors: Float[np.ndarray, "s layers h"], arch: Architecture, asked: str | None
 ) -> LineFeatures:
+    """Pools each layer in the way that was asked for, or else as the model pools its last."""
+    pooling = asked or arch.sentence_pooling()
     pooled = _POOLINGS[pooling](vectors.astype(np.float32))
-    if normalize:
+    if arch.embed_normalize and not asked:
         pooled = pooled / np.maximum(np.linalg.norm(pooled, axis=-1, keepdims=True), 1e-12)
     return LineFeatures([f"[{pooling.upper()}]"], pooled[None])
 

@@ -36,7 +36,7 @@ class InputBuilder:
         if built.tokens_cut and not self._truncate:
             raise InputError(
                 f"{where} has {self.limit + built.tokens_cut} tokens, and "
-                f"{limit_reason(self._model)}. Split the text, or allow cutting its end with "
+                f"{limit_reason(self._model)}. Split the text, or allow cutting it with "
                 "truncate=True (--truncate in `features`)."
             )
         self.texts += 1
@@ -54,7 +54,8 @@ class InputBuilder:
         for text, place in zip(texts, places, strict=False):
             kept = min(place.stop - place.start, len(text.ids))
             place = slice(place.start, place.start + kept)
-            offsets[place], starts[place] = text.offsets[:kept], text.word_starts[:kept]
+            offsets[place] = tokenizer.template.cut(text.offsets, kept)
+            starts[place] = tokenizer.template.cut(text.word_starts, kept)
         return TextInput(built, offsets, starts)
 
     def log_warnings(self) -> None:

@@ -12,13 +12,14 @@ from jaxtyping import Bool, Float, Int
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.writer import save_model
+from bert_jax.data.prompts import Prompt
 from bert_jax.errors import InputError
 from bert_jax.evaluation.forward import Wanted, head_logits, run_model
 from bert_jax.inference import likelihood
+from bert_jax.inference.features import sentence_vectors
 from bert_jax.inference.inputs import InputBuilder, TextInput, layer_numbers
 from bert_jax.inference.predictor import predict_texts
 from bert_jax.inference.task_files import RECORDS_AT_ONCE, TaskData, evaluate_loaded
-from bert_jax.model import Bert
 from bert_jax.model.weights import Params
 from bert_jax.storage import files
 from bert_jax.tokenization.tokenizer import paired
@@ -139,19 +140,31 @@ class LoadedBert:
             attentions=weights,
         )
 
-    def embed(self, texts: Texts, *, truncate: bool = False) -> Float[np.ndarray, "n h"]:
-        """Returns a vector for each text, pooled as the model states, or else its tokens' mean.
+    def embed(
+        self,
+        texts: Texts,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        *,
+        truncate: bool = False,
+    ) -> Float[np.ndarray, "n width"]:
+        """Returns a vector for each text, made as the model states, or else its tokens' mean.
 
-        A model that states its length, as sentence-transformers' do, cuts texts to it unasked.
+        Args:
+          texts: one text or many.
+          prompt: a text to put before each. By default the model's own, if it names a default.
+          prompt_name: which of the model's prompts to put there.
+          truncate: whether to cut overlong texts. A model that states its length always does.
         """
-        arch, module = self.module.arch, Bert(self.module.arch, self.module.dtype, ("embed",))
-        stripped = [text.strip() for text, _ in paired(texts, None)]
+        arch, given = self.module.arch, [text for text, _ in paired(texts, None)]
+        chosen = Prompt.of(arch, self.tokenizer, prompt, prompt_name)
         builder = InputBuilder(self._saved, truncate, for_sentences=True)
-        vectors = np.zeros((len(stripped), arch.hidden_size), np.float32)
-        for first in tqdm.trange(0, len(stripped), RECORDS_AT_ONCE, disable=None, delay=5):
-            part = self.tokenizer.encode_ids(stripped[first : first + RECORDS_AT_ONCE])
-            inputs = [builder.from_ids(ids, None, f"Text {n}") for n, ids in enumerate(part, first)]
-            vectors[first : first + len(part)] = head_logits(module, self.params, inputs, "embed")
+        vectors = np.zeros((len(given), arch.embed_width), np.float32)
+        for first in tqdm.trange(0, len(given), RECORDS_AT_ONCE, disable=None, delay=5):
+            part = slice(first, first + RECORDS_AT_ONCE)
+            encoded = self.tokenizer.encode_ids([chosen.text + text for text in given[part]])
+            inputs = (builder.from_ids(x, None, f"Text {n}") for n, x in enumerate(encoded, first))
+            vectors[part] = sentence_vectors(self.module, self.params, [*map(chosen.mark, inputs)])
         builder.log_warnings()
         return vectors
 
@@ -204,7 +217,7 @@ class LoadedBert:
         classifier  texts                       their B, if any      Label, Labels or a number
         choice      beginnings                  a list of endings    Label: the ending's index
         span        questions                   their passages       Answer
-        embed       texts                       their B              their cosine
+        embed       texts                       their B              their similarity
         tagger      texts, or lists of words                         Tagged
         """
         model = self._model()

@@ -5,7 +5,19 @@ from typing import Any, Self
 
 from ml_collections import ConfigDict
 
-from bert_jax.config.kinds import BELOW_ONE, COUNT, DEPTH, NATURAL, PART, POSITIVE, SWITCH, one_of
+from bert_jax.config.kinds import (
+    BELOW_ONE,
+    COUNT,
+    DEPTH,
+    NAME,
+    NATURAL,
+    PART,
+    POSITIVE,
+    SWITCH,
+    Kind,
+    one_of,
+    tuple_of,
+)
 from bert_jax.config.registry import Part, Slot, read, values_of
 from bert_jax.config.schema import KEYS, Scope, key, settings
 from bert_jax.errors import InputError
@@ -15,6 +27,17 @@ ENCODER = Slot("model.encoder", "model", Scope.WEIGHTS)
 LAYER = Slot("model.layer", "model", Scope.WEIGHTS)
 ATTENTION = Slot("model.attention", "model", Scope.WEIGHTS)
 MLP = Slot("model.mlp", "model", Scope.WEIGHTS)
+
+ACTIVATIONS = ("tanh", "relu", "gelu", "silu", "sigmoid", "none")  # of a layer on a text's vector
+_POOLINGS = ("mean", "cls", "max", "last", "sqrt_mean", "weighted_mean")
+_POOLING = Kind(
+    f"one of {', '.join(_POOLINGS)}, or several joined by +",
+    str,
+    lambda value: set(value.split("+")) <= set(_POOLINGS),
+    words=("unknown",),  # Earlier releases stored that for a model whose modules they passed over.
+)
+_PAIR = Kind("", tuple, lambda pair: len(pair) == 2 and None not in pair, Kind("", str))
+_PROMPTS = tuple_of(_PAIR, "(name, text) pairs")
 
 
 @settings("model", Scope.WEIGHTS)
@@ -71,13 +94,33 @@ class Architecture:
         "The layer under a task's output; see [families](models.md#families). None: `tanh`.",
     )
     pooling: str = key("cls", one_of("cls", "mean"), "What a classifier reads. None: `cls`.")
-    embed_pooling: str | None = key(
+    embed_pooling: str | None = key(None, _POOLING, "How `embed` pools a text. None: the mean.")
+    embed_dense_sizes: tuple[int, ...] | None = key(
+        None, tuple_of(COUNT, "whole numbers above 0"), "Dense layers on the pooled vector."
+    )
+    embed_dense_activations: tuple[str, ...] | None = key(
         None,
-        one_of("mean", "cls", "max", "last", "unknown"),
-        "How `embed` pools a text. None: the mean.",
+        tuple_of(one_of(*ACTIVATIONS), ", ".join(ACTIVATIONS)),
+        "One for each of those layers. None: `tanh`.",
     )
     embed_normalize: bool = key(False, SWITCH, "`embed` gives vectors of length 1.")
     embed_length: int | None = key(None, COUNT, "`embed` cuts texts to this many tokens.")
+    embed_size: int | None = key(None, COUNT, "`embed` keeps only a vector's first numbers.")
+    embed_prompts: tuple[tuple[str, str], ...] | None = key(
+        None, _PROMPTS, "Texts that `embed` may put before its inputs."
+    )
+    embed_prompt_name: str | None = key(None, NAME, "The one that it puts there unasked.")
+    embed_pools_prompt: bool = key(
+        True, SWITCH, "False: a prompt's tokens are not pooled. None: True."
+    )
+    embed_similarity: str | None = key(
+        None,
+        one_of("cosine", "dot", "euclidean", "manhattan"),
+        "How two of its vectors are compared. None: `cosine`.",
+    )
+    score_activation: str | None = key(
+        None, one_of("none", "sigmoid"), "What `CrossEncoder` applies to an export's logits."
+    )
     layer: Part | None = key(None, PART, "A layer [of your own](extending.md). None: BERT's.")
     attention: Part | None = key(None, PART, "The same for the attention sublayer.")
     mlp: Part | None = key(None, PART, "The same for the MLP sublayer.")
@@ -106,6 +149,7 @@ class Architecture:
         if self.embedding_size == self.hidden_size:
             vars(self)["embedding_size"] = None
         self._check_switches()
+        self._check_embed_keys()
 
     def _check_switches(self) -> None:
         if self.embedding_size and not self.mlm_transform:
@@ -120,6 +164,18 @@ class Architecture:
         ):
             if not is_read and getattr(self, name) != getattr(Architecture, name):
                 raise InputError(f"model.{name} has no effect without {needs}.")
+
+    def _check_embed_keys(self) -> None:
+        sizes, activations = self.embed_dense_sizes or (), self.embed_dense_activations
+        if activations and len(activations) != len(sizes):
+            raise InputError(
+                "model.embed_dense_activations needs one for each of the layers' sizes."
+            )
+        if self.embed_prompt_name not in (None, *dict(self.embed_prompts or ())):
+            raise InputError(
+                f"The default prompt, model.embed_prompt_name, is {self.embed_prompt_name!r}. "
+                "No prompt has that name."
+            )
 
     def window_at(self, index: int) -> int | None:
         """The attention window of a layer, counted from 0. None if it sees the whole row."""
@@ -140,12 +196,25 @@ class Architecture:
         reads_last = (self.pooling, self.direction) == ("cls", "left_to_right")
         return "last" if reads_last else self.pooling
 
+    @property
+    def embed_dense(self) -> list[tuple[int, str]]:
+        """The size and the activation of each dense layer on a text's pooled vector."""
+        sizes = self.embed_dense_sizes or ()
+        return list(zip(sizes, self.embed_dense_activations or ["tanh"] * len(sizes), strict=True))
+
+    @property
+    def embed_width(self) -> int:
+        """The size of the vectors that `embed` gives."""
+        pooled = self.hidden_size * len(self.sentence_pooling().split("+"))
+        width = (pooled, *(self.embed_dense_sizes or ()))[-1]
+        return min(width, self.embed_size or width)
+
     def sentence_pooling(self) -> str:
         """How `embed` makes one vector of a text's."""
         if self.embed_pooling == "unknown":
             raise InputError(
-                "This model makes its sentence vectors in a way that was not read; loading it said "
-                "which. Pool the result of `encode` yourself, give `features` a --pooling, or "
+                "This model makes its sentence vectors in a way that was not read when it was "
+                "saved. Pool the result of `encode` yourself, give `features` a --pooling, or "
                 "fine-tune with model.embed_pooling set."
             )
         return self.embed_pooling or "mean"

@@ -94,7 +94,7 @@ class BertBase(BertModule):
     @nn.nowrap
     def for_head(self, head: str) -> Self | None:
         """This model with only what one head needs, or None if it lacks that head."""
-        has_it = head in (*self.heads, "embed")  # `embed` has no weights.
+        has_it = head in (*self.heads, "embed")  # `embed` needs no weights.
         return self.clone(heads=with_pooler(head, self.arch)) if has_it else None
 
     @nn.nowrap

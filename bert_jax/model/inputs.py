@@ -18,6 +18,7 @@ class Inputs(NamedTuple):
     mask: Int[Array, "b s"]
     position_ids: Int[Array, "b s"] | None = None  # for packed rows: from 0 in each example
     cls_positions: Int[Array, "b e"] | None = None  # for packed rows: where each example starts
+    unpooled: Int[Array, "b e"] | None = None  # with those: first tokens that `embed` leaves out
     mlm_positions: Int[Array, "b p"] | None = None  # where to compute MLM logits. None: everywhere.
     dropout_keys: RowKeys | None = None  # from `dropout.row_keys`. None: no dropout.
     input_embeddings: Hidden | None = None  # in place of the token table's rows

@@ -18,22 +18,36 @@ def pick(x: Hidden, positions: Int[Array, "b p"]) -> Float[Array, "b p h"]:
 
 
 def pool(
-    x: Hidden, mask: Int[Array, "b s"], cls_positions: Int[Array, "b e"] | None, pooling: str
+    x: Hidden,
+    mask: Int[Array, "b s"],
+    cls_positions: Int[Array, "b e"] | None,
+    pooling: str,
+    unpooled: Int[Array, "b e"] | None = None,
 ) -> Float[Array, "b h"] | Float[Array, "b e h"]:
-    """One vector for each example, by cls, mean, max or last. A packed row holds several."""
+    """One vector for each example. A packed row holds several.
+
+    `pooling` is a value of `model.embed_pooling`. The first `unpooled` tokens are left out.
+    """
     if cls_positions is None:
         if pooling == "cls":
             return x[:, 0]
         return pool(x, mask, jnp.zeros((len(x), 1), jnp.int32), pooling)[:, 0]
+    firsts = cls_positions if unpooled is None else cls_positions + unpooled
     if pooling == "cls":
-        return pick(x, cls_positions)
+        return pick(x, firsts)
     is_member = mask[:, None, :] == jnp.take_along_axis(mask, cls_positions, axis=1)[:, :, None]
-    if pooling == "mean":
-        sums = jnp.einsum("bes,bsh->beh", is_member.astype(x.dtype), x)
-        return sums / is_member.sum(axis=-1, keepdims=True)
+    positions = jnp.arange(mask.shape[1])[None, None]
+    if unpooled is not None:
+        is_member &= positions >= firsts[..., None]
+    if pooling.endswith("mean"):
+        ranks = positions - cls_positions[..., None] + 1  # A later token weighs more.
+        weights = is_member * ranks if pooling == "weighted_mean" else is_member
+        sums = jnp.einsum("bes,bsh->beh", weights.astype(x.dtype), x)
+        total = weights.sum(axis=-1, keepdims=True)
+        return sums / (jnp.sqrt(total) if pooling == "sqrt_mean" else total)
     if pooling == "max":
         return jnp.where(is_member[..., None], x[:, None], -jnp.inf).max(axis=2)
-    return pick(x, (is_member * jnp.arange(mask.shape[1])).max(axis=-1))
+    return pick(x, (is_member * positions).max(axis=-1))
 
 
 def unit_length(x: Float[Array, "... h"]) -> Float[Array, "... h"]:

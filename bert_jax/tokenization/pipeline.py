@@ -1,5 +1,6 @@
 """Any `tokenizer.json`: byte-level BPE as RoBERTa and ModernBERT have it, unigram, and the rest."""
 
+import dataclasses
 import functools
 import itertools
 import json
@@ -26,8 +27,10 @@ class Pipeline(Tokenizer):
 
     kind = "pipeline"
 
-    def __init__(self, definition: Mapping[str, Any], roles: Mapping[str, str] = {}) -> None:
-        backend = _parse({**definition, "truncation": None, "padding": None})
+    def __init__(
+        self, definition: Mapping[str, Any], roles: Mapping[str, str] = {}, cuts_start: bool = False
+    ) -> None:
+        backend = parse_definition({**definition, "truncation": None, "padding": None})
         self.definition = json.loads(backend.to_str())
         ids = backend.get_vocab()
         vocab = vocab_by_id(ids)
@@ -36,7 +39,7 @@ class Pipeline(Tokenizer):
             next((ids[t] for t in (roles.get(r), *names) if t in ids), None) for r, *names in usual
         ]
         super().__init__(vocab, found)
-        self.template = _template_of(backend)
+        self.template = dataclasses.replace(template_of(backend), cuts_start=cuts_start)
         self._added = {token["id"]: token for token in self.definition["added_tokens"]}
         # Text never matches a control token. It may match other special tokens, such as [E1].
         self._control_ids = {*self.special_ids, *self.template.token_ids}
@@ -47,7 +50,6 @@ class Pipeline(Tokenizer):
         self._adds_space = (
             isinstance(pre_tokenizer, pre_tokenizers.ByteLevel) and pre_tokenizer.add_prefix_space
         )
-        self._for_text = self._without_control_tokens()
 
     @classmethod
     def train(
@@ -77,7 +79,7 @@ class Pipeline(Tokenizer):
         """Returns `tokenizer` with more tokens, which get the next ids."""
         backend = tokenizer.as_pipeline()
         backend.add_tokens(list(tokens))
-        return cls(json.loads(backend.to_str()), tokenizer.roles)
+        return cls(json.loads(backend.to_str()), tokenizer.roles, tokenizer.template.cuts_start)
 
     def encode(self, text: str) -> Encoding:
         return self._encode_with(self._for_text, text, {})
@@ -127,15 +129,22 @@ class Pipeline(Tokenizer):
         markers = [index for index, token in self._added.items() if token["special"]]
         return np.setdiff1d(super().ordinary_ids, [*self._control_ids, *markers]).astype(np.int32)
 
+    @property
+    def markers(self) -> list[str]:
+        """The special tokens that a text may contain, such as [E1]."""
+        others = (token for index, token in self._added.items() if index not in self._control_ids)
+        return [token["content"] for token in others if token["special"]]
+
     def as_pipeline(self) -> tokenizers.Tokenizer:
-        return _parse(self.definition)
+        return parse_definition(self.definition)
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": self.kind, "definition": self.definition, "roles": self.roles}
+        side = {"truncation_side": "left"} if self.template.cuts_start else {}
+        return {"kind": self.kind, "definition": self.definition, "roles": self.roles, **side}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(stored["definition"], stored["roles"])
+        return cls(stored["definition"], stored["roles"], stored.get("truncation_side") == "left")
 
     def __repr__(self) -> str:
         return f"{self.algorithm}({self.vocab_size:,} tokens)"
@@ -144,6 +153,10 @@ class Pipeline(Tokenizer):
     def _word_end_table(self) -> Bool[np.ndarray, " v"]:
         suffix = self.definition["model"].get("end_of_word_suffix")
         return np.array([bool(suffix) and token.endswith(suffix) for token in self.vocab])
+
+    @functools.cached_property
+    def _for_text(self) -> tokenizers.Tokenizer:
+        return self._without_control_tokens()
 
     @functools.cached_property
     def _for_masks(self) -> tuple[tokenizers.Tokenizer, dict[int, int]]:
@@ -174,7 +187,7 @@ class Pipeline(Tokenizer):
             | {"special": token["id"] in self._control_ids}
             for token in self._added.values()
         ]
-        backend = _parse(
+        backend = parse_definition(
             self.definition | {"model": model, "added_tokens": added, "post_processor": None}
         )
         backend.encode_special_tokens = True
@@ -200,14 +213,14 @@ def vocab_by_id(ids: Mapping[str, int]) -> list[str]:
     return [by_id.get(index, f"[unused{10**6 + index}]") for index in range(max(by_id) + 1)]
 
 
-def _parse(definition: Mapping[str, Any]) -> tokenizers.Tokenizer:
+def parse_definition(definition: Mapping[str, Any]) -> tokenizers.Tokenizer:
     try:
         return tokenizers.Tokenizer.from_str(json.dumps(definition))
     except Exception as error:  # The library raises nothing more specific.
         raise InputError(f"the tokenizers library cannot read it: {error}") from None
 
 
-def _template_of(backend: tokenizers.Tokenizer) -> Template:
+def template_of(backend: tokenizers.Tokenizer) -> Template:
     """Infers the template from how the tokenizer encodes one text and a pair."""
     alone, pair = backend.encode("a"), backend.encode("a", "a")
     size = len(backend.encode("a", add_special_tokens=False))

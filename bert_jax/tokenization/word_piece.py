@@ -12,11 +12,17 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path
 from bert_jax.storage.text import read_whole, without_surrogates
+from bert_jax.tokenization.pipeline import Pipeline
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS, UNK, Encoding, Tokenizer
 
 log = logging.getLogger(__name__)
 
 CONTINUATION = "##"
+_MODEL = {
+    "unk_token": UNK,
+    "continuing_subword_prefix": CONTINUATION,
+    "max_input_chars_per_word": 100,
+}
 _CACHED_WORDS, _MAX_CACHED_CHARS = 2**17, 24
 
 
@@ -34,7 +40,7 @@ class WordPiece(Tokenizer):
         super().__init__(vocab, [ids[token] for token in SPECIAL_TOKENS])
         self.lowercase, self.strip_accents = lowercase, strip_accents
         self.split_chinese = split_chinese
-        self._pipeline = _pipeline(ids, lowercase, strip_accents, split_chinese)
+        self._pipeline = new_pipeline(ids, lowercase, strip_accents, split_chinese)
         self._cached_ids = functools.lru_cache(_CACHED_WORDS)(self._ids)
 
     @classmethod
@@ -46,14 +52,9 @@ class WordPiece(Tokenizer):
         split_chinese: bool = True,
     ) -> Self:
         """Reads a `vocab.txt`. If `lowercase` is None, it is inferred from the tokens."""
-        vocab = [line.strip(" \t") for line in read_whole(path).split("\n")]
-        while vocab and not vocab[-1]:
-            vocab.pop()
-        if repeated := [token for token, n in collections.Counter(vocab).items() if n > 1]:
-            log.warning("%s lists %r more than once; text gets its last id.", path, repeated[:5])
+        vocab = read_vocab(path)
         if lowercase is None:
-            lowercase = not _has_capitals(vocab)
-            log.info("%s looks %s.", path, "uncased" if lowercase else "cased")
+            lowercase = looks_uncased(vocab, path)
         try:
             accents = lowercase if strip_accents is None else strip_accents
             return cls(vocab, lowercase, accents, split_chinese)
@@ -61,10 +62,27 @@ class WordPiece(Tokenizer):
             raise InputError(f"{path}: {error}. Expected one token on each line.") from None
 
     @classmethod
+    def equal_to(cls, pipeline: Pipeline) -> Self | None:
+        """Returns the WordPiece that does just what a pipeline does, if there is one."""
+        stages, normalizer = pipeline.definition, pipeline.definition["normalizer"] or {}
+        if not (
+            normalizer.get("clean_text")  # Only BERT's normalizer has that.
+            and stages["pre_tokenizer"] == {"type": "BertPreTokenizer"}
+            and all(stages["model"].get(name) == value for name, value in _MODEL.items())
+            and tuple(pipeline.roles.values()) == SPECIAL_TOKENS
+            and all(token["content"] in SPECIAL_TOKENS for token in stages["added_tokens"])
+        ):
+            return None
+        lowercase, accents = normalizer["lowercase"], normalizer["strip_accents"]
+        accents = lowercase if accents is None else accents
+        plain = cls(pipeline.vocab, lowercase, accents, normalizer["handle_chinese_chars"])
+        return plain if plain.template == pipeline.template else None
+
+    @classmethod
     def train(
         cls, sentences: Iterable[str], vocab_size: int, lowercase: bool, strip_accents: bool
     ) -> Self:
-        pipeline = _pipeline({}, lowercase, strip_accents, split_chinese=True)
+        pipeline = new_pipeline({}, lowercase, strip_accents, split_chinese=True)
         sentences = list(sentences)
         letters, suffixes = _alphabet(pipeline, sentences, (vocab_size - len(SPECIAL_TOKENS)) // 2)
         # The trainer numbers what it finds in hash order, and breaks ties by those numbers.
@@ -128,10 +146,26 @@ class WordPiece(Tokenizer):
         return f"WordPiece({self.vocab_size:,} tokens, {'uncased' if self.lowercase else 'cased'})"
 
 
-def _pipeline(
-    ids: dict[str, int], lowercase: bool, strip_accents: bool, split_chinese: bool
+def read_vocab(path: Path) -> list[str]:
+    vocab = [line.strip(" \t") for line in read_whole(path).split("\n")]
+    while vocab and not vocab[-1]:
+        vocab.pop()
+    if repeated := [token for token, n in collections.Counter(vocab).items() if n > 1]:
+        log.warning("%s lists %r more than once; text gets its last id.", path, repeated[:5])
+    return vocab
+
+
+def looks_uncased(vocab: Sequence[str], source: object) -> bool:
+    words = (token for token in vocab if not (token[:1] in "[<" and token[-1:] in "]>"))
+    is_uncased = all(token == token.lower() for token in words)
+    log.info("%s looks %s.", source, "uncased" if is_uncased else "cased")
+    return is_uncased
+
+
+def new_pipeline(
+    ids: dict[str, int], lowercase: bool, strip_accents: bool, split_chinese: bool, unk: str = UNK
 ) -> tokenizers.Tokenizer:
-    pipeline = tokenizers.Tokenizer(models.WordPiece(ids, unk_token=UNK))
+    pipeline = tokenizers.Tokenizer(models.WordPiece(ids, unk_token=unk))
     pipeline.normalizer = normalizers.BertNormalizer(
         lowercase=lowercase, strip_accents=strip_accents, handle_chinese_chars=split_chinese
     )
@@ -161,8 +195,3 @@ def _alphabet(
         if len(pipeline.pre_tokenizer.pre_tokenize_str(doubled)) == 1:
             suffixes.append(CONTINUATION + character)
     return letters, suffixes
-
-
-def _has_capitals(vocab: Sequence[str]) -> bool:
-    words = (token for token in vocab if not (token[:1] in "[<" and token[-1:] in "]>"))
-    return any(token != token.lower() for token in words)

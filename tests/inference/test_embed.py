@@ -1,12 +1,12 @@
-import json
-
 import numpy as np
 import pytest
 
 import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
+from bert_jax.checkpoints.writer import save_model
 from bert_jax.errors import InputError
+from bert_jax.storage.files import as_path
 from tests.support.families import AWKWARD
 from tests.support.models import saved_model
 from tests.support.runs import in_process
@@ -32,10 +32,11 @@ def test_a_stated_pooling_is_exported_read_and_used_by_features(tmp_path, capsys
     assert in_process(capsys, "features", *flags)[0] == 0
     np.testing.assert_allclose(np.load(tmp_path / "a.npy"), bert.embed(TEXTS), atol=1e-6)
 
-    modules = json.loads((tmp_path / "model/modules.json").read_text())
-    (tmp_path / "model/modules.json").write_text(json.dumps([*modules, {"type": "models.Dense"}]))
+
+def test_a_checkpoint_whose_modules_were_passed_over_gives_no_vectors(tmp_path):
+    save_model(saved_model(wordpiece(*WORDS), embed_pooling="unknown"), as_path(tmp_path / "old"))
     with pytest.raises(InputError, match="not read"):
-        bert_jax.load(tmp_path / "model").embed(TEXTS)
+        bert_jax.load(tmp_path / "old").embed(TEXTS)
 
 
 @pytest.mark.full

@@ -1,10 +1,23 @@
 """The heads that fine-tuning adds."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
+from flax import linen as nn
 from jaxtyping import Array, Float
 
+from bert_jax.model.dense import Dense
 from bert_jax.model.head import Encoded, Head, LinearHead, register_head
 from bert_jax.model.pooling import pool, unit_length
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": nn.tanh,
+    "relu": nn.relu,
+    "gelu": lambda x: nn.gelu(x, approximate=False),
+    "silu": nn.silu,
+    "sigmoid": nn.sigmoid,
+    "none": lambda x: x,
+}
 
 
 @register_head("classifier")
@@ -38,11 +51,19 @@ class SpanHead(LinearHead):
 
 @register_head("embed")
 class SentenceVectors(Head):
-    """One vector for each example, as `embed` returns it. It has no weights."""
+    """One vector for each example, as `embed` returns it. Its only weights are optional layers."""
 
     per_example = True
 
-    def read(self, encoded: Encoded) -> Float[Array, "b *e h"]:
-        x, inputs = encoded.features.astype(jnp.float32), encoded.inputs
-        vectors = pool(x, inputs.mask, inputs.cls_positions, self.arch.sentence_pooling())
-        return unit_length(vectors) if self.arch.embed_normalize else vectors
+    @nn.compact
+    def read(self, encoded: Encoded) -> Float[Array, "b *e width"]:
+        x, inputs, arch = encoded.features.astype(jnp.float32), encoded.inputs, self.arch
+        pooled = [
+            pool(x, inputs.mask, inputs.cls_positions, pooling, inputs.unpooled)
+            for pooling in arch.sentence_pooling().split("+")
+        ]
+        vectors = jnp.concatenate(pooled, axis=-1)
+        for n, (size, activation) in enumerate(arch.embed_dense):
+            dense = Dense((size,), (None, None), arch.dense_init_scale, x.dtype, name=f"dense_{n}")
+            vectors = _ACTIVATIONS[activation](dense(vectors))
+        return (unit_length(vectors) if arch.embed_normalize else vectors)[..., : arch.embed_size]

@@ -29,7 +29,15 @@ CONSTANTS = (
     "constants"  # weights that the run is given at every start, and neither trains nor saves
 )
 LAYER_TERM = "layer"  # of the loss, for what layers add with `add_loss` and `add_metric`
-_MODEL_INPUTS = ("token_ids", "segment_ids", "mask", "position_ids", "cls_positions", "features")
+_MODEL_INPUTS = (
+    "token_ids",
+    "segment_ids",
+    "mask",
+    "position_ids",
+    "cls_positions",
+    "features",
+    "unpooled",
+)
 
 
 class Objective(BertModule):

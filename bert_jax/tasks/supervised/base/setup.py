@@ -1,5 +1,6 @@
 """The settings by which a task turns text into examples, and the examples themselves."""
 
+import copy
 import dataclasses
 import functools
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from jaxtyping import Int
 from ml_collections import ConfigDict
 
+from bert_jax.config.behavior import OLDEST
 from bert_jax.config.kinds import COUNT, NAME, SWITCH, Kind, tuple_of
 from bert_jax.config.registry import read
 from bert_jax.config.schema import FINETUNING, key, settings
@@ -66,6 +68,11 @@ class Setup:
     tokenizer: Tokenizer
     labels: tuple[str, ...] = ()
     null_threshold: float = 0.0  # on null odds, or on the logit of each of several labels
+
+    def __post_init__(self) -> None:
+        if self.config.behavior_version == OLDEST:  # A stored run cuts pairs as it began.
+            vars(self)["tokenizer"] = copy.copy(self.tokenizer)
+            self.tokenizer.template = dataclasses.replace(self.tokenizer.template, favors_a=True)
 
     @functools.cached_property
     def inputs(self) -> InputSettings:
