@@ -23,11 +23,14 @@ from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import build_input
 from bert_jax.data.labelled.rows import Row
 from bert_jax.data.labelled.splits import Source
+from bert_jax.data.prompts import Prompt
 from bert_jax.errors import InputError
+from bert_jax.model import Architecture
 from bert_jax.model.pooling import unit_length
 from bert_jax.tasks.objectives.masked_lm import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.scores import Scores, label_scores
+from bert_jax.tasks.scores.similarities import similarities
 from bert_jax.tasks.supervised import pair_tables
 from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised
 from bert_jax.tasks.supervised.label_files import PREDICTION, LabelFiles
@@ -76,7 +79,17 @@ class Contrast(TextTables, LabelFiles, Supervised[Text, float]):
                 f"model.embed_length was {config.model.embed_length}. The new model cuts texts to "
                 f"{length} tokens, as its training does: see curriculum.seq_lengths."
             )
-        return {"model.embed_pooling": config.model.embed_pooling or "mean"}
+        if (similarity := config.model.embed_similarity) not in (None, "cosine"):
+            log.warning(f"model.embed_similarity was {similarity}. The new model learns cosines.")
+        if prompts := [name for name, text in config.model.embed_prompts or () if text]:
+            default = config.model.embed_prompt_name or "none: see model.embed_prompt_name"
+            log.warning(
+                f"The model keeps its prompts {', '.join(prompts)}. Training uses {default}."
+            )
+        return {
+            "model.embed_pooling": config.model.embed_pooling or "mean",
+            "model.embed_similarity": similarity and "cosine",
+        }
 
     def own_labels(self, labels: Sequence[str], model: str) -> tuple[str, ...]:
         return ()
@@ -96,10 +109,11 @@ class Contrast(TextTables, LabelFiles, Supervised[Text, float]):
         size = max(len(record.texts) for record in records) if training else 2
         if min(len(record.texts) for record in records) < 2:
             raise InputError("This model compares two texts. For vectors, use `bert.embed`.")
-        padded = ((*map(str.strip, record.texts), *[""] * size)[:size] for record in records)
-        columns = zip(*padded, strict=True)
+        prompt = Prompt.of(Architecture.from_config(setup.config.model), setup.tokenizer)
+        padded = ((*record.texts, *[""] * size)[:size] for record in records)
+        columns = ([prompt.text + text for text in texts] for texts in zip(*padded, strict=True))
         sides = [
-            [build_input(setup.tokenizer, ids, None, setup.length) for ids in encoded]
+            [prompt.mark(build_input(setup.tokenizer, ids, None, setup.length)) for ids in encoded]
             for encoded in map(setup.tokenizer.encode_ids, columns)
         ]
         numbers: dict[object, int] = {}
@@ -133,8 +147,7 @@ class Contrast(TextTables, LabelFiles, Supervised[Text, float]):
         setup: Setup,
     ) -> list[float]:
         vectors = np.stack(logits)
-        vectors /= np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
-        return (vectors[0::2] * vectors[1::2]).sum(axis=-1).tolist()
+        return similarities(vectors[0::2], vectors[1::2], setup.config.model.embed_similarity)
 
     def scores(self, records: Sequence[Text], predictions: Sequence[Any]) -> Scores:
         self.check_labels(records, ())
