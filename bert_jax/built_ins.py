@@ -6,6 +6,9 @@ listed in the same way, in the `__init__.py` of their packages.
 
 # ruff: noqa: F401
 import bert_jax.data.pretraining.corpora
+import bert_jax.evaluation.heldout_mlm
+import bert_jax.evaluation.linear_probes
+import bert_jax.evaluation.minimal_pairs
 import bert_jax.tasks.objectives.masked_lm
 import bert_jax.tasks.objectives.replaced_tokens
 import bert_jax.tasks.supervised.choice

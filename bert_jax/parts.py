@@ -11,6 +11,7 @@ from bert_jax.data.labelled.tables import read_table
 from bert_jax.data.pretraining.pairs import Pairs
 from bert_jax.data.pretraining.token_source import TokenSource
 from bert_jax.data.randomness import Keys
+from bert_jax.evaluation.probe import Probe
 from bert_jax.model import Attention, Embeddings, Encoder, EncoderLayer, Mlp, OutputLayer
 from bert_jax.model.weights import matches
 from bert_jax.tasks.losses import soft_label_losses
@@ -48,6 +49,7 @@ __all__ = [
     "OutputLayer",
     "Pairs",
     "PretrainingObjective",
+    "Probe",
     "Run",
     "Setup",
     "Squad",

@@ -14,8 +14,9 @@ from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.writer import save_model
 from bert_jax.data.prompts import Prompt
 from bert_jax.errors import InputError
+from bert_jax.evaluation import likelihood
 from bert_jax.evaluation.forward import Wanted, head_logits, run_model
-from bert_jax.inference import likelihood
+from bert_jax.inference import probing
 from bert_jax.inference.features import sentence_vectors
 from bert_jax.inference.inputs import InputBuilder, TextInput, layer_numbers
 from bert_jax.inference.predictor import predict_texts
@@ -182,23 +183,24 @@ class LoadedBert:
         if not is_mask.any():
             raise InputError("The text has no [MASK] to fill.")
         [(_, result)] = run_model(self.module, self.params, [sequence], Wanted(layers=(-1,)))
-        rows = likelihood.log_probabilities(
-            self.module.arch, self.params, result.layers[-1][is_mask]
-        )
+        rows = likelihood.log_probabilities(self.as_saved(), result.layers[-1][is_mask])
         vocab = self.tokenizer.vocab
         return [
             [Prediction(vocab[i], int(i), float(row[i])) for i in np.argsort(-row)[:top_k]]
             for row in (np.exp(row[: len(vocab)]) for row in rows)
         ]
 
-    def score(self, texts: Texts, *, truncate: bool = False) -> Float[np.ndarray, " n"]:
+    def score(
+        self, texts: Texts, *, by_word: bool = False, truncate: bool = False
+    ) -> Float[np.ndarray, " n"]:
         """Returns each text's pseudo-log-likelihood in nats, by masking every token in turn.
 
-        A one-directional model gives the log-likelihood, in one pass.
+        `by_word` also masks the later pieces of the token's word. A one-directional model gives
+        the log-likelihood, in one pass.
         """
         self._require("mlm", "score texts")
         inputs = [text.input for text in self._inputs(texts, None, truncate)]
-        return likelihood.log_likelihoods(self.module, self.params, self.tokenizer, inputs)
+        return likelihood.log_likelihoods(self.as_saved(), inputs, by_word)
 
     def next_sentence_probability(
         self, texts: Texts, pairs: Texts, *, truncate: bool = False
@@ -220,7 +222,7 @@ class LoadedBert:
         embed       texts                       their B              their similarity
         tagger      texts, or lists of words                         Tagged
         """
-        model = self._model()
+        model = self.as_saved()
         if isinstance(texts, str):
             return predict_texts(model, [texts], None if pairs is None else [pairs])[0]
         pairs = [pairs] if isinstance(pairs, str) else pairs
@@ -236,12 +238,24 @@ class LoadedBert:
         """Returns the scores that `bert-jax evaluate` prints.
 
         Args:
-          task: its name, such as "mrpc".
-          data: a file, the task's folder, or tfds:NAME.
+          task: its name, such as "mrpc", or a probe's, such as "mlm" or "minimal_pairs".
+          data: a file, the task's folder, a corpus, or tfds:NAME.
           split: of a folder or a TFDS set.
           overrides: of the keys by which the data is read, as in {"data.encoding": "cp1252"}.
         """
-        return evaluate_loaded(TaskData(task, os.fspath(data), split, overrides), self._model())
+        named = TaskData(task, os.fspath(data), split, overrides)
+        if probing.is_probe(task):
+            return probing.probe_scores(probing.read_probe(named), self)
+        return evaluate_loaded(named, self.as_saved())
+
+    def probe(
+        self, task: str, folder: files.PathLike, overrides: Mapping[str, Any] = {}
+    ) -> dict[str, Any]:
+        """Fits a linear layer to the frozen features of a task's training set, and scores dev.
+
+        `overrides` are keys for the data, as in {"data.train_limit": 2500}.
+        """
+        return probing.read_linear_probe(task, os.fspath(folder), overrides).scores(self.as_saved())
 
     def replace(self, *, params: Params) -> "LoadedBert":
         """Returns a new model with these weights, which are checked. Heads may be left out."""
@@ -250,9 +264,9 @@ class LoadedBert:
 
     def save(self, path: files.PathLike) -> None:
         """Writes a checkpoint that `load`, `init_from` and `export` take, into a new folder."""
-        save_model(self._model(), files.as_path(path))
+        save_model(self.as_saved(), files.as_path(path))
 
-    def _model(self) -> SavedModel:
+    def as_saved(self) -> SavedModel:
         """Returns the model with `params` as they are now, since users may edit them in place."""
         return dataclasses.replace(self._saved, params=self.params)
 

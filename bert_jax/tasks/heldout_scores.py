@@ -17,7 +17,8 @@ from bert_jax.tasks.objectives.standard_mlm import standard_mlm_for
 from bert_jax.tasks.stage import Evaluator
 
 BASELINES = ("unigram_loss", "standard_mlm_loss")
-_KEYS = Keys.from_seed(0).fold("heldout")  # The same in every run, so that runs can be compared.
+# The same in every run, so that runs can be compared.
+HELDOUT_KEYS = Keys.from_seed(0).fold("heldout")
 
 
 @settings("eval", Scope.RESUMABLE, read_in=PRETRAINING)
@@ -70,7 +71,9 @@ class Heldout:
         count = min(examples.rows_per_epoch, max_rows)
 
         def take(first: int, rows: Int[np.ndarray, " b"]) -> Batch:
-            batch = objective.prepare(examples.batch(first + rows), _KEYS.fold("row", first + rows))
+            batch = objective.prepare(
+                examples.batch(first + rows), HELDOUT_KEYS.fold("row", first + rows)
+            )
             for array in batch.values():
                 array[first + rows >= count] = 0
             return batch
@@ -86,4 +89,4 @@ class Heldout:
         return float(-np.log(counts[targets] / counts.sum()).mean())
 
     def _make_examples(self, objective: PretrainingObjective, phase: Phase) -> Rows:
-        return self._dataset.heldout_rows(objective.row_recipe(phase), _KEYS)
+        return self._dataset.heldout_rows(objective.row_recipe(phase), HELDOUT_KEYS)

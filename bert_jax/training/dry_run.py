@@ -13,6 +13,7 @@ from bert_jax.config.schema import all_keys, flatten
 from bert_jax.errors import InputError
 from bert_jax.storage import files
 from bert_jax.training.callbacks import callback_name, callbacks_of
+from bert_jax.training.callbacks.standard import with_standard_callbacks
 from bert_jax.training.setup import check_config, set_up, stage_of
 from bert_jax.training.workdir import Workdir
 from bert_jax.training.workdir.start import StartFlags
@@ -36,7 +37,7 @@ def check_run(
     folder = Workdir(workdir) if check_workdir_path(workdir, paths) else None
     callbacks = [callback_name(callback) for callback in callbacks_of(config, ())]
     if not unread:
-        set_up(config, folder, flags, callbacks=callbacks)
+        with_standard_callbacks(set_up(config, folder, flags, callbacks=callbacks).stage, ())
     else:
         stage = stage_of(config)
         check_config(config)

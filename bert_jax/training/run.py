@@ -52,6 +52,7 @@ def run_training(
         if not start.is_finished:
             trained_on = provenance_of(start.checkpoint).fingerprints if start.checkpoint else {}
             stage.load_data(sources.start_fingerprint, start.description, trained_on)
+            callbacks = with_standard_callbacks(stage, callbacks)
         steps = Steps(stage.objective, stage.config, mesh)
     preflight.check_hosts_agree(start)
     preflight.check_devices(mesh)
@@ -92,7 +93,7 @@ def _train(
             if hosts.is_leader():
                 start.drop_later_metrics()
         programs = Programs(steps)
-        run = Run(stage, start, programs, saver, state, with_standard_callbacks(callbacks))
+        run = Run(stage, start, programs, saver, state, callbacks)
         # The host's copy is no longer needed, and the first step donates the other.
         del given, state
         programs.compile_ahead(stage, run.remaining_phases)

@@ -9,7 +9,7 @@ import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.errors import InputError
-from bert_jax.inference import likelihood
+from bert_jax.evaluation import likelihood
 from bert_jax.inference.loaded import LoadedBert
 from tests.support.models import saved_model
 from tests.support.runs import flat, weights
