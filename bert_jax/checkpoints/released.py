@@ -43,7 +43,7 @@ def read_model(whole: ModelFolder) -> SavedModel:
             f"{folder.name}: model_type is {theirs['model_type']!r}, and the known families are "
             f"{', '.join(FAMILIES)}. docs/extending.md shows how to add one."
         )
-    if adapter := read_adapter(folder, family):
+    if adapter := read_adapter(whole, family) or read_adapter(folder, family):
         theirs = adapter.config(theirs)
     arch = family.architecture(theirs, folder.name)
     if unread := sorted(set(theirs) - family.known_settings() - _READ_ELSEWHERE):
@@ -73,7 +73,7 @@ def read_model(whole: ModelFolder) -> SavedModel:
         config, fields = task_settings.from_export(theirs, arch)
     except (TypeError, ValueError) as error:
         raise InputError(f"{folder.name}: the bert_jax part of its config: {error}") from None
-    config = checked(config, task_settings.from_problem_type(theirs, arch, heads, labels))
+    config = checked(config, task_settings.from_problem_type(theirs, arch, heads))
     model = SavedModel(whole.name, config, tokenizer, params, labels, **fields)
     return with_stated_settings(model, whole)
 

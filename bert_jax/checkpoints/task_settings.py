@@ -47,12 +47,11 @@ def length_for_export(model: SavedModel) -> int:
 
 
 def from_problem_type(
-    theirs: dict[str, Any], arch: Architecture, heads: Sequence[str], labels: Sequence[str]
+    theirs: dict[str, Any], arch: Architecture, heads: Sequence[str]
 ) -> dict[str, Any]:
-    """Returns our keys for a released classifier of several labels or several numbers."""
+    """Returns our keys for a released classifier of several labels, or of numbers."""
     key = _PROBLEM_TYPES.get(str(theirs.get("problem_type")))
-    is_usual = key is None or (key == "data.regression" and len(labels) == 1)
-    if is_usual or "classifier" not in heads or _SECTION in theirs:
+    if key is None or "classifier" not in heads or _SECTION in theirs:
         return {}
     lengths = {"curriculum.seq_lengths": (arch.max_positions,), "curriculum.fractions": (1.0,)}
     return {"task": "classify", str(key): True, **lengths}

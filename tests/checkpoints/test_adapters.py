@@ -17,6 +17,7 @@ from bert_jax.errors import InputError
 from tests.checkpoints.test_families import HEADS, outputs
 from tests.support.families import PAIRS, save_small
 from tests.support.hub import serve_hub
+from tests.support.models import saved_model
 from tests.support.runs import flat, weights
 
 pytestmark = pytest.mark.full
@@ -29,6 +30,7 @@ CLASSIFIER, TAGGER, SPANS = (
 TASK_TYPES = {CLASSIFIER: "SEQ_CLS", TAGGER: "TOKEN_CLS", SPANS: "QUESTION_ANS"}
 PRETRAINED = {"bert": "ForPreTraining", "electra": "ForPreTraining", "openai-gpt": "ForCausalLM"}
 TEXTS = [f"{text} owl" for text in PAIRS]
+ADAPTER_FILES = (settings.FILE, "adapter_model.safetensors")
 LINEAR = {"target_modules": "all-linear"}
 
 
@@ -133,6 +135,22 @@ def test_an_adapter_may_bring_a_larger_tokenizer(base, tmp_path):
     model = open_model(tmp_path)
     assert model.tokenizer.encode("the barn-owl").tokens == ["the", "barn-owl"]
     assert_same(model, peer, CLASSIFIER, ["the barn-owl"])
+
+
+def test_an_adapter_for_a_sentence_model_gives_that_librarys_vectors(base, tmp_path):
+    import peft
+    import sentence_transformers
+
+    model = saved_model(open_tokenizer(base("bert")), ("pooler",), embed_pooling="max")
+    export(model, tmp_path / "base")
+    peer = sentence_transformers.SentenceTransformer(str(tmp_path / "base"), device="cpu")
+    peer.add_adapter(peft.LoraConfig(r=2, init_lora_weights=False))
+    peer.save(str(whole := tmp_path / "whole"))
+    bare = shutil.copytree(whole, tmp_path / "bare", ignore=lambda _, x: {*x} - {*ADAPTER_FILES})
+    for folder in (whole, bare):
+        vectors = bert_jax.load(folder).embed(TEXTS)
+        np.testing.assert_allclose(vectors, peer.encode(TEXTS), atol=1e-4)
+    assert abs(bert_jax.load(tmp_path / "base").embed(TEXTS) - vectors).max() > 1e-2
 
 
 def test_an_older_adapter_is_a_pytorch_file(adapter, saved):

@@ -66,6 +66,15 @@ def test_a_head_that_is_no_softmax_is_not_read_as_one(tmp_path, kind):
     assert json.loads((tmp_path / "b/config.json").read_text())["problem_type"] == kind
 
 
+def test_a_single_number_stays_one_through_export(tmp_path):
+    model = {"heads": ("pooler", "classifier"), "labels": ("score",)}
+    plain = bert_jax.load(released(tmp_path / "plain", "config.json", {}, **model))
+    stated = released(tmp_path / "a", "config.json", {"problem_type": "regression"}, **model)
+    export(open_model(stated), tmp_path / "b")
+    assert json.loads((tmp_path / "b/config.json").read_text())["problem_type"] == "regression"
+    assert bert_jax.load(tmp_path / "b").predict("the", "owl") == plain.predict("the", "owl")
+
+
 def test_a_stated_cls_pooling_is_used(tmp_path):
     export(saved_model(TOKENIZER, embed_pooling="cls"), tmp_path)
     bert = bert_jax.load(tmp_path)
