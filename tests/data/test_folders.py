@@ -63,6 +63,8 @@ def find(folder, *given, heldout=False, **options):
         ("data-00000-of-00001.arrow", "cache-0a1b.arrow state.json dataset_info.json"),
         ("contest.txt the_test_of_time.txt devil.txt license_to_kill.txt notice.txt", ""),
         ("web/a.jsonl books/a.txt wiki/AA/wiki_00 a.csv b.parquet", ""),
+        ("Owl Mouse River Apollo_11", ""),
+        ("wiki_00 wiki_01 wiki_02", "thanks"),
         ("a.md b.md c.rst", "README.md"),
         (" ".join(f"udhr.e{letter}" for letter in "abcdefghijklmn"), ""),
     ],

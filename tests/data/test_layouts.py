@@ -157,6 +157,19 @@ def test_a_sentence_on_each_line_is_not_joined(tmp_path, script):
     assert passages(tmp_path / "a.txt", "\n".join(lines)) == lines
 
 
+def test_short_indented_paragraphs_are_joined_without_blank_lines_between_them(tmp_path):
+    paragraphs = ["".join(UNSPACED["japanese"][:2]), "「はい」"] * 6
+    paragraphs += paragraphs[::2]
+    wrapped = "\n".join(textwrap.fill(text, 35, initial_indent="\u3000") for text in paragraphs)
+    assert passages(tmp_path / "a.txt", wrapped) == ["".join(paragraphs)]
+
+
+def test_one_line_past_the_margin_does_not_hide_the_wrapping(tmp_path):
+    lines = textwrap.wrap(" ".join(PARAGRAPHS), 70)[:20]
+    lines[3] += " and the owl of the old silver lighthouse"
+    assert passages(tmp_path / "a.txt", "\n".join(lines)) == [" ".join(lines)]
+
+
 def test_wrapped_korean_keeps_its_spaces(tmp_path):
     text = " ".join(["부엉이는 밤마다 강 근처에서 쥐를 잡는다. 마을은 아주 조용하다."] * 9)
     assert passages(tmp_path / "a.txt", textwrap.fill(text, 22)) == [text]

@@ -28,6 +28,8 @@ from bert_jax.storage import files
 from bert_jax.storage.numbered import refuse_missing_parts
 
 _WILDCARD = re.compile(r"[*?]+|\[.*?\]")
+# Other data sets have a dataset_info.json too.
+_TFDS_PART = re.compile(r"^features\.json|\.(tfrecord|array_record)")
 _NOT_THE_SPLIT = "is not the split in --tfds_split"
 
 
@@ -96,7 +98,7 @@ class Inputs:
             yield kind(path, status.length, status.mtime)
             return
         children, split = files.list_dir(path), self.options.tfds_split
-        if {path / tfds.INFO_FILE, path / "features.json"} <= set(children):
+        if path / tfds.INFO_FILE in children and any(_TFDS_PART.search(x.name) for x in children):
             yield from tfds_slices(path, split)
             others = (name for name in tfds.split_names(path) if name != split)
             self.passed_over |= {path / name: _NOT_THE_SPLIT for name in others}

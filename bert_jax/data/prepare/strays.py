@@ -30,7 +30,7 @@ def find_strays(found: Sequence[File], options: ReadOptions) -> dict[Path, str]:
 
 def _without_the_field(found: Sequence[File], options: ReadOptions) -> dict[Path, str]:
     """Returns the small tables that have no text, unless --text_field may be what is wrong."""
-    tables = [file for file in found if _kind(file) in RECORD_SUFFIXES]
+    tables = [file for file in found if extension(file.path.name) in RECORD_SUFFIXES]
     sets = collections.defaultdict(list)  # Numbered parts are strays together or not at all.
     for file in tables:
         sets[file.path.parent, re.sub(r"\d+", "", file.path.name)].append(file)
@@ -48,9 +48,9 @@ def _without_the_field(found: Sequence[File], options: ReadOptions) -> dict[Path
 
 def _of_a_minor_kind(found: Sequence[File]) -> dict[Path, str]:
     """Returns the files of each extension that holds too little to be data. Records always are."""
-    sizes = collections.Counter[str]()
+    kinds, sizes = _kinds(found), collections.Counter[str]()
     for file in found:
-        sizes[_kind(file)] += file.size
+        sizes[kinds[file]] += file.size
     known = {*RECORD_SUFFIXES, _PLAIN_TEXT}
     # A little of an unknown kind never outweighs a known one.
     weighed = [size for kind, size in sizes.items() if kind in known or size >= SMALL_BYTES]
@@ -58,13 +58,17 @@ def _of_a_minor_kind(found: Sequence[File]) -> dict[Path, str]:
     minor = {kind for kind in sizes if sizes[kind] < min(tenth, SMALL_BYTES)} - RECORD_SUFFIXES
     if any(sizes[kind] for kind in known - minor):
         minor |= {kind for kind in sizes if sizes[kind] < max(tenth, SMALL_BYTES)} - known
-    return {file.path: "is not of the data's kind" for file in found if _kind(file) in minor}
+    return {file.path: "is not of the data's kind" for file in found if kinds[file] in minor}
 
 
-def _kind(file: File) -> str:
-    """Returns the extension. A name such as wiki_00 has none, and counts as plain text."""
-    suffix, is_numbered = extension(file.path.name), uncompressed(file.path.name)[-1].isdigit()
-    return _PLAIN_TEXT if suffix == ".text" or (is_numbered and not suffix) else suffix
+def _kinds(found: Sequence[File]) -> dict[File, str]:
+    """Returns the extensions. Names like wiki_00 count as plain text where they are the rule."""
+    kinds = {file: extension(file.path.name) for file in found}
+    bare = [file for file in found if not kinds[file]]
+    numbered = [file for file in bare if re.search(r"\d", file.path.name)]
+    if 2 * sum(file.size for file in numbered) > sum(file.size for file in bare):
+        kinds |= dict.fromkeys(numbered, _PLAIN_TEXT)
+    return kinds
 
 
 def _lacks_field(file: File, options: ReadOptions) -> bool:

@@ -26,11 +26,16 @@ def is_hard_wrapped(lines: Sequence[str]) -> bool:
         return False
     count, widths = len(inner), [_width(line) for line in inner]
     margin = sorted(widths)[count * 9 // 10]
-    if not 30 <= margin <= 200 or sum(width > 1.2 * margin for width in widths) > 0.03 * count:
+    overhanging = sum(width > 1.2 * margin for width in widths)
+    if not 30 <= margin <= 200 or overhanging > max(1, 0.03 * count):
         return False
-    full = (line for line, width in zip(inner, widths, strict=True) if width > 0.7 * margin)
-    broken = sum(not _ENDS_A_SENTENCE.search(line) for line in full)
-    if broken <= 0.5 * count:
+    unended = [
+        w for line, w in zip(inner, widths, strict=True) if not _ENDS_A_SENTENCE.search(line)
+    ]
+    broken = sum(width > 0.7 * margin for width in unended)
+    # Short paragraphs without blank lines have few broken lines, so those must be flush.
+    flush = sum(abs(width - margin) <= 2 for width in unended)
+    if broken <= 0.5 * count and flush < max(3, 0.3 * count):
         return False
     # No line of Thai ends with a stop, so there it takes more full lines to tell.
     stops = [_STOP_INSIDE, _SPACE_AS_STOP] if broken >= max(3, 0.75 * count) else [_STOP_INSIDE]
