@@ -35,7 +35,7 @@ def _listed(paths: Iterable[Path], most: int) -> list[str]:
     folders = collections.defaultdict(list)
     for path in paths:
         folders[path.parent].append(path)
-    entries = []
+    entries: list[str] = []
     for own in folders.values():
         summary = f"{own[0]} to {own[-1].name} ({len(own):,} files)"
         entries += [summary] if len(own) > most else map(os.fspath, own)
