@@ -30,8 +30,9 @@ def export(model: SavedModel, output: files.PathLike) -> dict[str, Any]:
     family, has_segments = family_for(model), model.module.arch.num_segments > 1
     _check_readout(model)
     config, heads = _config(model, family), kept_heads(model, family)
+    length = task_settings.length_for_export(model)
     contents = {
-        **tokenizer_files(model.tokenizer, task_settings.length_for_export(model), has_segments),
+        **tokenizer_files(model.tokenizer, length, has_segments, family.model_type),
         **of_vectors,
         "model.safetensors": _safetensors(model, family, heads, config),
         # Last, so that an interrupted export is not taken for a model.

@@ -28,6 +28,12 @@ def vocab_txt(folder):
     state(folder / settings.FILE, do_lower_case=True)
 
 
+def older_added_tokens(folder):
+    vocab_txt(folder)
+    state(folder / "added_tokens.json", **{"<E2>": len(VOCAB), "COVID-19": len(VOCAB) + 1})
+    state(folder / "special_tokens_map.json", additional_special_tokens=["<E2>", "[E1]"])
+
+
 def pipeline(kind, **stages):
     def write(folder):
         if kind == "wordpiece":
@@ -93,6 +99,8 @@ GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast"}
         ("xlm-roberta", pipeline("unigram"), {"add_prefix_space": False}),
         ("bert", sentence_piece, {"tokenizer_class": "XLMRobertaTokenizer"}),
         ("roberta", sentence_piece, {"tokenizer_class": "CamembertTokenizer"}),
+        ("modernbert", pipeline("wordpiece"), {"tokenizer_class": "RobertaTokenizer"}),
+        ("bert", older_added_tokens, {}),
         ("bert", vocab_txt, {"truncation_side": "left"}),
         ("bert", pipeline("wordpiece", truncation=LEFT), {}),
         ("bert", vocab_txt, {"model_input_names": ["input_ids", "attention_mask"]}),
@@ -114,7 +122,7 @@ def test_the_tokens_are_those_of_transformers(tmp_path, model_type, write, state
     assert tokenizer_from_json(ours.to_json(), "").template == ours.template
 
     def write_export(folder):
-        for name, content in tokenizer_files(ours, 512, has_segments).items():
+        for name, content in tokenizer_files(ours, 512, has_segments, model_type).items():
             (folder / name).write_bytes(content)
 
     exported = made(tmp_path / "export", model_type, write_export, {})
@@ -181,7 +189,12 @@ def test_every_setting_in_transformers_source_is_accounted_for():
         ("bert", vocab_txt, {"unk_token": "?"}, r"unk_token, '\?', is not in the vocabulary"),
         ("bert", vocab_txt, {"added_tokens_decoder": {99: {"content": "x"}}}, "has the id 99"),
         ("bert", vocab_txt, {"split_special_tokens": True, "a_token": "[E1]"}, "split_special"),
-        ("roberta", vocab_txt, {}, "vocab.json with merges.txt"),
+        (
+            "roberta",
+            vocab_txt,
+            {"tokenizer_class": "RobertaTokenizer"},
+            "vocab.json with merges.txt",
+        ),
         ("roberta", merges("bytes", "\n\nx\n"), {}, "merges.txt:3 is not two tokens"),
     ],
 )
@@ -193,6 +206,17 @@ def test_what_cannot_be_followed_is_refused_by_name(tmp_path, model_type, write,
 def test_an_unknown_setting_changes_nothing_and_is_named(tmp_path, caplog):
     tokenizer = open_tokenizer(made(tmp_path / "model", "bert", vocab_txt, {"flavor": "mint"}))
     assert tokenizer == wordpiece(*VOCAB[5:]) and "unknown settings: flavor" in caplog.text
+
+
+def test_an_edit_to_an_exported_sentencepiece_tokenizer_is_followed(tmp_path):
+    sentence_piece(tmp_path)
+    original = open_tokenizer(tmp_path / "sentencepiece.bpe.model")
+    for name, content in tokenizer_files(original, 512, True, "bert").items():
+        (tmp_path / name).write_bytes(content)
+    assert open_tokenizer(tmp_path) == original
+    state(tmp_path / settings.FILE, truncation_side="left")
+    [ids] = open_tokenizer(tmp_path).encode_batch(PAIRS[0], None, 5, truncate=True)["token_ids"]
+    assert ids[1:-1].tolist() == original.encode(PAIRS[0]).ids[-3:]
 
 
 def test_a_stored_run_cuts_pairs_as_it_began():

@@ -10,7 +10,12 @@ from tokenizers import normalizers
 
 from bert_jax.checkpoints.folders import ModelFolder
 from bert_jax.checkpoints.released_tokenizer.added_tokens import add_tokens
-from bert_jax.checkpoints.released_tokenizer.classes import PIPELINE, Generic, choose_class
+from bert_jax.checkpoints.released_tokenizer.classes import (
+    IGNORE_THEIR_CLASS,
+    PIPELINE,
+    Generic,
+    choose_class,
+)
 from bert_jax.checkpoints.released_tokenizer.settings import (
     FILE,
     Settings,
@@ -30,8 +35,6 @@ _SENTENCEPIECE = "bert_jax_sentencepiece.model"  # a name that transformers leav
 def read_tokenizer(folder: ModelFolder) -> Tokenizer:
     """Returns the tokenizer that transformers, or sentence-transformers, makes of the folder."""
     encoder = read_encoder(folder)
-    if path := encoder.folder.file(_SENTENCEPIECE):
-        return SentencePiece.from_model_file(path)
     settings = read_settings(encoder.folder, encoder.tokenizer_settings)
     config = encoder.folder.json("config.json") or {}
     try:
@@ -63,12 +66,12 @@ def named_tokens(folder: ModelFolder) -> set[str]:
 
 
 def tokenizer_files(
-    tokenizer: Tokenizer, max_length: int, has_segments: bool = True
+    tokenizer: Tokenizer, max_length: int, has_segments: bool, model_type: str
 ) -> dict[str, bytes]:
     """Returns the contents of the files that `AutoTokenizer` and `read_tokenizer` need."""
     settings: Settings = {"model_max_length": max_length, **tokenizer.roles}
     inputs = ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]
-    if isinstance(tokenizer, WordPiece):
+    if isinstance(tokenizer, WordPiece) and model_type not in IGNORE_THEIR_CLASS:
         settings["tokenizer_class"] = "BertTokenizer"
         settings["do_lower_case"] = tokenizer.lowercase
         settings["strip_accents"] = tokenizer.strip_accents
@@ -108,6 +111,9 @@ def _build(stated: Generic, config: dict[str, Any], lowercases: bool) -> Tokeniz
             f"split_special_tokens is true, which would split {pipeline.markers[0]!r} in a text. "
             "That is not followed"
         )
+    if path := stated.folder.file(_SENTENCEPIECE):  # It counts unless the export has been edited.
+        original = SentencePiece.from_model_file(path)
+        return original if Pipeline.extending(original, ()) == pipeline else pipeline
     return WordPiece.equal_to(pipeline) or pipeline
 
 

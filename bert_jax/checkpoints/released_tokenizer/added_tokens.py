@@ -5,17 +5,20 @@ from typing import Any
 import tokenizers
 
 from bert_jax.checkpoints.released_tokenizer.classes import Generic
-from bert_jax.checkpoints.released_tokenizer.settings import content_of, special_tokens
+from bert_jax.checkpoints.released_tokenizer.settings import FILE, content_of, special_tokens
 from bert_jax.errors import InputError
 
 _OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_LIST = "additional_special_tokens"
 _SPECIAL = {"special": True, "normalized": False}
 
 
 def add_tokens(backend: tokenizers.Tokenizer, stated: Generic, table_rows: float) -> None:
     """Adds the tokens that have ids, and then the special tokens that are only named."""
     named, numbered = special_tokens(stated.settings), {}
-    names = set(map(content_of, named))
+    # For added_tokens.json, transformers does not consult the list in special_tokens_map.json.
+    listed = {_LIST: (stated.folder.json(FILE) or {}).get(_LIST)}
+    names = set(map(content_of, special_tokens(stated.settings | listed)))
     for content, index in (stated.folder.json("added_tokens.json") or {}).items():
         numbered[index] = {"content": content} | (_SPECIAL if content in names else {})
     numbered |= {token["id"]: token for token in stated.definition.get("added_tokens", [])}

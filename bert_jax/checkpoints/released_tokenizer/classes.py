@@ -239,6 +239,7 @@ CLASSES: dict[str, type[Generic]] = {
     "OpenAIGPT": Gpt,
     "GPT2": Gpt2,
 }
+IGNORE_THEIR_CLASS = ("modernbert",)  # For these families, transformers reads only tokenizer.json.
 _BY_MODEL_TYPE: dict[str, type[Generic]] = {
     **dict.fromkeys(("bert", "distilbert", "electra"), Bert),
     "roberta": Roberta,
@@ -251,12 +252,14 @@ def choose_class(folder: ModelFolder, settings: Settings, config: dict[str, Any]
     """Returns the class that `AutoTokenizer` takes for a folder with this config.json."""
     definition, model_type = folder.json(PIPELINE) or {}, str(config.get("model_type"))
     name = settings.get("tokenizer_class") or config.get("tokenizer_class")
-    if model_type == "modernbert":  # transformers distrusts the class that this family states.
+    if definition and model_type in IGNORE_THEIR_CLASS:
         chosen: type[Generic] | None = Generic
     elif name:
         chosen = CLASSES.get(str(name).removesuffix("Fast").removesuffix("Tokenizer"))
-    else:
+    elif definition or not folder.file("vocab.txt"):
         chosen = _BY_MODEL_TYPE.get(model_type, Bert)
+    else:  # Some models of other families come with BERT's vocabulary, and do not say so.
+        chosen = Bert
     if chosen is None:
         raise InputError(
             f"its tokenizer_class is {name}, whose way of splitting text is not read. If a "

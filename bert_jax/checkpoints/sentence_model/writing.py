@@ -15,7 +15,8 @@ def files_for(model: SavedModel) -> dict[str, bytes]:
     """Returns the files' contents by name, or none unless the model says how to make vectors."""
     arch = model.module.arch
     stated = _model_settings(arch)
-    says_how = arch.embed_pooling or arch.embed_normalize or arch.embed_dense or stated
+    fields = (name for name in vars(arch) if name.startswith("embed_"))
+    says_how = any(getattr(arch, name) != getattr(Architecture, name) for name in fields)
     if not says_how or arch.embed_pooling == "unknown":
         return {}
     kinds = ["Transformer", "Pooling", *["Dense"] * len(arch.embed_dense)]
