@@ -53,10 +53,11 @@ def best_of(descriptions: Iterable[dict[str, Any]]) -> int:
 
 
 def merit(scores: Mapping[str, Any], name: str | None) -> float | None:
-    """The score of that name, negated if it is a loss or an error, so that higher is better."""
+    """The score of that name, negated if it is a loss, an error or a perplexity."""
     if (score := scores.get(name or "")) is None:
         return None
-    return -score if {"loss", "error"} & set(str(name).split("_")) else score
+    words = str(name).rpartition("/")[2].split("_")  # A corpus's name may come first.
+    return -score if {"loss", "error", "perplexity"} & set(words) else score
 
 
 def has_blown_up(description: Mapping[str, Any]) -> bool:

@@ -15,6 +15,7 @@ from bert_jax.errors import InputError
 
 Changes = Mapping[str, Any]
 
+PRETRAIN = "pretrain."
 DATA_KEYS = ("corpus", "glue", "squad", "conll", "swag", "classify", "embed")
 _SWEEP_KEYS = {
     **{f"data.{name}": kinds.PATH for name in DATA_KEYS},
@@ -56,7 +57,8 @@ class Experiment:
     pretrain: ConfigDict | None = None  # the recipe that the variants change
     init_from: str | None = None  # a finished model, in place of pre-training
     finetune: Changes = dataclasses.field(default_factory=dict)  # for every task
-    grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)  # chosen on dev
+    # The values to search, of fine-tuning keys and of pre-training keys after "pretrain.".
+    grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     seeds: int = 1  # fine-tuning runs of each setting
     pretrain_seeds: int = 1
     skip: Sequence[str] = ()  # tasks whose columns are left out
@@ -67,6 +69,12 @@ class Experiment:
     equal_flops: bool = False
 
 
+def split_grid(grid: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Splits a grid, or a point on it, into its pre-training keys and its fine-tuning keys."""
+    pretrain = {k.removeprefix(PRETRAIN): x for k, x in grid.items() if k.startswith(PRETRAIN)}
+    return pretrain, {k: x for k, x in grid.items() if not k.startswith(PRETRAIN)}
+
+
 def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
     experiment = run_config_file(name, Experiment)
     pretrain: dict[str, str] = {}  # Checked together, since a key may need a chosen part.
@@ -74,13 +82,13 @@ def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
         section, _, rest = key.partition(".")
         if section == "pretrain" and experiment.pretrain is not None:
             pretrain[rest] = text
+            experiment.grid = {k: values for k, values in experiment.grid.items() if k != key}
         elif section == "finetune":
             experiment.finetune = {**experiment.finetune, **parse_overrides({rest: text})}
             experiment.grid = {k: values for k, values in experiment.grid.items() if k != rest}
         elif section == "grid":
-            values = [
-                parse_overrides({rest: item})[rest] for item in text.strip("()[] ").split(",")
-            ]
+            name, items = rest.removeprefix(PRETRAIN), text.strip("()[] ").split(",")
+            values = [parse_overrides({name: item.strip()})[name] for item in items]
             experiment.grid = {**experiment.grid, rest: values}
         elif key not in _SWEEP_KEYS:
             raise InputError(
@@ -93,7 +101,9 @@ def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
             setattr(experiment, key, _parse_sweep_value(key, text))
     if pretrain:
         experiment.pretrain = checked(experiment.pretrain, parse_overrides(pretrain))
-    ignored = [key for key in overrides if key.startswith(("pretrain.", "pretrain_seeds"))]
+    if both := [key for key in overrides if f"grid.{key.removeprefix('finetune.')}" in overrides]:
+        raise InputError(f"{both[0]} is set, and is in the grid too.")
+    ignored = [key for key in overrides if key.startswith((PRETRAIN, "pretrain_seeds"))]
     if ignored and experiment.init_from is not None:
         raise InputError(
             f"{ignored[0]} would have no effect, because init_from is {experiment.init_from}. "

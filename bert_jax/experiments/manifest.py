@@ -53,7 +53,7 @@ def read_manifests(workdir: files.Path) -> list[dict[str, Any]]:
             manifests.append(files.read_json(links.inside(workdir, EXPERIMENTS, path.name)))
             files.check_format(manifests[-1], FORMAT_VERSION, path, _FIELDS)
             for trial in manifests[-1]["trials"]:
-                for run in filter(None, (trial["run"], trial["pretraining"])):
+                for run in filter(None, (trial["run"], trial["pretraining"], trial.get("twin"))):
                     links.plain_name(run, path)
     return manifests
 

@@ -3,6 +3,7 @@ user's parts, so equal runs are one.
 """
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
@@ -25,7 +26,15 @@ from bert_jax.config.files import load_config
 from bert_jax.config.registry import code_fingerprints, values_of
 from bert_jax.config.schema import flatten, key_names
 from bert_jax.errors import InputError
-from bert_jax.experiments.experiment import Changes, Column, Experiment, Variant
+from bert_jax.experiments.conditions import differing, heldout_conditions
+from bert_jax.experiments.experiment import (
+    PRETRAIN,
+    Changes,
+    Column,
+    Experiment,
+    Variant,
+    split_grid,
+)
 from bert_jax.model import Architecture, Readout
 from bert_jax.storage import files
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
@@ -73,6 +82,11 @@ class Trial(NamedTuple):
     setting: Changes  # its point on the grid
     run: str
     pretraining: str | None
+    twin: str | None = None
+
+    @property
+    def is_finetuned(self) -> bool:
+        return self.run != self.pretraining
 
 
 class Plan:
@@ -82,56 +96,95 @@ class Plan:
         _check_table(experiment, self.columns)
         self.runs: dict[str, Run] = {}  # Each comes after its parents.
         self.trials: list[Trial] = []
+        self._pretraining_grid, self._finetuning_grid = split_grid(experiment.grid)
         for variant in experiment.variants:
             try:
-                for seed in range(experiment.pretrain_seeds):
-                    self._add_variant(variant, seed)
+                self._add_variant(variant)
             except InputError as error:
                 raise InputError(f"In the variant {variant.name!r}: {error}") from None
 
-    def _add_variant(self, variant: Variant, pretrain_seed: int) -> None:
-        experiment, parents = self.experiment, {}
-        if experiment.init_from is None:
-            parents["init_from"] = self._pretraining(variant.pretrain, variant.step, pretrain_seed)
-            if variant.twin is not None:
-                parents["readout.twin"] = self._pretraining(
-                    variant.twin, variant.step, pretrain_seed
-                )
-        elif variant.pretrain or variant.twin or variant.step:
+    def _add_variant(self, variant: Variant) -> None:
+        _refuse_searched_keys(self._pretraining_grid, {*variant.pretrain, *(variant.twin or ())})
+        for point, seed in itertools.product(
+            _points(self._pretraining_grid), range(self.experiment.pretrain_seeds)
+        ):
+            parents = self._parents(variant, point, seed)
+            for column in self.columns:
+                self._add_trials(variant, column, point, seed, parents)
+        if self._pretraining_grid:
+            self._check_choice(variant)
+
+    def _parents(self, variant: Variant, point: Changes, seed: int) -> dict[str, Parent]:
+        if self.experiment.init_from is None:
+            changes = {"init_from": variant.pretrain, "readout.twin": variant.twin}
+            return {
+                key: self._pretraining(own, point, variant.step, seed)
+                for key, own in changes.items()
+                if own is not None
+            }
+        if variant.pretrain or variant.twin or variant.step:
             raise InputError(
                 "it changes pre-training, but init_from takes that run's place. To start "
                 "pre-training from a model, set pretrain.init_from."
             )
-        pretraining = parents["init_from"].run if parents else None
-        for column in self.columns:
-            if column.recipe is None:
-                if pretraining is None:
-                    raise InputError(f"the column {column.name} needs a pre-training run.")
-                self.trials.append(Trial(variant.name, column.name, {}, pretraining, pretraining))
-                continue
-            if clash := set(experiment.grid) & {*column.finetune, *variant.finetune}:
-                raise InputError(f"{clash.pop()} is set, and is in the grid too.")
-            recipe = load_config(f"finetune:{column.recipe}")
-            for setting, seed in itertools.product(
-                _points(experiment.grid), range(experiment.seeds)
-            ):
-                changes = {**experiment.finetune, **column.finetune, **variant.finetune, **setting}
-                changes["seed"] = changes.get("seed", 0) + pretrain_seed * experiment.seeds + seed
-                config = checked(recipe, {"init_from": experiment.init_from, **changes})
-                stated = {*column.finetune, *variant.finetune, *setting, *experiment.finetune}
-                refuse_shadowed_keys(config, stated)
-                name = self._finetuning(config, parents)
-                self.trials.append(Trial(variant.name, column.name, setting, name, pretraining))
+        return {}
 
-    def _pretraining(self, changes: Changes, step: int | None, seed: int) -> Parent:
+    def _add_trials(
+        self,
+        variant: Variant,
+        column: Column,
+        point: Changes,
+        pretrain_seed: int,
+        parents: Mapping[str, Parent],
+    ) -> None:
+        experiment, runs = self.experiment, {key: parent.run for key, parent in parents.items()}
+        pretraining, twin = runs.get("init_from"), runs.get("readout.twin")
+        trial = functools.partial(Trial, variant.name, column.name, pretraining=pretraining)
+        point = {PRETRAIN + key: value for key, value in point.items()}
+        if column.recipe is None:
+            if pretraining is None:
+                raise InputError(f"the column {column.name} needs a pre-training run.")
+            self.trials.append(trial(point, pretraining))
+            return
+        _refuse_searched_keys(self._finetuning_grid, {*column.finetune, *variant.finetune})
+        recipe = load_config(f"finetune:{column.recipe}")
+        for setting, seed in itertools.product(
+            _points(self._finetuning_grid), range(experiment.seeds)
+        ):
+            changes = {**experiment.finetune, **column.finetune, **variant.finetune, **setting}
+            stated = set(changes)
+            changes["seed"] = changes.get("seed", 0) + pretrain_seed * experiment.seeds + seed
+            config = checked(recipe, {"init_from": experiment.init_from, **changes})
+            refuse_shadowed_keys(config, stated)
+            name = self._finetuning(config, parents)
+            self.trials.append(trial({**point, **setting}, name, twin=twin))
+
+    def _check_choice(self, variant: Variant) -> None:
+        """The first column chooses the pre-training setting, so it must mean the same in each."""
+        if (column := self.columns[0]).recipe is not None:
+            return
+        runs = {t.run for t in self.trials if (t.variant, t.column) == (variant.name, column.name)}
+        conditions = [
+            heldout_conditions(c, column.score, variant.step or c.train.steps, c.data.path)
+            for c in (self.runs[name].config for name in runs)
+        ]
+        if causes := differing(conditions):
+            raise InputError(
+                f"the first column, {column.name}, cannot choose among the grid's settings, which "
+                f"differ in {', '.join(causes)}. Put a column first that does not depend on that."
+            )
+
+    def _pretraining(self, own: Changes, point: Changes, step: int | None, seed: int) -> Parent:
         if self.experiment.pretrain is None:
             raise InputError("the experiment has neither pretrain nor init_from.")
-        config = checked(self.experiment.pretrain, changes)
+        config = checked(self.experiment.pretrain, {**own, **point})
         config = checked(config, {"seed": config.seed + seed})
-        refuse_shadowed_keys(config, changes)
+        refuse_shadowed_keys(config, {*own, *point})
         check_config(config)
-        if self.experiment.equal_flops and "train.steps" not in changes:
-            baseline = checked(self.experiment.pretrain, self.experiment.variants[0].pretrain)
+        if self.experiment.equal_flops and "train.steps" not in own:
+            length = {key: value for key, value in point.items() if key == "train.steps"}
+            first = self.experiment.variants[0].pretrain
+            baseline = checked(self.experiment.pretrain, {**first, **length})
             steps = round(config.train.steps * _flops(baseline) / _flops(config))
             config = checked(config, {"train.steps": max(1, steps)})
         name, train = self._add("pretrain", config, {}), config.train
@@ -239,6 +292,11 @@ def _points(grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
 
 
+def _refuse_searched_keys(grid: Mapping[str, Any], stated: set[str]) -> None:
+    if clash := stated & set(grid):
+        raise InputError(f"{min(clash)} is set, and is in the grid too.")
+
+
 def _check_table(experiment: Experiment, columns: list[Column]) -> None:
     if unknown := set(experiment.skip) - set(Supervised.slot.parts):
         raise InputError(f"skip: there is no task {unknown.pop()!r}.")
@@ -250,3 +308,17 @@ def _check_table(experiment: Experiment, columns: list[Column]) -> None:
             raise InputError(f"The variant {variant.name!r} needs a paper figure for each column.")
     if empty := [key for key, values in experiment.grid.items() if not values]:
         raise InputError(f"The grid has no value for {empty[0]}.")
+    for key, values in experiment.grid.items():
+        if len(set(map(repr, values))) < len(values):
+            raise InputError(f"The grid has a value twice for {key}.")
+    pretraining, finetuning = split_grid(experiment.grid)
+    if pretraining and experiment.init_from is not None:
+        raise InputError(
+            f"grid.{PRETRAIN}{min(pretraining)} would have no effect, because init_from is "
+            f"{experiment.init_from}. To pre-train instead, pass --config.init_from=None."
+        )
+    if finetuning and not any(column.task for column in experiment.columns):
+        raise InputError(
+            f"grid.{min(finetuning)} would have no effect, because no column is fine-tuned. To "
+            f"search it in pre-training, write grid.{PRETRAIN}{min(finetuning)}."
+        )

@@ -96,6 +96,8 @@ def test_each_masking_mix_has_the_rates_in_its_name():
         ("glue", {"finetune.trian.steps": "5"}, "Did you mean train.steps"),
         ("glue", {"pretrain.train.steps": "5"}, "because init_from is"),
         ("glue:mini", {"grid.train.epochs": "2,3"}, "train.epochs would have no effect"),
+        ("glue", {"grid.pretrain.train.steps": "5,6"}, "because init_from is"),
+        ("sizes", {"grid.pretrain.seed": "1,2", "pretrain.seed": "3"}, "is in the grid too"),
         ("glue", {"seeds": "0"}, "seeds must be"),
         ("objectives", {"init_from": "x"}, "'No NSP': it changes pre-training"),
         ("objectives", {"pretrain.model.max_positions": "256"}, "'BERT': curriculum.seq_lengths"),

@@ -4,6 +4,7 @@ import csv
 import html.parser
 import json
 import os
+import re
 import shutil
 import statistics
 
@@ -13,7 +14,6 @@ import bert_jax
 from bert_jax.config import COUNT, checked
 from bert_jax.errors import InputError
 from bert_jax.experiments import sweep
-from bert_jax.experiments.differences import difference
 from bert_jax.experiments.experiment import Column, Experiment, Variant
 from bert_jax.experiments.plan import Plan
 from bert_jax.experiments.stale_runs import alterations, stale_runs
@@ -130,7 +130,8 @@ def test_the_report_has_the_best_setting_and_keeps_names_as_text(swept, capsys):
     assert nasty["variant"] == f"'{NASTY}"
 
     markdown = (workdir / "report/report.md").read_text()
-    assert "## Differences from Plain" in markdown and "too few seeds" in markdown
+    # Both variants start from one model, so their fine-tuning seeds are the pairs.
+    assert re.search(r"\| the same runs \| .*(fine-tuning|the same for every) seed", markdown)
     assert "(paper: 77.7)" in markdown and "| finetune.train.warmup |" in markdown
     assert r"=&lt;b>\$x\$&lt;/b> \| \_y\_" in markdown
     tags, texts, parser = [], [], html.parser.HTMLParser()
@@ -259,13 +260,3 @@ def test_only_runs_that_read_a_source_alike_are_compared(tmp_path):
         recorded(tmp_path / name, micro_config(None, changes), {"data.path": name})
         os.utime(tmp_path / name / "run.json", (time, time))
     assert stale_runs(files.as_path(tmp_path), runs) == {"old": "data.path"}
-
-
-def test_a_difference_has_its_interval_and_two_seeds_are_too_few():
-    near, apart = difference([10.17, 10.19], [10.32, 10.32]), difference([2.5, 2.5], [0, 0])
-    assert not any(own.has_enough_seeds or own.within_noise for own in (near, apart))
-    assert apart.mean == 2.5 and apart.interval is None
-    # Equal spreads of 1 and three seeds: t is 2.776 at four degrees of freedom.
-    noisy, half = difference([1, 2, 3], [2, 3, 4]), 2.776 * (2 / 3) ** 0.5
-    assert noisy.interval == pytest.approx((-1 - half, -1 + half), abs=1e-3) and noisy.within_noise
-    assert not difference([1, 2, 3], [5, 6, 7]).within_noise

@@ -149,7 +149,8 @@ def test_a_sweep_makes_new_runs_for_edited_code(corpus, tmp_path, capsys):
         command = ["sweep", f"--config={file}:table", f"--config.data.corpus={corpus}", workdir]
         names.append(in_process(capsys, *command)[1]["runs"][0]["name"])
         in_process(capsys, "report", workdir)
-        tables.append((tmp_path / "sweep/report/report.csv").read_text().split(",")[17])
+        line = (tmp_path / "sweep/report/report.csv").read_text().splitlines()[1]
+        tables.append(line.split(",")[3])
     assert names[0] == names[1] != names[2] and tables[0] == tables[1] != tables[2]
 
 

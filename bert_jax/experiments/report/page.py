@@ -8,8 +8,8 @@ from html import escape
 import matplotlib
 from matplotlib.figure import Figure as Canvas
 
-from bert_jax.experiments.report_tables import Table, notes_on, tables_of
-from bert_jax.experiments.results import Figure, Results
+from bert_jax.experiments.report.results import Figure, Results
+from bert_jax.experiments.report.tables import Table, notes_on, tables_of
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 76rem; margin: 2rem auto;
