@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import math
 import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,8 @@ class Adapter:
         """Changes the base's tensors in place. `theirs` is the result of `config`."""
         heads = self._heads(theirs)
         self._keep_heads(tensors, heads)
-        own = self.family.modules_with(heads)
         places = {name.rpartition(".")[0] for name in (*tensors, *self.family.tied)}
-        places |= {name for ours, name in own.items() if ours.split("/")[0] in (*heads, "pooler")}
+        places |= _modules_of(self.family.modules_with(heads), ("pooler", *heads))
         if strays := [name for name in self.whole if name.rpartition(".")[0] not in places]:
             raise InputError(
                 f"{self.source}: the adapter has {strays[0]}, which is no part of the base or of "
@@ -85,13 +85,9 @@ class Adapter:
     def _keep_heads(self, tensors: Tensors, heads: Heads) -> None:
         """Drops the base's other heads, which were not trained with the adapter."""
         family = self.family
-        kept = {
-            name
-            for ours, name in family.modules_with(heads).items()
-            if ours.split("/")[0] in (*heads, "pooler")
-        }
-        others = {name for ours, name in family.modules.items() if ours.split("/")[0] in HEADS}
-        for name in [name for name in tensors if name.rpartition(".")[0] in others - kept]:
+        kept = _modules_of(family.modules_with(heads), ("pooler", *heads))
+        dropped = _modules_of(family.modules, HEADS) - kept
+        for name in [name for name in tensors if name.rpartition(".")[0] in dropped]:
             del tensors[name]
         # In peft, the decoder keeps the old token table when an adapter changes the embeddings.
         for alias, name in family.tied.items():
@@ -162,6 +158,11 @@ def read_adapter(folder: ModelFolder, family: Family) -> Adapter | None:
     if not factors:
         raise InputError(f"{folder.name}: the adapter's file of weights holds none of LoRA's.")
     return Adapter(folder.name, family, stated, factors, whole)
+
+
+def _modules_of(modules: Mapping[str, str], heads: Collection[str]) -> set[str]:
+    """Their modules in some of our heads."""
+    return {theirs for ours, theirs in modules.items() if ours.split("/")[0] in heads}
 
 
 def _with_row_norms(

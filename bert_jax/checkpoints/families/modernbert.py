@@ -165,10 +165,12 @@ def _rotary_base(theirs: TheirConfig, kind: str) -> float:
         raise InputError(f"rope_parameters has {others[0]}, and not only {_GLOBAL} and {_LOCAL}.")
     # An older config's null stands for the global layers' base.
     base = (kind == _LOCAL and theirs["local_rope_theta"]) or theirs["global_rope_theta"]
-    stated = {"rope_parameters": by_kind.get(kind), "rope_scaling": theirs.get("rope_scaling")}
-    for setting, rotary in stated.items():
+    for setting, rotary in (
+        ("rope_parameters", by_kind.get(kind) or {}),
+        ("rope_scaling", theirs.get("rope_scaling") or {}),
+    ):
         for name in ("rope_type", "type"):
-            if (rotary or {}).get(name, "default") != "default":
+            if rotary.get(name, "default") != "default":
                 raise InputError(f"in {setting}, {name} is {rotary[name]!r}, not 'default'.")
-        base = (rotary or {}).get("rope_theta", base)
+        base = rotary.get("rope_theta", base)
     return base
