@@ -129,6 +129,7 @@ def _records_in(document: Any) -> Iterable[Any] | None:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else None
     if isinstance(rows := document.get("data"), list) and isinstance(document.get("columns"), list):
+        rows = [row if isinstance(row, list) else [row] for row in rows]
         return (dict(zip(map(str, document["columns"]), row, strict=False)) for row in rows)
     if isinstance(rows, list) and document.keys() <= {"data", "schema", "version"}:
         return rows

@@ -43,7 +43,8 @@ def words_and_tags(
         if span.start not in firsts or span.end not in lasts:
             raise InputError(
                 f"{row.where}: the span {quoted} begins or ends inside a word, and a word has one "
-                "tag. Offsets count characters from 0, and the end is not part of the span."
+                "tag. Offsets count characters from 0, and the end is not part of the span. "
+                "To split the words yourself, give a list of tokens and a list of tags."
             )
         if span.start < previous.end:
             raise InputError(
@@ -81,6 +82,8 @@ def _span(item: Any, text: str, where: str) -> Span:
             f"{where}: the span from {start} to {end} is {covered!r:.60}, not {stated!r:.60}. "
             "Offsets must count characters, not bytes or UTF-16 units."
         )
+    if covered.isspace():
+        raise InputError(f"{where}: the span from {start} to {end} holds no word.")
     if fields.get("answer", "accept") != "accept":
         raise InputError(f"{where}: the span {covered!r:.60} has the answer {fields['answer']!r}.")
     return Span(end - len(covered.lstrip()), start + len(covered.rstrip()), name)

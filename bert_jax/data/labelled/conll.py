@@ -20,11 +20,11 @@ DOCUMENT_START = "-DOCSTART-"
 CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 WORD_NAMES = ("tokens", "words", "token", "word", "form")
 
-_TAG_NAME = re.compile(r"(\w+[-_])?(tag|label|ner|[ux]?pos|chunk|entit(y|ie)|span|iob2?|bio)s?")
+_TAG_NAME = re.compile(r"(\w+[-_])?(tag|label|ner|[ux]?pos|chunk|entit(y|ie)|span|iob2?|bio|id)s?")
 _STATED_COMMENT = re.compile(r"#( [^\t]*(=|:).*| newdoc.*| newpar.*)")
 _COLUMNS_COMMENT = "# global.columns ="
 _NO_WORD_OF_ITS_OWN = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes
-_LINES_TO_HEADER, _OPENING_SENTENCES = 10, 20
+_LINES_TO_HEADER, _OPENING_LINES, _OPENING_SENTENCES = 10, 200, 20
 
 
 class _Line(NamedTuple):
@@ -37,20 +37,30 @@ class Header(NamedTuple):
     number: int
     names: list[str]
     delimiter: str | None  # None: tabs or spaces, without quoting
-    next_line: str
+    lines_below: list[str]
 
 
 def find_header(source: Source, text_names: Collection[str]) -> Header | None:
-    """Returns the first of the opening lines that names a column of words and one of tags."""
+    """Returns the first line that names a column of words, unless it or one above it is tagged.
+
+    A line is tagged if its last cell is a value that the lines below have too.
+    """
     filled = (line for line in read_lines(source.path, source.encoding) if line[1].strip())
-    opening = [*itertools.islice(filled, _LINES_TO_HEADER), (0, "")]
-    for (number, text), (_, next_line) in itertools.pairwise(opening):
+    opening = [] if source.old_rules else [*itertools.islice(filled, _OPENING_LINES)]
+    for index, (number, text) in enumerate(opening[:_LINES_TO_HEADER]):
         delimiter = next((d for d in "\t;," if d in text), None)
         delimiter = None if delimiter == "\t" and '"' not in text else delimiter
-        names = _names(_cells(text[:1_000], delimiter))
-        is_header = set(names) & set(text_names) and any(map(_TAG_NAME.fullmatch, names))
-        if is_header and not text.startswith("#") and not source.old_rules:
-            return Header(number, names, delimiter, next_line)
+        cells = _cells(text[:1_000].removeprefix("#"), delimiter)
+        others = [cell for cell in cells if column_name(cell) not in text_names]
+        if len(others) == len(cells) or _STATED_COMMENT.fullmatch(text) or text.startswith("# "):
+            continue
+        below = [line for _, line in opening[index + 1 :] if line != text]
+        values = {cell for line in below for cell in _cells(line, delimiter)[-1:]}
+        is_tagged = any(values & {*_cells(x, delimiter)[-1:]} for _, x in opening[: index + 1])
+        has_tag_name = any(_TAG_NAME.fullmatch(column_name(cell)) for cell in others)
+        is_first = index == 0 and all(re.fullmatch(r"[A-Za-z][a-z_ ]+", x) for x in others)
+        if (has_tag_name or is_first) and not is_tagged:
+            return Header(number, _names(cells), delimiter, below)
     return None
 
 
@@ -66,7 +76,10 @@ def read_columns(source: Source, header: Header | None) -> Table:
         names = list(CONLLU)
     if not names or len(set(names)) != len(names):
         names = [str(number) for number in range(1, width + 1)]
-    parts = (dataclasses.replace(source, path=path) for path in (source.path, *source.more_paths))
+    parts = [dataclasses.replace(source, path=path) for path in (source.path, *source.more_paths)]
+    for part in parts[1:]:
+        if header and (find_header(part, header.names) or (0,))[:2] != header[:2]:
+            raise InputError(f"{part} has another header than {source}.")
     return Table(names, (row for x in parts for row in _rows(x, names, header, is_numbered)))
 
 
@@ -92,7 +105,7 @@ def _may_be_no_word(line: _Line) -> bool:
 
 def _is_comment(line: _Line, width: int, is_numbered: bool) -> bool:
     """Returns whether a line above a sentence is a comment. `# O` and `#tag O` are words."""
-    fits = len(line.cells) == width and not is_numbered
+    fits = len(line.cells) == width and not is_numbered and not line.cells[0].startswith("# ")
     return line.text.startswith("#") and (bool(_STATED_COMMENT.fullmatch(line.text)) or not fits)
 
 
@@ -128,7 +141,7 @@ def _blocks(source: Source, header: Header | None) -> Iterator[list[_Line]]:
     block: list[_Line] = []
     for number, raw in read_lines(source.path, source.encoding):
         cells = _cells(text := raw.strip(" \t"), header.delimiter if header else None)
-        if header and cells and (number < header.number or _names(cells) == header.names):
+        if header and cells and (number <= header.number or _names(cells) == header.names):
             source.account.leave_out(f"{source}:{number}", "line(s) of a header or above it")
             continue
         if block and (not cells or cells[0] == DOCUMENT_START):
@@ -141,11 +154,11 @@ def _blocks(source: Source, header: Header | None) -> Iterator[list[_Line]]:
 
 
 def _cells(text: str, delimiter: str | None) -> list[str]:
+    if delimiter is not None:
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        return [cell.strip(" ") for cell in cells] if any(cells) else []
     # Only ASCII spaces separate: a word may be, or hold, any other kind.
-    if delimiter is None:
-        parts = text.split("\t" if "\t" in text else " ")
-    else:
-        parts = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    parts = text.split("\t" if "\t" in text else " ")
     return [cell for part in parts if (cell := part.strip(" "))]
 
 

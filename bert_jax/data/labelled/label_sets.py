@@ -1,15 +1,14 @@
-"""The ways in which a table gives a row's labels: text, a list, an object or columns of ticks."""
+"""The ways in which a table gives a row's labels: text, a list, an object, or a column for each.
 
-import ast
+A tick is a value such as 1 or false, which says whether a row has one label.
+"""
+
 import collections
-import contextlib
-import json
 import re
-import shlex
-import warnings
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
+from bert_jax.data.labelled.printed_lists import in_brackets, parsed_list
 from bert_jax.data.labelled.roles import NO, YES, Roles
 from bert_jax.data.labelled.rows import Row, as_number, label_text
 from bert_jax.errors import InputError
@@ -24,26 +23,34 @@ _WRAPPERS = (
 )  # An object with one such field holds the labels.
 
 
-def one_label(row: Row, column: str | None, as_written: bool) -> str | None:
+class Form(NamedTuple):
+    """How the cells of one column list their labels. The training file decides what is None."""
+
+    separator: str | None = None
+    has_ticks: bool | None = None
+
+
+def one_label(row: Row, column: str, as_written: bool) -> str | None:
     """Returns a row's class, which may stand alone in a list or an object."""
-    value = row.values.get(column or "")
-    is_printed_list = isinstance(value, str) and not as_written and _is_literal(value)
-    if not (is_printed_list or isinstance(value, list | dict)):
+    value = row.values.get(column)
+    is_printed = isinstance(value, str) and not as_written and _printed_labels(value) is not None
+    if not (is_printed or isinstance(value, list | dict)):
         return label_text(value)
-    if len(items := _items(row, str(column), "|")) != 1:
+    if len(items := _items(row, column, "|")) > 1:
         raise InputError(
-            f"{row.where}: {column} should hold one label, not {value!r:.80}. For any number of "
+            _soft_labels(row, column)
+            or f"{row.where}: {column} should hold one label, not {value!r:.80}. For any number of "
             "them, set data.multi_label=True."
         )
-    return items[0]
+    return items[0] if items else None
 
 
-def tick_columns(roles: Roles, names: Sequence[str]) -> tuple[str, ...]:
-    """Returns those of the columns in which most of the filled cells are like 0 and 1."""
+def tick_columns(roles: Roles, names: Iterable[str]) -> tuple[str, ...]:
+    """Returns those of the columns in which most filled cells are ticks, or are meant as such."""
 
     def holds_ticks(name: str) -> bool:
         cells = [x.lower() for row in roles.sample if (x := label_text(row.values.get(name)))]
-        return 2 * sum(cell in _TICKS for cell in cells) > len(cells)
+        return 2 * sum(x in _TICKS or x == "x" or 0 < as_number(x) < 1 for x in cells) > len(cells)
 
     return tuple(filter(holds_ticks, names))
 
@@ -59,33 +66,51 @@ def from_columns(row: Row, columns: Sequence[str]) -> tuple[str, ...]:
     return tuple(name for name, tick in ticks.items() if tick)
 
 
-def from_cells(
-    roles: Roles, rows: Sequence[Row], column: str, separator: str | None
-) -> list[tuple[str, ...]]:
-    """Returns each row's labels, from a list, an object, or names with a separator between them."""
-    texts = [x for row in rows if isinstance(x := row.values.get(column), str) and not _is_list(x)]
+def form_of(roles: Roles, rows: Sequence[Row], column: str, stated: Form) -> Form:
+    """Completes the stated form from the rows."""
+    cells = (row.values.get(column) for row in rows)
+    texts = [x for x in cells if isinstance(x, str) and _printed_labels(x) is None]
     usual = next((mark for mark in _SEPARATORS if any(mark in text for text in texts)), "|")
-    lists = [_items(row, column, separator or usual) for row in rows]
-    if separator is None and (found := _unsplit_label(texts, usual)):
+    if stated.separator is None and (found := _unsplit_label(texts, usual)):
         roles.refuse(
             f"{roles.source}: the label {found!r} in {column} may be several. Name what stands "
             "between labels, as in data.label_separator=#, or =space. If it is one, set "
             f"data.label_separator='{usual}'."
         )
-    ticks = {"0", "1"} if roles.source.old_rules else {"0", "1", "true", "false"}
-    items = {item.lower() for own in lists for item in own}
-    if len(items) > 1 and items <= ticks:
-        lists = _from_ticks(rows, lists)
-    return [tuple(sorted(set(own))) for own in lists]
+    if message := next(filter(None, (_soft_labels(row, column) for row in rows)), None):
+        roles.refuse(message)
+    separator = stated.separator or usual
+    if stated.has_ticks is not None:
+        return Form(separator, stated.has_ticks)
+    lists = [[x.lower() for x in _items(row, column, separator)] for row in rows]
+    items, is_even = {x for own in lists for x in own}, len({*map(len, lists)}) == 1
+    if roles.source.old_rules:
+        return Form(separator, items == {"0", "1"} and is_even and len(lists[0]) > 1)
+    # A list of names would repeat none, and lists of the same two names could not tell rows apart.
+    repeats = any(len(set(own)) < len(own) for own in lists)
+    is_vector = repeats or (is_even and len(items) == len(lists[0]) == 2)
+    return Form(separator, is_vector and all(x in _TICKS or x[0] == "-" for x in items))
 
 
-def predicted_labels(row: Row, column: str) -> tuple[str, ...]:
-    return tuple(sorted(set(_items(row, column, "|"))))
+def from_cell(row: Row, column: str, form: Form) -> tuple[str, ...]:
+    """Returns a row's labels. In a list of ticks, each label is named by its place."""
+    items = _items(row, column, form.separator or "|")
+    if form.has_ticks:
+        if wrong := [item for item in items if item.lower() not in _TICKS]:
+            raise InputError(f"{row.where}: {column} has {wrong[0]!r} in a list of 0s and 1s.")
+        items = [str(place) for place, item in enumerate(items) if _TICKS[item.lower()]]
+    return tuple(sorted(set(items)))
+
+
+def check_ticks_are_even(rows: Sequence[Row], column: str, form: Form) -> None:
+    sizes = [len(_items(row, column, form.separator or "|")) for row in rows if form.has_ticks]
+    if odd := [row for row, size in zip(rows, sizes, strict=False) if size != sizes[0]]:
+        raise InputError(f"{odd[0].where} has another number of ticks than {rows[0].where}.")
 
 
 def find_set_like(labels: Collection[str]) -> str | None:
     """Returns a label that seems to be several labels, if there is one."""
-    if found := next((label for label in labels if "|" in label or _is_literal(label)), None):
+    if found := next((x for x in labels if "|" in x or _printed_labels(x) is not None), None):
         return found
     # In a hierarchy, such as "Computers, Software", a part has one place and never stands alone.
     places = collections.defaultdict(set)
@@ -97,34 +122,6 @@ def find_set_like(labels: Collection[str]) -> str | None:
     return next(sets, None)
 
 
-def parsed_list(text: str) -> Any:
-    """Returns the list or object that JSON, Python or NumPy printed, or else None."""
-    if not _is_list(text := text.strip()):
-        return None
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(text)
-    with contextlib.suppress(ValueError):
-        words = shlex.split(text[1:-1], posix=False)
-        # NumPy prints no commas, and Python would join its strings into one.
-        if len(words) > 1 and not any(word.endswith((",", ":")) for word in words):
-            text = f"[{','.join(words)}]"
-    failures = ValueError, SyntaxError, RecursionError, TypeError, MemoryError
-    with contextlib.suppress(*failures), warnings.catch_warnings(action="ignore"):
-        value = ast.literal_eval(text)
-        return list(value) if isinstance(value, tuple | set) else value
-    return None
-
-
-def _from_ticks(rows: Sequence[Row], lists: list[list[str]]) -> list[list[str]]:
-    """Turns lists with a tick for each label into the labels' numbers."""
-    if len({*map(len, lists)}) == 1 and len(lists[0]) > 1:
-        return [[str(n) for n, item in enumerate(own) if _TICKS[item.lower()]] for own in lists]
-    if any(len(set(own)) < len(own) for own in lists):  # A list of names would repeat none.
-        row = next(row for row, own in zip(rows, lists, strict=True) if len(own) != len(lists[0]))
-        raise InputError(f"{row.where} has another number of ticks than {rows[0].where}.")
-    return lists
-
-
 def _unsplit_label(texts: Sequence[str], separator: str) -> str | None:
     """Returns a label that seems to be several labels with another separator between them."""
     labels = dict.fromkeys(part.strip() for text in texts for part in text.split(separator))
@@ -133,51 +130,55 @@ def _unsplit_label(texts: Sequence[str], separator: str) -> str | None:
     return next((label for label in labels if re.search(r"\w[^\w.'-]+\w", label)), None)
 
 
-def _is_list(text: str) -> bool:
-    return text.strip()[:1] + text.strip()[-1:] in ("[]", "()", "{}")
-
-
-def _is_literal(text: str) -> bool:
-    """Returns whether the text is a printed list, unlike a class such as "(none)" or "[1-5]"."""
-    return isinstance(_printed_labels(text), list | dict)
-
-
 def _printed_labels(text: str) -> Any:
     """Returns `parsed_list`, or the names in a list without quotes, such as [a, b]."""
-    if (value := parsed_list(text)) is None and re.fullmatch(r"""[\[{][^'",]+,[^'"]+[\]}]""", text):
-        return text[1:-1].split(",")
-    return value
+    is_unquoted = in_brackets(text) and text[0] != "(" and "," in text and not set(text) & {*"'\""}
+    value = parsed_list(text)
+    return text.strip()[1:-1].split(",") if value is None and is_unquoted else value
 
 
 def _items(row: Row, column: str, separator: str) -> list[str]:
+    return [text for item in _cell_items(row, column, separator) if (text := label_text(item))]
+
+
+def _cell_items(row: Row, column: str, separator: str) -> list[Any]:
     if column not in row.values:
         raise InputError(f"{row.where} has no {column}. For no label, give an empty list.")
-    value = cell = row.values[column]
-    if isinstance(cell, str) and not _is_list(cell):
-        value = cell.split(None if separator == "space" else separator)
-    elif isinstance(cell, str) and (value := _printed_labels(cell)) is None:
+    place, cell = f"{row.where}: {column}", row.values[column]
+    if not isinstance(value := cell, str) or (value := _printed_labels(cell)) is not None:
+        items = _listed(value, place)
+    elif in_brackets(cell):
         raise InputError(f'{row.where}: {cell[:80]!r} is not a list like ["a", "b"].')
-    while isinstance(value, dict) and len(value) == 1 and _holds_labels(*next(iter(value.items()))):
-        [value] = value.values()
-    if isinstance(value, dict):
-        value = _ticked(value, f"{row.where}: {column}")
-    items = value if isinstance(value, list) else [value]
+    else:
+        items = cell.split(None if separator == "space" else separator)
     if any(isinstance(item, list | tuple | set | dict) or item is ... for item in items):
         raise InputError(
-            f"{row.where}: {column} should hold names of labels, not {cell!r:.80}. For the spans "
-            "of entities, use finetune:ner."
+            f"{place} should hold names of labels, not {cell!r:.80}. For the spans of entities, "
+            "use finetune:ner."
         )
-    return [text for item in items if (text := label_text(item)) is not None]
+    return items
 
 
-def _holds_labels(name: object, value: object) -> bool:
-    return name in _WRAPPERS and isinstance(value, list | dict)
+def _soft_labels(row: Row, column: str) -> str | None:
+    """Returns a message if the cell is a vector with fractions or gaps."""
+    items = _cell_items(row, column, "|")
+    is_numbers = all(isinstance(item, int | float | None) for item in items) and len(items) > 1
+    if is_numbers and any(item is None or 0 < item < 1 for item in items):
+        return f"{row.where}: {column} is {items!r:.80}. Soft labels and gaps cannot be learnt."
+    return None
 
 
-def _ticked(ticks: dict[Any, Any], place: str) -> list[Any]:
-    for name, tick in ticks.items():
-        if str(label_text(tick)).lower() not in _TICKS:
-            is_score = 0 < as_number(str(tick)) < 1
-            advice = " Soft labels cannot be learnt: round them." if is_score else ""
-            raise InputError(f"{place} has {tick!r:.40} for {name}, not 0 or 1.{advice}")
-    return [name for name, tick in ticks.items() if _TICKS[str(label_text(tick)).lower()]]
+def _listed(value: Any, place: str) -> list[Any]:
+    """Returns a list's items, or the names that an object ticks."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    inner = [x for name, x in value.items() if name in _WRAPPERS and isinstance(x, list | dict)]
+    if len(inner) == len(value) == 1:
+        return _listed(inner[0], place)
+    ticks = {name: _TICKS.get(str(label_text(tick)).lower()) for name, tick in value.items()}
+    if wrong := [name for name, tick in ticks.items() if tick is None]:
+        raise InputError(
+            f"{place} has {value[wrong[0]]!r:.40} for {wrong[0]}, not 0 or 1. Soft labels and gaps "
+            "cannot be learnt."
+        )
+    return [name for name, tick in ticks.items() if tick]

@@ -5,11 +5,13 @@ from typing import Any
 
 from bert_jax.errors import InputError
 
+VERDICT = "task_verdict"  # a column that `flattened` adds
+
 
 def flattened(where: str, record: dict[str, Any]) -> dict[str, Any]:
     """Returns such a record with its text and `label` at the top. Any other is left as it is.
 
-    A record that nobody has annotated gets the verdict by which Prodigy marks a skipped one.
+    A record that nobody has annotated gets the verdict `ignore`, as in Prodigy.
     """
     data, annotations = record.get("data"), record.get("annotations")
     if not isinstance(data, dict) or not isinstance(annotations, list):
@@ -18,7 +20,7 @@ def flattened(where: str, record: dict[str, Any]) -> dict[str, Any]:
         done = [_label(where, a["result"]) for a in annotations if not a.get("was_cancelled")]
     except (AttributeError, LookupError, TypeError) as error:
         raise InputError(
-            f"{where}: annotations are not as Label Studio writes them: {error!r}."
+            f"{where}: only Label Studio's choices and spans are read. This lacks {error}."
         ) from None
     if any(label != done[0] for label in done):
         raise InputError(
@@ -26,7 +28,7 @@ def flattened(where: str, record: dict[str, Any]) -> dict[str, Any]:
         )
     others = {name: x for name, x in record.items() if name not in ("data", "annotations")}
     verdict = "accept" if done else "ignore"
-    return others | data | {"label": done[0] if done else [], "answer": verdict}
+    return others | data | {"label": done[0] if done else [], VERDICT: verdict}
 
 
 def _label(where: str, results: list[dict[str, Any]]) -> list[Any]:

@@ -1,19 +1,21 @@
-"""The one step that gives a table's columns their roles, and answers for those that get none."""
+"""The one step that gives a table's columns their roles, and checks those that get none."""
 
+import collections
 import itertools
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 
+from bert_jax.data.labelled import label_studio
 from bert_jax.data.labelled.rows import Row, Table, column_name, label_text
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
-# Takes an unused column's name and its first few values in lower case. If the column could change
-# what a row means, it returns the reason and the key that settles it.
-Doubt = Callable[[str, list[str]], str | None]
+# A check of an unused column. It takes the name and the first few distinct values, in lower case.
+# If the column could change what a row means, it returns the reason and the key that settles it.
+ColumnCheck = Callable[[str, list[str]], str | None]
 
 YES, NO = ("1", "true", "yes", "y"), ("0", "false", "no", "n")
 _ROW_NUMBER = re.compile(r"|id|index|idx|unnamed: \d+(\.\d+)?|__index_level_\d+__|level_0")
@@ -23,9 +25,10 @@ _REJECTION = re.compile(
     r"|cancell?ed"
 )
 _VERDICT_NAME = re.compile(
-    rf"(is_|was_)?({_REJECTION.pattern}|accept(ed)?|approved|valid|correct|keep|verified|verdict)"
+    rf"(is_|was_|label_)?({_REJECTION.pattern}|accept(ed)?|approved|valid|correct|keep|included?"
+    r"|verified|verdict|test|train)|corrected_label"
 )
-_HELD_OUT = {"dev", "val", "valid", "validation", "test"}
+_HELD_OUT = {"dev", "val", "valid", "validation", "test", "testing", "eval"}
 _SAMPLE_ROWS, _MOST_VALUES = 1_000, 8
 
 
@@ -46,7 +49,11 @@ class Roles:
             self._roles[name] = role
         return name
 
-    def take_all(self, role: str | None, names: Iterable[str]) -> tuple[str, ...]:
+    def release(self, *names: str | None) -> None:
+        """Takes these columns' roles away again."""
+        self._roles |= {name: None for name in names if name is not None}
+
+    def take_all(self, role: str, names: Iterable[str]) -> tuple[str, ...]:
         self._roles |= dict.fromkeys(taken := tuple(names), role)
         return taken
 
@@ -55,28 +62,34 @@ class Roles:
         unused = (name for name in self.source.account.unused() if not _ROW_NUMBER.fullmatch(name))
         return [name for name in unused if name not in self.source.unused_columns]
 
-    def rows(self, labelled: bool, *doubts: Doubt) -> Iterator[Row]:
+    def rows(self, labelled: bool, *checks: ColumnCheck) -> Iterator[Row]:
         """Yields the rows that count. Without labels, every row needs a prediction and counts."""
-        if not labelled:
-            for row in self._rows:
-                self._note_columns(row)
-                yield row
-            return
-        wanted = self._conditions()
-        watched: dict[str, list[str]] = {name: [] for name in self.free()}
+        wanted = self._conditions() if labelled else {}
+        values: dict[str, list[str]] = collections.defaultdict(list)  # of the unused columns
+        filled: collections.Counter[str] = collections.Counter()
+        count = 0
         for row in self._rows:
-            if self._note_columns(row):
-                watched = {name: watched.get(name, []) for name in self.free()}
             if failed := [c for c in wanted if _plain(row.values.get(c)) not in wanted[c]]:
-                values = " or ".join(filter(None, wanted[failed[0]]))
-                reason = f"row(s) whose {failed[0]} is not {values}"
-                self.source.account.leave_out(row.where, reason)
+                choices = " or ".join(filter(None, wanted[failed[0]]))
+                self.source.account.leave_out(
+                    row.where, f"row(s) whose {failed[0]} is not {choices}"
+                )
                 continue
-            for name, seen in watched.items():
-                if len(seen) <= _MOST_VALUES and (x := _plain(row.values.get(name))) not in seen:
-                    seen += [x] if x else []
+            count += 1
+            for name, cell in row.values.items():
+                is_unused = self._roles.setdefault(name, None) is None
+                if is_unused and len(values[name]) <= _MOST_VALUES and (value := _plain(cell)):
+                    filled[name] += 1
+                    values[name] += [] if value in values[name] else [value]
             yield row
-        self._check_unused(watched, [self._verdict, self._split, _weight, *doubts])
+        for name in filter(filled.get, self.free() if labelled else ()):
+            has_blanks = filled[name] < count and len(values[name]) == 1
+            self._check(name, values[name] + [""] * has_blanks, checks)
+
+    def holds_verdicts(self, name: str) -> bool:
+        """Returns whether the column holds only Prodigy's `accept`, `reject` and `ignore`."""
+        values = {_plain(row.values.get(name)) for row in self.sample} - {""}
+        return bool(values) and values <= _PRODIGY_VERDICTS
 
     def refuse(self, message: str) -> None:
         """Raises the message. For a stored run that began on such data it only logs it."""
@@ -86,13 +99,6 @@ class Roles:
 
     def how_to_choose_rows(self, column: str, value: str = "VALUE") -> str:
         return f"To keep only some rows, set {self.source.rows_key}={column}={value}."
-
-    def _note_columns(self, row: Row) -> bool:
-        """Adds the fields that no earlier record had, and returns whether there are any."""
-        if row.values.keys() <= self._roles.keys():
-            return False
-        self._roles |= {name: None for name in row.values if name not in self._roles}
-        return True
 
     def _conditions(self) -> dict[str, list[str]]:
         """Returns the values that a row must have, by column."""
@@ -106,19 +112,18 @@ class Roles:
             if self.source.use:
                 raise InputError(message)
             log.warning(message)  # The model's own key may be meant for another file.
-        answers = {_plain(row.values.get("answer")) for row in self.sample} - {""}
-        is_prodigy = "answer" in self.free() and answers and answers <= _PRODIGY_VERDICTS
-        if is_prodigy and not self.source.old_rules:
-            self.take("verdict", "answer")
-            wanted["answer"] = ["accept", ""]
+        for name in () if self.source.old_rules else ("answer", label_studio.VERDICT):
+            if name in self.free() and self.holds_verdicts(name):
+                self.take("verdict", name)
+                wanted[name] = ["accept", ""]
         return wanted
 
-    def _check_unused(self, watched: dict[str, list[str]], doubts: list[Doubt]) -> None:
-        for name, seen in watched.items():
-            for reason in filter(None, (doubt(name, seen) for doubt in doubts if seen)):
-                values = ", ".join(repr(value[:30]) for value in seen[:3])
+    def _check(self, name: str, values: list[str], checks: Iterable[ColumnCheck]) -> None:
+        for check in (self._verdict, self._split, _weight, *checks):
+            if reason := check(name, values):
+                shown = ", ".join(repr(value[:30]) for value in values[:3])
                 self.refuse(
-                    f"{self.source}: the column {name}, which holds {values}, {reason} To pass "
+                    f"{self.source}: the column {name}, which holds {shown}, {reason} To pass "
                     f"over the column, set data.unused_columns={name}."
                 )
 
@@ -140,7 +145,9 @@ def _weight(name: str, values: list[str]) -> str | None:
 
 
 def _plain(value: object) -> str:
-    """Returns a cell as text in lower case, cut short. An empty list or object is blank."""
+    """Returns a cell as text in lower case. A list that repeats one value stands for that value."""
+    if isinstance(value, list) and value and value.count(value[0]) == len(value):
+        value = value[0]
     if isinstance(value, list | dict):
         return f"{value!r:.80}" if value else ""
     return (label_text(value) or "").lower()

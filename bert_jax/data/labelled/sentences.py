@@ -33,7 +33,7 @@ def read_sentences(
     if not roles.sample:
         return
     lists = {name: own for name in roles.columns if (own := _word_lists(roles, name))}
-    words = _stated(roles, "word", word_column) or tag_columns.word_column(roles, lists)
+    words = _stated(roles, "word", word_column) or tag_columns.word_column(roles, lists, labelled)
     tags = _stated(roles, "label", tag_column, required=labelled)
     if words is None or words not in lists:
         yield from _from_texts(roles, words, tags, labelled)
@@ -42,10 +42,19 @@ def read_sentences(
         raise InputError(f"{source}: column {words} holds its words. See data.word_column.")
     roles.take("words", words)
     tags = tags if tag_column else tag_columns.tag_column(roles, lists, words, labelled)
-    if tags not in lists and "text" in roles.columns and _span_columns(roles):
-        yield from _from_texts(roles, "text", tags, labelled)
-        return
-    roles.take("tags", *filter(None, [tags]))
+    is_settled = tags in lists and (tag_column or source.old_rules)
+    if not (is_settled or tag_columns.holds_entities(lists.get(str(tags), []))):
+        spans = [name for name in _span_columns(roles) if name == tags or not tag_column]
+        if spans and "text" in roles.columns:
+            roles.release(words)
+            yield from _from_texts(roles, "text", tags if tag_column else None, labelled)
+            return
+        if spans and labelled:
+            raise InputError(
+                f"{source} has {spans[0]}, but no text whose characters its spans count. Give a "
+                "list with a tag for each word, and name it in data.label_column."
+            )
+    roles.take("tags", str(tags))
     yield from (_from_lists(row, words, tags) for row in roles.rows(labelled))
 
 
@@ -70,7 +79,7 @@ def _stated(roles: Roles, kind: str, column: str | None, required: bool = True) 
 
 
 def _from_lists(row: Row, word_column: str, tag_column: str | None) -> Sentence:
-    where, words, tags = row.where, row.values.get(word_column), row.values.get(tag_column or "?")
+    where, words, tags = row.where, row.values.get(word_column), row.values.get(str(tag_column))
     if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
         raise InputError(f"{where}: {word_column} should be a list of words, not {words!r:.80}.")
     if tags is not None and not isinstance(tags, list):
@@ -108,7 +117,7 @@ def _from_texts(
         )
     spans = roles.take("entities", *found, *_SPAN_NAMES) if labelled else None
     own_tokens = [row.values["tokens"] for row in roles.sample if row.values.get("tokens")]
-    has_places = own_tokens and all(isinstance(x, dict) for own in own_tokens for x in own)
+    has_places = own_tokens and all(isinstance(x, list) and type(x[0]) is dict for x in own_tokens)
     tokens = roles.take("words", "tokens") if has_places else None
     for row in roles.rows(labelled):
         yield Sentence(row.where, *character_spans.words_and_tags(row, text, spans, tokens))

@@ -151,7 +151,7 @@ def _parts_in(folder: files.Path, split: str) -> list[files.Path]:
 
 def _named(folder: files.Path, stem: str) -> list[files.Path]:
     """Returns the folder's tables whose names fit. Columnar files go before those of text."""
-    for suffixes in (columnar.SUFFIXES, (".jsonl", ".csv", ".tsv")):
+    for suffixes in (columnar.SUFFIXES, (".jsonl", ".json", ".csv", ".tsv")):
         pattern = f"{stem}({'|'.join(map(re.escape, suffixes))}){_COMPRESSED}"
         paths = [p for p in files.list_dir(folder) if re.fullmatch(pattern, p.name, re.IGNORECASE)]
         if found := [path for path in paths if not path.is_dir()]:
@@ -164,7 +164,7 @@ def _whole(parts: list[files.Path]) -> list[files.Path]:
     if len({tuple(re.findall(r"\.[a-z]\w*", part.name.lower())) for part in parts}) > 1:
         names = ", ".join(part.name for part in parts)
         raise InputError(f"{parts[0].parent} has parts of several formats: {names}.")
-    return parts
+    return [part for part in parts if part.stat().length] or parts  # Spark writes empty parts.
 
 
 @functools.cache

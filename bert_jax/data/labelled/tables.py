@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 Cells = Iterator[tuple[int, list[str]]]  # of each row, with its first line's number
 
-_DELIMITERS = "\t;|,"  # The comma is last, because it is the likeliest to be inside a name.
 _LINES_TO_HEADER, _RECORDS_TO_COLUMNS = 10, 10_000
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
@@ -86,10 +85,12 @@ def _find_header(
     """Returns the number, the delimiter and the text of the first line with a known name."""
     if not (opening := list(itertools.islice(_filled_lines(source), _LINES_TO_HEADER))):
         raise InputError(f"{source} is empty.")
+    # The first delimiter is that of a table of one column.
+    delimiters = ",\t;|" if ".csv" in source.path.name.lower() else "\t,;|"
     for index, (number, line) in enumerate(opening):
-        delimiter = _delimiter_of(line, source)
-        names = [*map(column_name, _split(line, delimiter))]
-        if set(names) & set(known):
+        options = {d: [*map(column_name, _split(line, d))] for d in delimiters}
+        if fitting := [(d, names) for d, names in options.items() if set(names) & set(known)]:
+            delimiter, names = max(fitting, key=lambda option: len(option[1]))
             widths = [sum(map(bool, _split(above, delimiter))) for _, above in opening[:index]]
             if max(widths, default=0) >= max(2, len(names)):
                 break  # The lines above are rows of data, so this one is too.
@@ -102,15 +103,6 @@ def _find_header(
             f"{' or '.join(list(known)[:3])}, not {opening[0][1][:80]!r}."
         )
     return None
-
-
-def _delimiter_of(header: str, source: Source) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_DELIMITERS)
-    try:
-        return sniffer.sniff(header[:4_096], _DELIMITERS).delimiter
-    except csv.Error:  # The table has one column.
-        return "," if ".csv" in source.path.name.lower() else "\t"
 
 
 def _filled_lines(source: Source) -> Iterator[tuple[int, str]]:

@@ -12,19 +12,24 @@ Lists = Mapping[str, list[list[Any]]]  # By column, the cells of each of the fir
 
 _USUAL_NAMES = ("ner", "ner_tags", "tags", "labels", "tag", "label")
 _ENTITY_TAG = re.compile(r"[OBI]|[BIMESWLU][-_].+")
-_CHUNK_TAG = re.compile(r"O|[BIES]-(NP|VP|PP|ADJP|ADVP|SBAR|PRT|CONJP|INTJ|LST|UCP)")
+_CHUNK_TAG = re.compile(r"O|[BIES]-(NP|VP|PP|ADJP|ADVP|SBAR|PRT|CONJP|INTJ|LST|UCP|[NPV]C)")
+_WORD_ID = re.compile(r"[a-z]?\d+([-.]\d+)?")
 
 
-def word_column(roles: Roles, lists: Lists) -> str | None:
+def word_column(roles: Roles, lists: Lists, labelled: bool) -> str | None:
+    """Returns the column with a usual name, or else the first that holds neither ids nor tags."""
     if named := next((name for name in (*conll.WORD_NAMES, "text") if name in lists), None):
         return named
     if "1" not in lists:
         return None
-    if len(lists) > 2 and conll.counts_words(lists["1"]):
-        return "2"
-    if roles.source.old_rules or len(lists) == 1:
-        return "1"
-    if _holds_entities(lists["1"]) and not _holds_entities(lists["2"]):
+    if roles.source.old_rules:
+        longer = [cells for cells in lists["1"][:20] if len(cells) > 1]
+        return "2" if len(lists) > 2 and conll.counts_words(longer) else "1"
+    last = len(lists) - (labelled or holds_entities(lists[str(len(lists))]))
+    first = next((n for n in range(1, last + 1) if not _holds_ids(lists[str(n)])), 1)
+    if first > 1 or len(lists) == 1:
+        return str(first)
+    if holds_entities(lists["1"]) and not holds_entities(lists["2"]):
         return "2"
     longer = [cells for cells in lists["1"] if len(cells) > 1]
     if len(lists) > 2 and longer and all(len(set(cells)) == 1 for cells in longer):
@@ -36,24 +41,21 @@ def word_column(roles: Roles, lists: Lists) -> str | None:
 
 
 def tag_column(roles: Roles, lists: Lists, words: str, labelled: bool) -> str | None:
-    """Returns the entities' column, or else the only column of tags. It refuses to choose."""
+    """Returns the entities' column, or else the only column of tags. Several are an error."""
     others = [name for name in roles.free() if name in lists]
     usual = [name for name in _USUAL_NAMES if name in others]
     if roles.source.old_rules:
         last = [name for name in roles.columns[-1:] if name.isdecimal() and name != words]
         return next(iter([*usual, *({"upos"} & set(others)), *last]), None)
-    named = [name for name in others if not _mostly(lists[name], lambda x: type(x) is int)]
-    chunks = [name for name in named if _holds_chunks(lists[name])]
-    entities = [name for name in named if name not in chunks and _holds_entities(lists[name])]
-    plain = [name for name in named if _may_hold_tags(lists[name], lists[words])]
-    for names in (
-        [name for name in named if name in entities or name in usual],
-        usual,
-        chunks,
-        [name for name in named if name == "upos"],
-        plain,
-        named[-1:],
-    ):
+    leading = roles.columns[: roles.columns.index(words)]
+    others = [name for name in others if not (name in leading and _holds_ids(lists[name]))]
+    chunks = [name for name in others if _holds_chunks(lists[name])]
+    entities = [name for name in others if name not in chunks and holds_entities(lists[name])]
+    named = [name for name in usual if not _mostly(lists[name], lambda x: type(x) is int)]
+    upos = [name for name in others if name == "upos"]
+    varied = [name for name in others if _may_hold_tags(lists[name], lists[words])]
+    # The first of these kinds that the file has holds the tags.
+    for names in (sorted({*entities, *named}), usual, chunks, upos, varied, others[-1:]):
         if len(names) > 1 and labelled:
             shown = (f"{name} ({', '.join(_some_tags(lists[name]))})" for name in names)
             raise InputError(
@@ -69,7 +71,11 @@ def _mostly(sentences: list[list[Any]], holds: Callable[[Any], object]) -> bool:
     return 2 * sum(bool(holds(x)) for own in sentences for x in own) > sum(map(len, sentences))
 
 
-def _holds_entities(sentences: list[list[Any]]) -> bool:
+def _holds_ids(sentences: list[list[Any]]) -> bool:
+    return all(_WORD_ID.fullmatch(str(cell)) for own in sentences for cell in own)
+
+
+def holds_entities(sentences: list[list[Any]]) -> bool:
     return _mostly(sentences, lambda cell: _ENTITY_TAG.fullmatch(str(cell)))
 
 
@@ -80,10 +86,10 @@ def _holds_chunks(sentences: list[list[Any]]) -> bool:
 
 
 def _may_hold_tags(sentences: list[list[Any]], words: list[list[Any]]) -> bool:
-    """Returns False for a column of numbers, of lemmas, or of one value throughout."""
+    """Returns False for a column of lemmas, or of one value throughout."""
     cells, texts = ([str(x).lower() for own in side for x in own] for side in (sentences, words))
     is_lemma = 2 * sum(map(str.__eq__, cells, texts)) >= len(cells)
-    return len(set(cells)) > 1 and not is_lemma and not all(map(str.isdecimal, cells))
+    return len(set(cells)) > 1 and not is_lemma
 
 
 def _some_tags(sentences: list[list[Any]]) -> list[str]:

@@ -98,7 +98,8 @@ class Contrast(TextTables, LabelFiles, Supervised[Text, float]):
         if records[0].label is None:
             raise InputError(
                 f"{records[0].where} has no score. Vectors are scored on pairs with a number in a "
-                f"column named {', '.join(pair_tables.SCORES)}, or in data.label_column."
+                f"column named {', '.join(pair_tables.SCORES)}, or in data.label_column. The "
+                "training file holds only matches, so give such pairs in data.dev."
             )
 
     def label_counts(self, records: Sequence[Text]) -> Counter[str]:

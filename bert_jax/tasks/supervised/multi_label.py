@@ -75,13 +75,16 @@ class MultiLabel(TextTables, LabelFiles, Supervised[Text, Labels]):
         if not ticks and column is None:
             raise no_labels(roles)
         rows = list(roles.rows(labelled, _further_labels))
-        if ticks:
+        inputs = [tuple(map(row.text, texts)) for row in rows]
+        if ticks or column is None:
             sets = [label_sets.from_columns(row, ticks) for row in rows]
         else:
-            sets = label_sets.from_cells(roles, rows, str(column), config.data.label_separator)
+            form = label_sets.form_of(roles, rows, column, _stated_form(config))
+            label_sets.check_ticks_are_even(rows, column, form)
+            sets = [label_sets.from_cell(row, column, form) for row in rows]
         return (
-            Text(row.where, row.label(index) or str(n), tuple(map(row.text, texts)), labels)
-            for n, (row, labels) in enumerate(zip(rows, sets, strict=True))
+            Text(row.where, row.label(index) or str(n), inputs[n], sets[n])
+            for n, row in enumerate(rows)
         )
 
     def _take_ticks(self, columns: Columns, config: ConfigDict) -> tuple[str, ...]:
@@ -90,27 +93,33 @@ class MultiLabel(TextTables, LabelFiles, Supervised[Text, Labels]):
         if stated := [*map(column_name, config.data.label_columns or ())]:
             if missing := [name for name in stated if name not in roles.columns]:
                 raise InputError(f"{roles.source} has no column {missing[0]}, one of the labels.")
-            roles.take_all(None, filter(None, [label]))
+            roles.release(label)
             return roles.take_all("labels", stated)
         if label and (config.data.label_column or roles.source.old_rules):
             return ()
-        # A label may have a name, such as `target`, that is usual for a column of lists.
-        ticks = label_sets.tick_columns(
-            roles, [c for c in roles.columns if c in (label, *roles.free())]
-        )
-        return (
-            roles.take_all("labels", ticks)
-            if label is None or (label in ticks and ticks[1:])
-            else ()
-        )
+        candidates = {label, *roles.free()}
+        ticks = label_sets.tick_columns(roles, (c for c in roles.columns if c in candidates))
+        if label is None or (label in ticks and len(ticks) > 1):  # A label may be named `target`.
+            return roles.take_all("labels", ticks)
+        if len(ticks) > 1:
+            raise InputError(
+                f"{roles.source}: the labels may be in {label}, or in the columns of 0s and 1s. "
+                f"Set data.label_column={label} or data.label_columns={','.join(ticks)}."
+            )
+        return ()
 
     def settings_from(self, source: Source, config: ConfigDict) -> dict[str, Any]:
         settings = super().settings_from(source, config)
-        if config.data.label_columns is None and (
-            ticks := self._take_ticks(self._open(source, config), config)
-        ):
-            settings |= {"data.label_column": None, "data.label_columns": ticks}
-        return settings
+        roles, _, column = columns = self._open(source, config)
+        if config.data.label_columns is None and (ticks := self._take_ticks(columns, config)):
+            return settings | {"data.label_column": None, "data.label_columns": ticks}
+        if config.data.label_columns or column is None or source.old_rules:
+            return settings
+        form = label_sets.form_of(roles, list(roles.rows(True)), column, _stated_form(config))
+        return settings | {
+            "data.label_separator": form.separator,
+            "data.label_ticks": form.has_ticks,
+        }
 
     def label_counts(self, records: Sequence[Text]) -> Counter[str]:
         return Counter(name for record in records for name in record.label or ["(none)"])
@@ -212,12 +221,16 @@ class MultiLabel(TextTables, LabelFiles, Supervised[Text, Labels]):
         ]
 
     def _predictions_in(self, rows: Sequence[Row], records: Sequence[Text]) -> list[Labels]:
-        sets = [label_sets.predicted_labels(row, PREDICTION) for row in rows]
+        sets = [label_sets.from_cell(row, PREDICTION, label_sets.Form()) for row in rows]
         predicted = ((row.where, x) for row, own in zip(rows, sets, strict=True) for x in own)
         label_checks.check_spellings(
             [*((r.where, x) for r in records for x in r.label), *predicted]
         )
         return [*map(Labels, sets)]
+
+
+def _stated_form(config: ConfigDict) -> label_sets.Form:
+    return label_sets.Form(config.data.label_separator, config.data.label_ticks)
 
 
 def _further_labels(name: str, values: list[str]) -> str | None:

@@ -231,6 +231,8 @@ class Tagging(Supervised[Sentence, Tagged]):
         columns = open_tagged(source, None).columns
         last = columns[-1] if "1" in columns else None  # A gold tag may stand before it.
         sentences = list(read_sentences(source, last, "1" if last else None))
+        for place in (n for n, record in enumerate(records) if not record.words):
+            sentences.insert(place, records[place]._replace(tags=()))  # It has no lines.
         for sentence, record in zip(sentences, records, strict=False):
             if sentence.words != record.words or sentence.tags is None:
                 raise InputError(f"{sentence.where} does not tag the words of {record.where}.")

@@ -16,7 +16,7 @@ from bert_jax.data.labelled.rows import INDEX_COLUMNS, Row, column_name
 from bert_jax.data.labelled.splits import Layout, Source
 from bert_jax.data.labelled.tables import NoHeader, read_table
 from bert_jax.errors import InputError
-from bert_jax.tasks.supervised.base.reading import Reading, checked_strings, missing_label
+from bert_jax.tasks.supervised.base.reading import Reading, checked_strings
 from bert_jax.tasks.supervised.base.setup import Setup
 
 log = logging.getLogger(__name__)
@@ -26,9 +26,9 @@ USUAL_TEXTS = (
     *(("premise", "hypothesis"), ("question1", "question2"), ("question", "sentence")),
     *(("text",), ("sentence",)),
 )
-_SECOND_TEXT = re.compile(r"(text|sentence|sent|question)[ _]?(2|b|pair)|hypothesis")
+_OTHER_TEXT = re.compile(r"(text|sentence|sent|question)[ _]?(2|b|pair)|hypothesis|premise|query")
 _USUAL_LABELS = ("label", "labels", "gold_label", "class", "category", "target", "score")
-_LABELS_OF_TOOLS = ("cats", "choices", "accept", "tags")  # spaCy, Label Studio and Prodigy
+_LABELS_OF_TOOLS = ("cats", "choices", "accept")  # spaCy, Label Studio and Prodigy
 
 
 class Columns(NamedTuple):
@@ -52,7 +52,7 @@ class TextTables(Reading[Text]):
         records = list(self._records(source, config, labelled))
         if source.tfds_split and all(record.id.isdecimal() for record in records):
             records.sort(key=lambda record: int(record.id))  # TFDS shuffles.
-        if empty := [record.where for record in records if not all(map(str.strip, record.texts))]:
+        if empty := [r.where for r in records if {*map(str.strip, r.texts)} & {"", "nan"}]:
             log.warning(f"{len(empty):,} of {len(records):,} rows lack a text, first {empty[0]}.")
         label_checks.check_last_is_no_total(records, config)
         return records
@@ -71,10 +71,10 @@ class TextTables(Reading[Text]):
         ignored = config.data.ignore_labels if labelled else None
         as_written = config.data.multi_label is False or source.old_rules
         for number, row in enumerate(roles.rows(labelled)):
-            if labelled:
-                row.values[str(label_column)] = label_sets.one_label(row, label_column, as_written)
+            if labelled and label_column:
+                row.values[label_column] = label_sets.one_label(row, label_column, as_written)
             # TFDS and `datasets` give the class -1 as None.
-            if ignored and (row.label(label_column) or "-1" * source.has_records) in ignored:
+            if ignored and (row.label(label_column) or "-1") in ignored:
                 source.account.leave_out(row.where, "row(s) with a label in data.ignore_labels")
                 continue
             label = self._label(row, label_column, config.data.regression) if labelled else None
@@ -84,9 +84,12 @@ class TextTables(Reading[Text]):
     def _open(self, source: Source, config: ConfigDict) -> Columns:
         stated, label = config.data.text_columns, config.data.label_column
         choices = [tuple(map(column_name, stated))] if stated else USUAL_TEXTS
-        usual = _USUAL_LABELS + (() if source.old_rules else _LABELS_OF_TOOLS)
+        newer = _LABELS_OF_TOOLS + ("tags",) * bool(config.data.multi_label)
+        usual = _USUAL_LABELS + (() if source.old_rules else newer)
         labels = [column_name(label)] if label else usual
-        roles = open_table(source, [choices[0][0], *labels, *(n for own in choices for n in own)])
+        ticks = [*map(column_name, config.data.label_columns or ())]
+        roles = open_table(source, [choices[0][0], *labels, *itertools.chain(*choices), *ticks])
+        roles.take_all("labels", (name for name in ticks if name in roles.columns))
         label = roles.take("label", *labels)
         others = [name for name in roles.columns if name != label]
         texts = next((names for names in choices if set(names) <= set(others)), None)
@@ -96,20 +99,25 @@ class TextTables(Reading[Text]):
                 f"the text in data.text_columns{f', which is {stated}' if stated else ''}."
             )
         texts = roles.take_all("text", texts or roles.free())
-        if (
-            not stated
-            and len(texts) == 1
-            and (second := [*filter(_SECOND_TEXT.fullmatch, roles.free())])
-        ):
+        for row in roles.sample[:1]:
+            if isinstance(row.values.get(texts[0]), list):
+                raise InputError(
+                    f"{row.where}: {texts[0]} is a list. Give each text its own record."
+                )
+        second = [*filter(_OTHER_TEXT.fullmatch, roles.free())]
+        if second and len(texts) == 1 and not stated:
             roles.refuse(
-                f"{source}: {second[0]} looks like the second text of a pair. Set "
+                f"{source}: {second[0]} looks like the other text of a pair. Set "
                 f"data.text_columns to {texts[0]},{second[0]} if it is, or else to {texts[0]}."
             )
         return Columns(roles, texts, label)
 
     def _label(self, row: Row, column: str | None, regression: bool) -> Any:
         if (label := row.label(column)) is None:
-            raise missing_label(row.where)
+            raise InputError(
+                f"{row.where} has no label. To leave such rows out, set data.ignore_labels=-1. For "
+                "data without labels, use `bert-jax predict`."
+            )
         return row.number(column) if regression else label
 
     def records_from(self, texts: Sequence[Any], pairs: Sequence[Any] | None) -> list[Text]:

@@ -94,7 +94,12 @@ def test_rows_that_prodigy_did_not_accept_are_left_out(read, caplog, kind):
 
 @pytest.mark.parametrize(
     ("name", "good", "bad"),
-    [("status", "Approved", "discarded"), ("is_correct", True, False), ("set", "train", "test")],
+    [
+        ("status", "Approved", "discarded"),
+        ("is_correct", True, False),
+        ("set", "train", "test"),
+        ("exclude", "", "x"),
+    ],
 )
 def test_another_verdict_is_refused_until_a_key_settles_it(read, name, good, bad):
     judged = with_column(TEXTS * 2, name, good, good, bad, good)
@@ -123,6 +128,8 @@ def test_a_second_text_and_a_fifth_ending_are_not_dropped(read):
         ("label", "entailment", "neutral"),
         ("checked", True, False),
         ("relevance", 3, 1),
+        ("labels", 1, 2),
+        ("cosine", 0.9, 0.1),
     ],
 )
 def test_embed_trains_on_matches_alone(read, name, match, other):
@@ -213,3 +220,10 @@ def test_predicted_sets_of_the_labels_0_and_1_are_not_ticks(tmp_path, capsys):
     predictions = save(tmp_path / "b.jsonl", (json.dumps({"prediction": ["0", "1"]}) + "\n") * 2)
     flags = [f"--data={data}", f"--predictions={predictions}", "--config.data.multi_label=True"]
     assert in_process(capsys, "evaluate", "--task=classify", *flags)[1]["accuracy"] == 50
+
+
+def test_a_verdict_is_no_positive_and_two_pairs_need_a_key(read):
+    records = with_column([{"query": "q", "document": "p"}] * 2, "answer", "accept", "reject")
+    assert [record.texts for record in read("embed", "a.jsonl", records).train] == [("q", "p")]
+    with pytest.raises(InputError, match="question,answer or question,passage"):
+        read("embed", "a.jsonl", [{"question": "q", "passage": "p", "answer": "yes"}])

@@ -80,3 +80,8 @@ def test_label_studios_choices(read):
         for r in RECORDS
     ]
     assert contents(read("classify", "a.json", records)) == CLEAN
+
+
+def test_a_name_may_hold_another_delimiter(read):
+    content = "text,label,notes; optional|any\nthe owl,a,\nthe river,b,\n"
+    assert contents(read("classify", "a.csv", content)) == CLEAN

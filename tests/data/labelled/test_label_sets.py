@@ -3,6 +3,7 @@
 import pytest
 
 from bert_jax.errors import InputError
+from tests.support.tables import save
 
 NAMES, NUMBERS = [("a", "b"), ("b",)], [("0", "2"), ("1",)]
 
@@ -81,6 +82,8 @@ def test_a_column_of_ticks_may_have_a_labels_usual_name(read, first):
     [
         (([[0, 3, "X"]], []), "finetune:ner"),
         (({"a": 0.7, "b": 0.3}, {"a": 1, "b": 0}), "Soft labels"),
+        (([0.9, 0.1, 0.0], [0, 1, 0]), "Soft labels"),
+        (([None, 0, 1], [0, 1, 0]), "gaps"),
         (("['a' ... 'z']", "['a']"), "should hold names"),
     ],
 )
@@ -114,3 +117,22 @@ def test_brackets_that_hold_no_list_stay(read):
     assert labels(read("classify", "a.csv", labelled("[1-5]", "(6)"))) == ["[1-5]", "(6)"]
     with pytest.raises(InputError, match=r"'\(3\)' is not a number"):
         read("classify", "a.csv", labelled("(3)", "2"), regression=True)
+
+
+@pytest.mark.parametrize(
+    ("train", "dev", "expected"),
+    [
+        (([1, 0, 1], [0, 1, 0]), [0, 0, 0], ()),
+        (([0, 2], [1]), [0, 1], ("0", "1")),
+        (("toys|video games", "toys"), "video games", ("video games",)),
+    ],
+)
+def test_the_training_file_decides_how_dev_lists_its_labels(read, tmp_path, train, dev, expected):
+    file = save(tmp_path / "dev.jsonl", labelled(dev))
+    found = read("classify", "a.jsonl", labelled(*train), multi_label=True, dev=file)
+    assert found.devs["dev"][0].label == expected
+
+
+def test_ticks_beside_a_column_with_a_usual_name_need_a_key(read):
+    with pytest.raises(InputError, match=r"data\.label_columns=toxic,insult"):
+        read("classify", "a.csv", "text,score,toxic,insult\nx,7,1,0\ny,9,0,1\n", multi_label=True)

@@ -5,6 +5,7 @@ import pytest
 from bert_jax.config import checked
 from bert_jax.errors import InputError
 from bert_jax.tasks.supervised.base import find_task
+from tests.support.tables import save
 
 TEXT = "the snowy owl, ran"
 OWL = (("the", "snowy", "owl", ",", "ran"), ("O", "B-BIRD", "I-BIRD", "O", "O"))
@@ -30,6 +31,12 @@ def first(data):
         ("a.txt", "POS Token\n\nDET the\nNOUN owl\n", SPEECH),
         ("a.tsv", 'Field notes\n"word"\t"tag"\n"the"\t"DET"\n"owl"\t"NOUN"\n', SPEECH),
         ("a.csv", "word,tag\nthe,DET\nowl,NOUN\n,\nran,VERB\n", SPEECH),
+        ("a.tsv", "token\tclass\nthe\tDET\nowl\tNOUN\n", SPEECH),
+        ("a.tsv", "# sent_id\t1\nthe\tDET\nowl\tNOUN\n", SPEECH),
+        ("a.txt", "so O\nform POS\nis O\n", (("so", "form", "is"), ("O", "POS", "O"))),
+        ("a.tsv", "0\t2\tin\tO\n3\t8\ttampa\tB-LOC\n", TAMPA),
+        ("a.csv", "text,labels\nin tampa,O B-LOC\n", TAMPA),
+        ("a.csv", "doc_id,sent_id,word,tag\n1,1,in,O\n1,1,tampa,B-LOC\n2,1,go,O\n", TAMPA),
         ("a.txt", "the the DET x\nowl owl NOUN x\n", SPEECH),
         (
             "a.conllup",
@@ -65,13 +72,38 @@ def test_a_second_column_of_tags_needs_the_key(read, name, content, column):
     [
         ("doc the DET\ndoc owl NOUN\n", r"data\.word_column"),
         ("the DET det\nowl NOUN root\n", "several columns of tags"),
-        ("text\ttags\nthe owl ran\tDET NOUN VERB\n", "holds a whole sentence"),
+        ("the owl ran\tDET NOUN VERB\n", "holds a whole sentence"),
         ("the\tDET\nword\nowl\tNOUN\n", r"a\.txt:2: 1 column"),
     ],
 )
 def test_columns_that_cannot_be_told_apart_are_refused(read, content, message):
     with pytest.raises(InputError, match=message):
         read("ner", "a.txt", content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1\tin\n2\ttampa\n",
+        "word\nin\ntampa\n",
+        "id\ttext\n1\tin tampa\n",
+        "sent_id,word\n1,in\n1,tampa",
+    ],
+)
+def test_a_file_without_tags_gives_its_words(tmp_path, content):
+    task = find_task("ner")
+    source = task.layout.find(str(save(tmp_path / "a.txt", content)), "test")
+    [[sentence]] = task.stream(source, checked({"task": "ner"}), 10)
+    assert sentence[1:3] == (TAMPA[0], None)
+
+
+def test_a_split_is_noticed_in_rows_of_one_word(read):
+    content = "sentence_id,word,tag,split\n1,in,O,train\n1,tampa,B-LOC,train\n2,go,O,test\n"
+    with pytest.raises(InputError, match="several splits"):
+        read("ner", "a.csv", content)
+    assert [s[1:3] for s in read("ner", "a.csv", content, train_rows="split=train").train] == [
+        TAMPA
+    ]
 
 
 def test_a_stored_run_keeps_the_column_that_it_began_on(read):

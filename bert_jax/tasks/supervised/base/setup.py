@@ -52,6 +52,9 @@ class InputSettings:
     label_separator: str | None = key(
         None, NAME, "Between the labels in a cell, or `space`. None: `|`, `;` or `,`."
     )
+    label_ticks: bool | None = key(
+        None, SWITCH, "A list of labels has a 0 or 1 for each. None: as the training file shows."
+    )
     unused_columns: tuple[str, ...] | None = key(
         None, _NAMES, "Columns to pass over, although they look as if they mattered."
     )
