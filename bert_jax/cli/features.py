@@ -45,6 +45,6 @@ def run(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     from bert_jax.inference.features import FeatureOptions, write_features
 
     names = ("per", "pooling", "truncate", "encoding", "overwrite", "prompt", "prompt_name")
-    options = FeatureOptions(layers, **{name: values[name].value for name in names})
+    options = FeatureOptions(layers, **{name: getattr(values, name) for name in names})
     model = dataclasses.replace(open_model(values.model), dtype=values.dtype)
     return write_features(model, values.input, values.output, options)

@@ -15,6 +15,7 @@ from bert_jax.checkpoints.released_tokenizer.classes import (
     PIPELINE,
     Generic,
     choose_class,
+    processor_for,
 )
 from bert_jax.checkpoints.released_tokenizer.settings import (
     FILE,
@@ -101,8 +102,7 @@ def _build(stated: Generic, config: dict[str, Any], lowercases: bool) -> Tokeniz
     gives_segments = "token_type_ids" in (settings.get("model_input_names") or ())
     template = template_of(backend)
     if config.get("type_vocab_size", 0) > 1 and template.b_segment and not gives_segments:
-        vocab = {index: backend.id_to_token(index) for index in template.token_ids}
-        backend.post_processor = dataclasses.replace(template, b_segment=0).post_processor(vocab)
+        backend.post_processor = processor_for(dataclasses.replace(template, b_segment=0), backend)
     stored_side = (stated.definition.get("truncation") or {}).get("direction", "right").lower()
     cuts_start = settings.get("truncation_side", stored_side) == "left"
     pipeline = Pipeline(json.loads(backend.to_str()), _roles(settings), cuts_start)

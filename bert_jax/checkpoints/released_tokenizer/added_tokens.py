@@ -15,7 +15,7 @@ _SPECIAL = {"special": True, "normalized": False}
 
 def add_tokens(backend: tokenizers.Tokenizer, stated: Generic, table_rows: float) -> None:
     """Adds the tokens that have ids, and then the special tokens that are only named."""
-    named, numbered = special_tokens(stated.settings), {}
+    numbered: dict[int, dict[str, Any]] = {}
     # For added_tokens.json, transformers does not consult the list in special_tokens_map.json.
     listed = {_LIST: (stated.folder.json(FILE) or {}).get(_LIST)}
     names = set(map(content_of, special_tokens(stated.settings | listed)))
@@ -31,12 +31,12 @@ def add_tokens(backend: tokenizers.Tokenizer, stated: Generic, table_rows: float
                 f"puts it at {found}"
             )
     added = {token["content"] for token in numbered.values()}
-    for token in named:
-        content = content_of(token)
+    for special in special_tokens(stated.settings):
+        content = content_of(special)
         # A token for which the model has no row stays text. transformers would fail on it.
         has_row = backend.token_to_id(content) is not None or backend.get_vocab_size() < table_rows
         if has_row and content not in added:
-            options = token if isinstance(token, dict) else {"content": content}
+            options = special if isinstance(special, dict) else {"content": content}
             backend.add_tokens([_added_token(_SPECIAL | options | {"special": True})])
             added.add(content)
 

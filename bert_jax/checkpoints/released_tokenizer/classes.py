@@ -64,7 +64,9 @@ class Generic:
             (self._id_of(f"{end}_token", backend),) if self.settings.get(f"add_{end}_token") else ()
             for end in ("bos", "eos")
         )
-        return _processor(Template(first, last + first, last), backend) if first or last else None
+        return (
+            processor_for(Template(first, last + first, last), backend) if first or last else None
+        )
 
     def _id_of(self, name: str, backend: tokenizers.Tokenizer) -> int:
         token = self._token(name)
@@ -120,7 +122,7 @@ class Bert(Generic):
 
     def post_processor(self, backend: tokenizers.Tokenizer) -> processors.PostProcessor:
         first, last = ((self._id_of(name, backend),) for name in ("cls_token", "sep_token"))
-        return _processor(Template(first, last, last), backend)
+        return processor_for(Template(first, last, last), backend)
 
 
 class DistilBert(Bert):
@@ -150,7 +152,9 @@ class Gpt2(Generic):
     def _bpe(self, **options: str) -> tokenizers.Tokenizer:
         if model := self.definition.get("model"):
             vocab = model["vocab"]
-            merges = [tuple(x.split(" ") if isinstance(x, str) else x) for x in model["merges"]]
+            merges: list[Any] = [
+                tuple(x.split(" ") if isinstance(x, str) else x) for x in model["merges"]
+            ]
         else:
             vocab_file, merges_file = self._files()
             vocab, merges = files.read_json(vocab_file), _read_merges(merges_file)
@@ -212,7 +216,7 @@ class XlmRoberta(Generic):
 
     def post_processor(self, backend: tokenizers.Tokenizer) -> processors.PostProcessor:
         first, last = ((self._id_of(name, backend),) for name in ("bos_token", "eos_token"))
-        return _processor(Template(first, last * 2, last, b_segment=0), backend)
+        return processor_for(Template(first, last * 2, last, b_segment=0), backend)
 
     def _renumbered(self, pieces: list[tuple[str, float]]) -> list[tuple[str, float]]:
         """The model was trained with fairseq, whose special tokens replace SentencePiece's."""
@@ -270,8 +274,8 @@ def choose_class(folder: ModelFolder, settings: Settings, config: dict[str, Any]
     return chosen(folder, definition, settings)
 
 
-def _processor(template: Template, backend: tokenizers.Tokenizer) -> processors.PostProcessor:
-    return template.post_processor({i: backend.id_to_token(i) for i in template.token_ids})
+def processor_for(template: Template, backend: tokenizers.Tokenizer) -> processors.PostProcessor:
+    return template.post_processor({i: str(backend.id_to_token(i)) for i in template.token_ids})
 
 
 def _read_merges(path: files.Path) -> list[tuple[str, ...]]:

@@ -60,7 +60,7 @@ def read_settings(folder: ModelFolder, overrides: Mapping[str, Any] = {}) -> Set
     settings = folder.json(FILE) or {}
     if "added_tokens_decoder" not in settings:
         settings |= folder.json("special_tokens_map.json") or {}
-    settings |= overrides
+    settings.update(overrides)
     own_tokens = {name: settings.pop(name) for name in list(settings) if _is_own_token(name)}
     KNOWN.check(settings, f"{folder.name}: {FILE}")
     return settings | {name: x for name, x in own_tokens.items() if isinstance(x, str | dict)}

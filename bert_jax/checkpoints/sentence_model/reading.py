@@ -92,6 +92,7 @@ def _classifier_keys(
         stated.get("activation_fn")
         or (config.get("sentence_transformers") or {}).get("activation_fn")
         or config.get("sbert_ce_default_activation_function")
+        or ""
     )
     known = names.spellings("none", "sigmoid")
     if activation and activation not in known:
