@@ -123,7 +123,33 @@ def sheet(sentences: int) -> bytes:
     return file.getvalue()
 
 
+def records(record: dict[str, object], count: int) -> str:
+    """Returns JSON Lines, in which every other record has another label if it has one."""
+    other = record | ({"label": {"choices": ["c"]}} if "label" in record else {})
+    return f"{json.dumps(record)}\n{json.dumps(other)}\n" * (count // 2 + 1)
+
+
+def spans(sentences: int) -> dict[str, object]:
+    starts = range(4, sentences * len(SENTENCE), len(SENTENCE))
+    return {"text": SENTENCE * sentences, "spans": [[n, n + 3, "WHO"] for n in starts]}
+
+
+def words_in_rows(sentences: int) -> str:
+    return "sentence_id,word,tag\n" + "".join(
+        f"{n},the,O\n{n},owl,B-WHO\n" for n in range(sentences)
+    )
+
+
+CHOICE = {"text": SENTENCE, "label": {"choices": ["a"]}, "answer": "accept", "note": "x"}
+NEGATIVES = {"query": SENTENCE, "pos": [SENTENCE], "neg": [SENTENCE] * 3, "score": 1}
 CASES = {
+    "rows_feather": Case("classify", feather_file, 10_000, ".feather"),
+    "rows_json_by_column": Case("classify", json_by_column, 10_000, ".json"),
+    "rows_with_verdicts": Case("classify", lambda n: records(CHOICE, n), 10_000, ".jsonl"),
+    "lists_of_negatives": Case("embed", lambda n: records(NEGATIVES, n), 2_000, ".jsonl"),
+    "character_spans": Case("ner", lambda n: records(spans(1), n), 5_000, ".jsonl"),
+    "spans_in_one_text": Case("ner", lambda n: json.dumps(spans(n)), 5_000, ".jsonl"),
+    "words_in_rows": Case("ner", words_in_rows, 5_000, ".csv"),
     "corpus_csv": Case(None, rows, 50_000, ".csv"),
     "corpus_parquet": Case(None, parquet, 50_000, ".parquet"),
     "corpus_arrow": Case(None, arrow, 50_000, ".arrow"),

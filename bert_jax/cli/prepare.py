@@ -42,6 +42,7 @@ def define(values: flags.FlagValues) -> None:
     )
     string("document_start", None, "A regular expression for the first line of each document.")
     switch("dedupe", False, "Keep only the first of documents that have the same tokens.")
+    switch("all_splits", False, "Also take the records whose `split` field says dev or test.")
     switch("allow_missing_parts", False, "Read a numbered set of files although it has gaps.")
     string("encoding", "utf-8", "The encoding of files without a byte-order mark.")
     string("language", "en", "The code of the language whose rules split sentences.")

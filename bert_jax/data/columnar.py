@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -44,24 +44,29 @@ def row_groups(path: files.Path) -> list[tuple[int, int]]:
 
 
 def read_records(
-    path: files.Path, column: str | None = None, groups: range | None = None
+    path: files.Path, wanted: Sequence[str] = (), groups: range | None = None
 ) -> Iterator[dict[str, Any]]:
     """Yields the rows. Class labels of `datasets` become their names, and -1 becomes None.
 
-    If the file has `column`, only that column is read. `groups` selects Parquet row groups.
+    If the file has the first `wanted` column, no others than those are read. `groups` selects Parquet row groups.
     """
     with _opened(path) as file:
         if is_parquet(path):
             table = pq.ParquetFile(file, page_checksum_verification=True, buffer_size=2**20)
             schema = table.schema_arrow
-            columns = [column] if column in schema.names else None
+            columns = _present(wanted, schema)
             batches = table.iter_batches(_ROWS_AT_A_TIME, groups, columns, use_threads=False)
         else:
             schema, batches = _arrow_batches(file)
-        classes = _class_names(schema)
+        classes, columns = _class_names(schema), _present(wanted, schema)
         for batch in batches:
-            for record in (batch.select([column]) if column in schema.names else batch).to_pylist():
+            for record in (batch.select(columns) if columns else batch).to_pylist():
                 yield {k: _to_name(x, classes[k]) if k in classes else x for k, x in record.items()}
+
+
+def _present(wanted: Sequence[str], schema: pa.Schema) -> list[str] | None:
+    has_first = bool(wanted) and wanted[0] in schema.names
+    return [name for name in schema.names if name in wanted] if has_first else None
 
 
 def _arrow_batches(file: Any) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather
 
+from bert_jax.data.corpus import Corpus
 from bert_jax.data.prepare import prepare
 from bert_jax.data.prepare.inputs import Inputs
 from bert_jax.data.prepare.report import report_files
@@ -17,6 +18,7 @@ from bert_jax.data.prepare.sources import ReadOptions
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path
 from tests.support.runs import in_process
+from tests.support.tables import save
 from tests.support.texts import WORDS, documents, sentence_lines, wordpiece
 
 TOKENIZER = wordpiece(*WORDS, ".")
@@ -183,3 +185,18 @@ def test_an_unknown_file_changes_nothing_and_is_named(tmp_path, caplog, suffix):
         assert after == before
         assert list(passed_over.values()) == [[str(path)]] and name in caplog.text
         path.unlink()
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
+def test_records_of_a_test_split_are_no_training_text(tmp_path, caplog, suffix):
+    records = [{"text": f"the owl {word}", "split": "train"} for word in WORDS[:6]]
+    others = [{"text": "the river", "split": split} for split in ("Test", "validation")]
+
+    def made(name, content, **options):
+        path = save(tmp_path / f"{name}.{suffix}", content)
+        prepare([str(path)], tmp_path / name, TOKENIZER, ReadOptions(**options), workers=1)
+        return Corpus.open(tmp_path / name).fingerprint
+
+    assert made("mixed", others + records) == made("clean", records)
+    assert "Passed over 2 records" in caplog.text
+    assert made("asked", others + records, all_splits=True) != made("again", records)

@@ -28,7 +28,7 @@ _VERDICT_NAME = re.compile(
     rf"(is_|was_|label_)?({_REJECTION.pattern}|accept(ed)?|approved|valid|correct|keep|included?"
     r"|verified|verdict|test|train)|corrected_label"
 )
-_HELD_OUT = {"dev", "val", "valid", "validation", "test", "testing", "eval"}
+HELD_OUT_SPLITS = {"dev", "val", "valid", "validation", "test", "testing", "eval"}
 _SAMPLE_ROWS, _MOST_VALUES = 1_000, 8
 
 
@@ -134,7 +134,7 @@ class Roles:
         return f"looks like a verdict on each row. {self.how_to_choose_rows(name)}"
 
     def _split(self, name: str, values: list[str]) -> str | None:
-        if not ({"train", "training"} & set(values) and _HELD_OUT & set(values)):
+        if not ({"train", "training"} & set(values) and HELD_OUT_SPLITS & set(values)):
             return None
         return f"puts the rows into several splits. {self.how_to_choose_rows(name)}"
 

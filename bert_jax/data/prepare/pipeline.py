@@ -75,6 +75,7 @@ def prepare(
         "heldout": digest(identities(held_sources)) if held else None,
         "dedupe": dedupe or None,
         **vars(options),
+        "all_splits": options.all_splits or None,
     }
     if _is_prepared(folder, plan):
         log.info("%s is already prepared.", folder)
@@ -89,7 +90,8 @@ def prepare(
         method = digest(
             [corpus.FORMAT_VERSION, _READING_VERSION, tokenizer.to_json(), vars(options)]
         )
-        units = (units_of(split, options, method) for split in (by_input, held))
+        every_split = dataclasses.replace(options, all_splits=True)
+        units = units_of(by_input, options, method), units_of(held, every_split, method)
         job = _Job(Scratch(folder), tokenizer, plan, *units)
         job.tokenize(part or (0, 1), workers or _usable_cores())
         if part is None:
@@ -134,6 +136,7 @@ class _Job:
                 record = files.read_json(self.scratch.record(unit))
                 tally.layouts.update(record["layouts"])
                 tally.add_fields(record["fields"])
+                tally.other_splits += record["other_splits"]
                 summaries = (self.scratch.summary(unit, n) for n in range(record["shards"]))
                 shards += [FinishedShard(unit.input, summary) for summary in summaries]
             return shards
@@ -151,6 +154,7 @@ class _Job:
             "skipped_files": tally.layouts.pop("empty", 0),
             "layouts": dict(tally.layouts),
             "unused_fields": sorted(tally.fields - {self.plan["text_field"]}),
+            "other_splits": tally.other_splits,
             **merged,
             "plan": self.plan,
         }

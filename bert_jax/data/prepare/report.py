@@ -54,6 +54,8 @@ def report(manifest: dict[str, Any]) -> None:
     if unused := manifest["unused_fields"]:
         field = manifest["plan"]["text_field"]
         log.info("The text is in %r. Unused fields: %s.", field, ", ".join(map(repr, unused)))
+    if count := manifest["other_splits"]:
+        log.warning(f"Passed over {count:,} records whose split is dev or test. See --all_splits.")
     for things in ("files", "documents", "sentences"):
         if count := manifest[f"skipped_{things}"]:
             log.warning("Skipped %d %s that held no text.", count, things)

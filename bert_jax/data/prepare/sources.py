@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from bert_jax.data import columnar, tfds
+from bert_jax.data.labelled.roles import HELD_OUT_SPLITS
 from bert_jax.data.prepare import layouts, records
 from bert_jax.data.prepare.layouts import Passage
 from bert_jax.errors import InputError
@@ -15,6 +16,7 @@ from bert_jax.storage import files, text
 
 _TFDS_SLICE_BYTES = 64 * 2**20
 _MAX_TALLIED_FIELDS = 100
+_SPLIT_FIELD = "split"
 
 
 @dataclasses.dataclass
@@ -23,6 +25,7 @@ class Tally:
 
     layouts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     fields: set[str] = dataclasses.field(default_factory=set)
+    other_splits: int = 0  # records that were passed over, because they are of dev or test
 
     def add_fields(self, names: Iterable[str]) -> None:
         if len(self.fields) < _MAX_TALLIED_FIELDS:
@@ -37,6 +40,7 @@ class ReadOptions:
     tfds_split: str = "train"
     language: str = "en"  # whose rules split sentences
     document_start: str | None = None  # a regular expression for a document's first line
+    all_splits: bool = False  # whether to take records whose `split` field says dev or test
 
     def __post_init__(self) -> None:
         if self.layout not in (None, *layouts.LAYOUTS):
@@ -127,11 +131,9 @@ class ColumnarFile:
         groups = range(*self.groups) if self.groups else None
         if self.first_row == 1:
             tally.add_fields(self._first_record())
-        rows = columnar.read_records(self.path, options.text_field, groups)
-        for number, record in enumerate(rows, self.first_row):
-            yield from layouts.passages_of_record(
-                record, options.text_field, f"{self.path}, row {number}", nullable=True
-            )
+        rows = columnar.read_records(self.path, (options.text_field, _SPLIT_FIELD), groups)
+        found = ((f"{self.path}, row {n}", record) for n, record in enumerate(rows, self.first_row))
+        yield from _passages(found, options, tally, nullable=True)
 
     def lacks_field(self, options: ReadOptions) -> bool:
         return bool(first := self._first_record()) and options.text_field not in first
@@ -190,7 +192,13 @@ def tfds_slices(folder: files.Path, split: str) -> Iterator[TfdsSlice]:
         yield TfdsSlice(folder, size * (stop - start) // count, start, stop)
 
 
-def _passages(found: records.Records, options: ReadOptions, tally: Tally) -> Iterator[Passage]:
+def _passages(
+    found: records.Records, options: ReadOptions, tally: Tally, nullable: bool = False
+) -> Iterator[Passage]:
     for where, record in found:
         tally.add_fields(record)
-        yield from layouts.passages_of_record(record, options.text_field, where)
+        split = str(record.get(_SPLIT_FIELD)).strip().lower()
+        if split in HELD_OUT_SPLITS and split != options.tfds_split and not options.all_splits:
+            tally.other_splits += 1
+        else:
+            yield from layouts.passages_of_record(record, options.text_field, where, nullable)

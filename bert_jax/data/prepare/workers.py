@@ -95,7 +95,7 @@ def _work(unit: Unit, scratch: Scratch, job: int, num_jobs: int) -> dict[str, An
     for number, passages in unit.shards(tally):
         if number % num_jobs == job and not (path := scratch.summary(unit, number)).exists():
             _write_shard(passages, unit.options.language, ShardStore(scratch.output)).write(path)
-    return {"shards": number + 1, "layouts": tally.layouts, "fields": sorted(tally.fields)}
+    return {"shards": number + 1, **vars(tally), "fields": sorted(tally.fields)}
 
 
 def _write_shard(passages: Iterable[Passage], language: str, store: ShardStore) -> ShardSummary:
