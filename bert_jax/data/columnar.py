@@ -48,7 +48,8 @@ def read_records(
 ) -> Iterator[dict[str, Any]]:
     """Yields the rows. Class labels of `datasets` become their names, and -1 becomes None.
 
-    If the file has the first `wanted` column, no others than those are read. `groups` selects Parquet row groups.
+    If the file has the first `wanted` column, no others than those are read. `groups` selects
+    Parquet row groups.
     """
     with _opened(path) as file:
         if is_parquet(path):
