@@ -77,7 +77,8 @@ def reused_steps():
         if type(steps.objective) is not MaskedLM:
             return get(self, phase, which, lower)
         shape = dataclasses.replace(phase, index=0, start=0, stop=0, schedule=None)
-        key = (steps.objective, steps.optimizer, steps.settings, steps.mesh, shape, which)
+        training = (steps.optimizer, steps.parametrization, steps.settings)
+        key = (steps.objective, training, steps.mesh, shape, which)
         if key not in known:
             known[key] = get(self, phase, which, lower)
         return known[key]

@@ -14,7 +14,7 @@ from bert_jax.config.behavior import OLDEST, Behavior
 from bert_jax.config.kinds import BELOW_ONE, COUNT, FRACTION, NON_NEGATIVE, PART, POSITIVE
 from bert_jax.config.registry import Part, Slot, register
 from bert_jax.config.schema import Scope, key, settings
-from bert_jax.model.weights import ParamSpecs, Weight
+from bert_jax.model.weights import ParamSpecs, Path, Weight
 
 Rate = Float[Array, ""]
 
@@ -63,11 +63,13 @@ class OptimizerSettings(Behavior):
         1.0, FRACTION, "Each layer's rate is this times that of the layer above it."
     )
 
+    def clipping(self) -> optax.GradientTransformation:
+        return optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
+
     def build(
         self, learning_rate: Rate, weights: ParamSpecs, num_layers: int
     ) -> optax.GradientTransformationExtraArgs:
-        clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
-        optimizer = self.name()
+        clip, optimizer = self.clipping(), self.name()
         if self.layer_decay == 1:
             return optax.chain(clip, optimizer.transformation(learning_rate, weights))
 
@@ -156,10 +158,13 @@ class Muon(AdamW):
         1.0, POSITIVE, "On the updates of the weights that Muon leaves to Adam."
     )
 
+    def orthogonalizes(self, path: Path, weight: Weight) -> bool:
+        return "encoder" in path and bool(weight.input_axes)
+
     def scale_by_moments(self, weights: ParamSpecs) -> optax.GradientTransformation:
         def label(path: tuple[Any, ...], weight: Weight) -> str:
-            in_encoder = any(step.key == "encoder" for step in path)
-            return "muon" if in_encoder and weight.input_axes else "adam"
+            names = tuple(step.key for step in path)
+            return "muon" if self.orthogonalizes(names, weight) else "adam"
 
         def for_each(function: Callable[[Weight, Array], Any], updates: Any) -> Any:
             flat = dict(jax.tree.leaves_with_path(weights))

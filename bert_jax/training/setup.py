@@ -19,6 +19,7 @@ from bert_jax.parallel.mesh import MeshShape
 from bert_jax.tasks.finetuning import Finetuning
 from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tasks.stage import Stage
+from bert_jax.training.parametrization.base import ParametrizationChoice
 from bert_jax.training.sources import SourceModels, SourceRole
 from bert_jax.training.workdir import Workdir
 from bert_jax.training.workdir.provenance import Provenance
@@ -59,6 +60,7 @@ def set_up(
     sources = SourceModels(config, previous)
     tokenizer = kind.choose_tokenizer(config, sources.tokenizer)
     config = sources.complete(config, tokenizer)
+    read(ParametrizationChoice, config).parametrization().check(config)  # now with the shape
     mesh = build_mesh(config, phases, devices) if devices else None
     shards = sharding.batch_shards(mesh) if mesh else 1
     stage = kind.open(config, tokenizer, shards, lambda objective: sources.adapt(objective, config))
@@ -81,6 +83,7 @@ def check_config(config: ConfigDict) -> list[Phase]:
     """Checks what it can without the models or the data. The phases' steps may be unknown."""
     for role in SourceRole.roles.values():
         role.check_config(config)
+    read(ParametrizationChoice, config).parametrization().check(config)
     return stage_of(config).check_config(config)
 
 

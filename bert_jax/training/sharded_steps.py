@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 from ml_collections import ConfigDict
@@ -19,8 +18,9 @@ from bert_jax.errors import InputError
 from bert_jax.model.stack import REMAT_POLICIES
 from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
-from bert_jax.tasks.objectives.objective import Objective, Scalar
+from bert_jax.tasks.objectives.objective import Objective
 from bert_jax.training.optimizers import OptimizerSettings
+from bert_jax.training.parametrization.base import ParametrizationChoice
 from bert_jax.training.step import Step, StepInput, TrainState, key_for
 from bert_jax.training.trainable import Freezing, TrainableWeights
 
@@ -76,7 +76,11 @@ class Steps:
         trained = TrainableWeights.of(objective, config, self._first_phase)
         if trained.size < trained.total_size:
             log.info(f"{trained.size:,} of the {trained.total_size:,} weights can change.")
-        self._trained, self._specs = trained, trained.select(weights)
+        self._trained = trained
+        self.parametrization = read(ParametrizationChoice, config).parametrization
+        self._training = self.parametrization().training(
+            self.objective, self._first_phase, self.optimizer, trained.select(weights)
+        )
         layouts = sharding.weight_shardings(weights, mesh)
         params = jax.tree.map(lambda w, s: _placed(w.shape, jnp.float32, s), weights, layouts)
         state = jax.eval_shape(self._state_with, params)
@@ -97,7 +101,7 @@ class Steps:
         """A new state, made already sharded. The parts in `inherited` take those weights."""
 
         def make(seed: Int[Array, ""], inherited: Params) -> TrainState:
-            params = self.objective.initial_params(key_for("weights", seed), self._first_phase)
+            params = self._training.initial_params(key_for("weights", seed))
             return self._state_with(params | inherited)
 
         program = jax.jit(make, out_shardings=self.shardings, donate_argnums=1)
@@ -143,15 +147,12 @@ class Steps:
         objective = objective.in_phase(phase).clone(dtype=self.dtype)
         layouts = self.shardings.params
         return Step(
-            objective, self._transformation, self._trained, layouts, phase.accumulation, options
+            objective, self._training.optimizer, self._trained, layouts, phase.accumulation, options
         )
 
     def _state_with(self, params: Params) -> TrainState:
-        optimizer = self._transformation(jnp.float32(0)).init(self._trained.select(params))
+        optimizer = self._training.optimizer(jnp.float32(0)).init(self._trained.select(params))
         return TrainState(params, optimizer, self.objective.initial_state(params))
-
-    def _transformation(self, learning_rate: Scalar) -> optax.GradientTransformationExtraArgs:
-        return self.optimizer.build(learning_rate, self._specs, self.objective.arch.num_layers)
 
     def _batch_shapes(self, objective: Objective, phase: Phase, rows: int) -> dict[str, Any]:
         layout = sharding.batch_sharding(self.mesh)

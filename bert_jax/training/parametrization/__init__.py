@@ -1,0 +1,1 @@
+"""How the first weights and their rates depend on the model's size: `model.parametrization`."""
