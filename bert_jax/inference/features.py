@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import tqdm
 from jaxtyping import Float
@@ -19,10 +20,10 @@ from bert_jax.evaluation.forward import Wanted, head_logits, run_model
 from bert_jax.inference import feature_files
 from bert_jax.inference.feature_files import LineFeatures
 from bert_jax.inference.inputs import InputBuilder, TextInput, layer_numbers
-from bert_jax.model import Architecture, Bert
-from bert_jax.model.weights import Params
+from bert_jax.model import Architecture, Bert, Readout
 from bert_jax.storage import files
 from bert_jax.storage.text import read_lines
+from bert_jax.tasks.supervised.base import find_task
 from bert_jax.tokenization import Tokenizer
 
 PAIR_SEPARATOR = " ||| "
@@ -63,7 +64,7 @@ def write_features(
     else:
         raise InputError("--prompt and --prompt_name are for --per=sentence.")
     is_embed = per == "sentence" and not options.pooling and layers in ([-1], [arch.num_layers])
-    width = arch.embed_width if is_embed else arch.hidden_size
+    width = sentence_width(model) if is_embed else arch.hidden_size
     if per == "sentence" and not is_embed and not options.pooling:
         _check_suits_any_layer(arch)
     if target == path or (target.exists() and not options.overwrite):
@@ -80,7 +81,7 @@ def write_features(
         for group in _groups(inputs, _VALUES_AT_ONCE // (len(layers) * arch.hidden_size)):
             built = [prompt.mark(text.input) for text in group]
             if is_embed:
-                for vector in sentence_vectors(model.module, model.params, built):
+                for vector in sentence_vectors(model, built):
                     yield LineFeatures([f"[{arch.sentence_pooling().upper()}]"], vector[None, None])
                 continue
             results = dict(run_model(model.module, model.params, built, Wanted(tuple(layers))))
@@ -103,10 +104,29 @@ def write_features(
 
 
 def sentence_vectors(
-    module: Bert, params: Params, inputs: Sequence[Input]
+    model: SavedModel, inputs: Sequence[Input]
 ) -> list[Float[np.ndarray, " width"]]:
     """Returns the vectors of `embed`."""
-    return head_logits(Bert(module.arch, module.dtype, ("embed",)), params, inputs, "embed")
+    return head_logits(_sentence_module(model), model.params, inputs, "embed")
+
+
+def sentence_width(model: SavedModel) -> int:
+    module = _sentence_module(model)
+    if module.readout == Readout():
+        return module.arch.embed_width
+    out: Any = jax.eval_shape(
+        module.apply, {"params": module.param_shapes()}, np.zeros((1, 1), int)
+    )
+    return out.logits["embed"].shape[-1]
+
+
+def _sentence_module(model: SavedModel) -> Bert:
+    """A readout counts only if the vectors were trained with it, and not another task's head."""
+    is_trained = model.config.task and find_task(model.config.task, model.config).head == "embed"
+    module = model.module
+    return Bert(
+        module.arch, module.dtype, ("embed",), readout=module.readout if is_trained else Readout()
+    )
 
 
 def _check_suits_any_layer(arch: Architecture) -> None:

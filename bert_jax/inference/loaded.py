@@ -17,7 +17,7 @@ from bert_jax.errors import InputError
 from bert_jax.evaluation import likelihood
 from bert_jax.evaluation.forward import Wanted, head_logits, run_model
 from bert_jax.inference import probing
-from bert_jax.inference.features import sentence_vectors
+from bert_jax.inference.features import sentence_vectors, sentence_width
 from bert_jax.inference.inputs import InputBuilder, TextInput, layer_numbers
 from bert_jax.inference.predictor import predict_texts
 from bert_jax.inference.task_files import RECORDS_AT_ONCE, TaskData, evaluate_loaded
@@ -160,12 +160,13 @@ class LoadedBert:
         arch, given = self.module.arch, [text for text, _ in paired(texts, None)]
         chosen = Prompt.of(arch, self.tokenizer, prompt, prompt_name)
         builder = InputBuilder(self._saved, truncate, for_sentences=True)
-        vectors = np.zeros((len(given), arch.embed_width), np.float32)
+        model = self.as_saved()
+        vectors = np.zeros((len(given), sentence_width(model)), np.float32)
         for first in tqdm.trange(0, len(given), RECORDS_AT_ONCE, disable=None, delay=5):
             part = slice(first, first + RECORDS_AT_ONCE)
             encoded = self.tokenizer.encode_ids([chosen.text + text for text in given[part]])
             inputs = (builder.from_ids(x, None, f"Text {n}") for n, x in enumerate(encoded, first))
-            vectors[part] = sentence_vectors(self.module, self.params, [*map(chosen.mark, inputs)])
+            vectors[part] = sentence_vectors(model, [*map(chosen.mark, inputs)])
         builder.log_warnings()
         return vectors
 

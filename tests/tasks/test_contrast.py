@@ -40,6 +40,15 @@ def test_it_learns_and_every_verb_gives_the_cosines_of_embed(run, bert, tmp_path
     assert scored["spearman"] == pytest.approx(expected, abs=0.1)
 
 
+def test_embed_uses_the_readout_that_was_trained(run, tmp_path):
+    changes = {"train.steps": 1, "readout.layers": (0, 1)}
+    tuned = bert_jax.train(checked(run[0], changes), tmp_path)
+    a, b = tuned.embed(TEXTS)
+    assert len(a) == 2 * tuned.module.arch.hidden_size
+    cosine = a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+    assert tuned.predict(*TEXTS) == pytest.approx(cosine, abs=1e-5)
+
+
 def test_it_resumes_bit_for_bit(run, tmp_path):
     config, workdir, _ = run
     copy = shutil.copytree(workdir, tmp_path / "copy")
