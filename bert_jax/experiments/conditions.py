@@ -26,6 +26,7 @@ def heldout_conditions(config: ConfigDict, score: str, step: int, text: Any) -> 
             own = {n: x for n, x in values.items() if n.startswith(f"eval.{probe}.")}
             if probe == "mlm":
                 own["eval.mlm.length"] = own["eval.mlm.length"] or length
+                own["eval.mlm.tokens"] = own["eval.mlm.tokens"] or values["eval.standard_tokens"]
             return own
     conditions = {"the held-out text or its vocabulary": text, "the row length": length}
     if score.endswith("standard_mlm_loss"):

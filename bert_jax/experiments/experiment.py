@@ -16,7 +16,7 @@ from bert_jax.errors import InputError
 Changes = Mapping[str, Any]
 
 PRETRAIN = "pretrain."
-DATA_KEYS = ("corpus", "glue", "squad", "conll", "swag", "classify", "embed")
+DATA_KEYS = ("corpus", "glue", "squad", "conll", "swag", "classify", "embed", "ud", "blimp")
 _SWEEP_KEYS = {
     **{f"data.{name}": kinds.PATH for name in DATA_KEYS},
     "init_from": kinds.PATH,
@@ -29,14 +29,22 @@ _SWEEP_KEYS = {
 @dataclasses.dataclass(frozen=True)
 class Column:
     name: str
-    recipe: str | None  # a variant of configs/finetune.py. None: the pre-training run's own score.
+    # A variant of configs/finetune.py, or "probe:NAME". None: the pre-training run's own score.
+    recipe: str | None
     score: str
-    finetune: Changes = dataclasses.field(default_factory=dict)
+    finetune: Changes = dataclasses.field(default_factory=dict)  # to the recipe, or to the probe
+
+    @property
+    def probe(self) -> str | None:
+        kind, _, name = (self.recipe or "").partition(":")
+        return name if kind == "probe" else None
 
     @property
     def task(self) -> str | None:
         """The recipe's task, unless `finetune` names another."""
-        return self.recipe and self.finetune.get("task", self.recipe.partition(":")[0])
+        if self.recipe is None or self.probe is not None:
+            return None
+        return self.finetune.get("task", self.recipe.partition(":")[0])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,10 +69,12 @@ class Experiment:
     grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     seeds: int = 1  # fine-tuning runs of each setting
     pretrain_seeds: int = 1
-    skip: Sequence[str] = ()  # tasks whose columns are left out
+    skip: Sequence[str] = ()  # tasks and probes whose columns are left out
     mean: bool = False  # whether to add a column with the mean of the others
     notes: Sequence[str] = ()  # for the report
-    data: dict[str, str] = dataclasses.field(default_factory=dict)  # a path for each of DATA_KEYS
+    data: dict[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # by DATA_KEYS, or a probe's name
     # Sets train.steps of each variant that states none, so that its FLOPs equal the baseline's.
     equal_flops: bool = False
 
@@ -90,13 +100,13 @@ def load_experiment(name: str, overrides: Mapping[str, str] = {}) -> Experiment:
             name, items = rest.removeprefix(PRETRAIN), text.strip("()[] ").split(",")
             values = [parse_overrides({name: item.strip()})[name] for item in items]
             experiment.grid = {**experiment.grid, rest: values}
+        elif section == "data" and rest in (*DATA_KEYS, *(c.probe for c in experiment.columns)):
+            experiment.data[rest] = text
         elif key not in _SWEEP_KEYS:
             raise InputError(
                 f"A sweep has no key {key}. It takes {', '.join(_SWEEP_KEYS)}, and a run's keys "
                 "after pretrain., finetune. or grid., as in --config.pretrain.train.steps=1000."
             )
-        elif section == "data":
-            experiment.data[rest] = text
         else:
             setattr(experiment, key, _parse_sweep_value(key, text))
     if pretrain:

@@ -7,7 +7,8 @@ from ml_collections import ConfigDict
 
 from bert_jax.config.registry import values_of
 from bert_jax.config.schema import value_at
-from bert_jax.experiments.plan import Plan, distinguishing
+from bert_jax.experiments.plan import Plan
+from bert_jax.experiments.run_keys import distinguishing
 from bert_jax.model import Architecture
 from bert_jax.storage import files, links
 from bert_jax.training.setup import stage_of
@@ -35,6 +36,7 @@ def write_manifest(plan: Plan, workdir: files.Path, name: str) -> None:
         "notes": [*origin, *experiment.notes],
         "mean": experiment.mean,
         "columns": [{"name": column.name, "score": column.score} for column in plan.columns],
+        "probes": {column: probe.digest for column, probe in plan.probes.items()},
         "variants": variants,
         "trials": [trial._asdict() for trial in plan.trials],
         "settings": {name: run.settings for name, run in plan.runs.items()},
@@ -52,6 +54,8 @@ def read_manifests(workdir: files.Path) -> list[dict[str, Any]]:
         if path.suffix == ".json":
             manifests.append(files.read_json(links.inside(workdir, EXPERIMENTS, path.name)))
             files.check_format(manifests[-1], FORMAT_VERSION, path, _FIELDS)
+            for digest in manifests[-1].get("probes", {}).values():
+                links.plain_name(digest, path)
             for trial in manifests[-1]["trials"]:
                 for run in filter(None, (trial["run"], trial["pretraining"], trial.get("twin"))):
                     links.plain_name(run, path)
@@ -64,7 +68,7 @@ def _differing_keys(plan: Plan) -> dict[str, dict[str, Any]]:
     for trial in plan.trials:
         runs = first_configs.setdefault(trial.variant, {})
         for stage, name in (("pretrain", trial.pretraining), ("finetune", trial.run)):
-            if name and stage == stage_of(plan.runs[name].config).verb:
+            if name in plan.runs and stage == stage_of(plan.runs[name].config).verb:
                 runs.setdefault(stage, plan.runs[name].config)
     keys: dict[str, dict[str, Any]] = {name: {} for name in first_configs}
     for stage in next(iter(first_configs.values())):

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import itertools
 import json
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,18 +15,16 @@ from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.store import CHECKPOINTS
 from bert_jax.config.checks import (
-    changed_values,
     checked,
-    find_key,
-    model_keys,
     named_models,
     refuse_shadowed_keys,
 )
 from bert_jax.config.curriculum import check_lengths, phases_of
 from bert_jax.config.files import load_config
-from bert_jax.config.registry import code_fingerprints, values_of
-from bert_jax.config.schema import flatten, key_names
+from bert_jax.config.registry import code_fingerprints
+from bert_jax.config.schema import flatten
 from bert_jax.errors import InputError
+from bert_jax.evaluation.probe import Probe
 from bert_jax.experiments.conditions import differing, heldout_conditions
 from bert_jax.experiments.experiment import (
     PRETRAIN,
@@ -35,25 +34,29 @@ from bert_jax.experiments.experiment import (
     Variant,
     split_grid,
 )
+from bert_jax.experiments.probe_columns import ProbeColumn
+from bert_jax.experiments.run_keys import distinguishing, settings_of, users_callbacks
 from bert_jax.model import Architecture, Readout
 from bert_jax.storage import files
 from bert_jax.tasks.objectives.pretraining_objective import build_objective
-from bert_jax.tasks.pretraining import Pretraining
 from bert_jax.tasks.supervised.base import Supervised
 from bert_jax.tokenization import placeholder_tokenizer
 from bert_jax.training.callbacks import Callback
 from bert_jax.training.flops import flops_per_step
-from bert_jax.training.setup import check_config, stage_of
+from bert_jax.training.setup import check_config
 from bert_jax.training.workdir import Workdir
 from bert_jax.training.workdir.provenance import changed_contents
 
 RUNS = "runs"
-DATA_PATHS = ("data.path", "data.train", "data.dev")
 
 
 class Parent(NamedTuple):
     run: str
     step: int | None
+
+    def path_in(self, workdir: files.Path) -> files.Path:
+        folder = workdir / RUNS / self.run
+        return folder if self.step is None else folder / CHECKPOINTS / str(self.step)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,11 +70,7 @@ class Run:
     )  # of its data, once read
 
     def config_in(self, workdir: files.Path) -> ConfigDict:
-        paths = {}
-        for key, (parent, step) in self.parents.items():
-            folder = workdir / RUNS / parent
-            paths[key] = folder if step is None else folder / CHECKPOINTS / str(step)
-        return checked(self.config, paths)
+        return checked(self.config, {k: own.path_in(workdir) for k, own in self.parents.items()})
 
 
 class Trial(NamedTuple):
@@ -83,17 +82,22 @@ class Trial(NamedTuple):
     run: str
     pretraining: str | None
     twin: str | None = None
+    is_probed: bool = False  # If so, `run` is the pre-training run, or stands for a given model.
 
     @property
     def is_finetuned(self) -> bool:
-        return self.run != self.pretraining
+        return self.run != self.pretraining and not self.is_probed
 
 
 class Plan:
     def __init__(self, experiment: Experiment, workdir: files.PathLike | None = None) -> None:
         self.experiment, self._workdir = experiment, workdir
-        self.columns = [c for c in experiment.columns if c.task not in experiment.skip]
+        self.columns = [c for c in experiment.columns if (c.task or c.probe) not in experiment.skip]
         _check_table(experiment, self.columns)
+        self.probes = {
+            c.name: ProbeColumn(c, experiment.data) for c in self.columns if c.probe is not None
+        }
+        self.given_models: dict[str, str] = {}  # the sources to probe, by their trials' `run`
         self.runs: dict[str, Run] = {}  # Each comes after its parents.
         self.trials: list[Trial] = []
         self._pretraining_grid, self._finetuning_grid = split_grid(experiment.grid)
@@ -146,6 +150,11 @@ class Plan:
                 raise InputError(f"the column {column.name} needs a pre-training run.")
             self.trials.append(trial(point, pretraining))
             return
+        if column.probe is not None:
+            if pretraining or not pretrain_seed:  # A given model has one score, whatever the seed.
+                run = pretraining or self._given(variant)
+                self.trials.append(trial(point, run, is_probed=True))
+            return
         _refuse_searched_keys(self._finetuning_grid, {*column.finetune, *variant.finetune})
         recipe = load_config(f"finetune:{column.recipe}")
         for setting, seed in itertools.product(
@@ -159,15 +168,25 @@ class Plan:
             name = self._finetuning(config, parents)
             self.trials.append(trial({**point, **setting}, name, twin=twin))
 
+    def _given(self, variant: Variant) -> str:
+        changes = {"init_from": self.experiment.init_from, **self.experiment.finetune}
+        source = os.fspath({**changes, **variant.finetune}["init_from"])
+        self.given_models[name := _name("model", [source])] = source
+        return name
+
     def _check_choice(self, variant: Variant) -> None:
         """The first column chooses the pre-training setting, so it must mean the same in each."""
-        if (column := self.columns[0]).recipe is not None:
+        if (column := self.columns[0]).task is not None:
             return
+        score = f"{column.probe}_{column.score}" if column.probe else column.score
         runs = {t.run for t in self.trials if (t.variant, t.column) == (variant.name, column.name)}
-        conditions = [
-            heldout_conditions(c, column.score, variant.step or c.train.steps, c.data.path)
-            for c in (self.runs[name].config for name in runs)
-        ]
+        conditions = []
+        for config in (self.runs[name].config for name in runs):
+            if column.probe:  # as if the run scored it itself
+                probes = (column.probe, *(config.eval.probes or ()))
+                config = checked(config, {"eval.probes": probes, **column.finetune})
+            step = variant.step or config.train.steps
+            conditions.append(heldout_conditions(config, score, step, config.data.path))
         if causes := differing(conditions):
             raise InputError(
                 f"the first column, {column.name}, cannot choose among the grid's settings, which "
@@ -212,7 +231,7 @@ class Plan:
         name = _name(kind, identity)
         if code and not self._holds(name, code):
             name = _name(kind, [*identity, code])
-        run = self.runs.setdefault(name, Run(name, config, parents, _settings(config)))
+        run = self.runs.setdefault(name, Run(name, config, parents, settings_of(config)))
         if run.config.eval.batches != config.eval.batches:
             raise InputError(
                 "it would share a run that has another eval.batches. Give both the same value."
@@ -242,52 +261,6 @@ def _flops(config: ConfigDict) -> float:
     return sum((p.stop - p.start) * flops_per_step(objective, config, p) for p in phases_of(config))
 
 
-def stated_values(config: ConfigDict) -> dict[str, Any]:
-    """The keys that affect the results, less those at their defaults: a new key renames no run."""
-    values = changed_values(config)
-    if stage_of(config) is Pretraining and config.init_from is None:
-        own = Architecture.from_config(config.model)
-        for name in set(own.fixed_by_weights()) & set(values) - {"model.vocab_size"}:
-            if _is_derived_anyway(config, name, own):
-                del values[name]
-    return values
-
-
-def distinguishing(config: ConfigDict) -> dict[str, Any]:
-    """Those, and the resumable keys that can still change a planned run's result."""
-    names = [*model_keys(), *DATA_PATHS]
-    names += ["eval.every"] if config.task else []
-    values = flatten(config)
-    if values["eval.standard_tokens"] != find_key("eval.standard_tokens").default:
-        names.append("eval.standard_tokens")
-    if callbacks := users_callbacks(values):
-        values["train.callbacks"] = callbacks
-        names += ["train.callbacks", "train.log_every", "eval.every"]  # when, and on what, they act
-        names += [n for c in callbacks for n in key_names(Callback.slot.parts[c].cls).values()]
-    return stated_values(config) | {n: values[n] for n in names if values[n] is not None}
-
-
-def users_callbacks(values: Mapping[str, Any]) -> list[str]:
-    """The callbacks of a flattened config that are not built in. They need not be imported."""
-    return [n for n in values["train.callbacks"] or () if Callback.slot.origin_key(n) in values]
-
-
-def _settings(config: ConfigDict) -> dict[str, Any]:
-    """The distinguishing keys and a new model's shape, less the paths, which may move."""
-    values = distinguishing(config)
-    if stage_of(config) is Pretraining and not named_models(config):
-        values |= values_of(Architecture.from_config(config.model))
-    left_out = {*model_keys(), *DATA_PATHS, "model.vocab_size"}
-    return {name: value for name, value in values.items() if name not in left_out}
-
-
-def _is_derived_anyway(config: ConfigDict, name: str, arch: Architecture) -> bool:
-    try:
-        return Architecture.from_config(checked(config, {name: None}).model) == arch
-    except InputError:
-        return False
-
-
 def _points(grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
 
@@ -298,8 +271,8 @@ def _refuse_searched_keys(grid: Mapping[str, Any], stated: set[str]) -> None:
 
 
 def _check_table(experiment: Experiment, columns: list[Column]) -> None:
-    if unknown := set(experiment.skip) - set(Supervised.slot.parts):
-        raise InputError(f"skip: there is no task {unknown.pop()!r}.")
+    if unknown := set(experiment.skip) - {*Supervised.slot.parts, *Probe.slot.parts}:
+        raise InputError(f"skip: there is no task or probe {unknown.pop()!r}.")
     for kind, named in (("column", columns), ("variant", experiment.variants)):
         if not named or len({item.name for item in named}) < len(named):
             raise InputError(f"An experiment needs a {kind}, and each needs a name of its own.")

@@ -9,7 +9,7 @@ from typing import Any
 from bert_jax.checkpoints import store
 from bert_jax.config.registry import DEFINED_IN
 from bert_jax.config.schema import Scope, all_keys, flatten
-from bert_jax.experiments.plan import users_callbacks
+from bert_jax.experiments.run_keys import users_callbacks
 from bert_jax.storage import files
 from bert_jax.training.workdir.folder import RECORD, Workdir
 from bert_jax.training.workdir.provenance import changed_contents
@@ -94,9 +94,12 @@ class Parents:
 
     def has_changed(self, parent: str, step: int | None, child: str) -> bool:
         """Whether the parent's weights differ from those that the child started from."""
+        recorded = Workdir(self._folder / child).record()["fingerprints"]
+        return bool(changed_contents(recorded, {"init_from": self.fingerprint(parent, step)}))
+
+    def fingerprint(self, parent: str, step: int | None) -> str | None:
+        """That of the weights at a step. None if the run is unfinished, or the step is gone."""
         workdir = Workdir(self._folder / parent)
         checkpoint = workdir.checkpoint(step or workdir.latest_step())
-        if not (workdir.is_finished() and checkpoint.exists()):
-            return False
-        recorded = Workdir(self._folder / child).record()["fingerprints"]
-        return bool(changed_contents(recorded, {"init_from": self._fingerprint(checkpoint)}))
+        is_there = workdir.is_finished() and checkpoint.exists()
+        return self._fingerprint(checkpoint) if is_there else None

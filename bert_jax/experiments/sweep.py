@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import os
 import random
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 
 import jax
 
-from bert_jax.checkpoints.sources import current_fingerprint, open_tokenizer
+from bert_jax.checkpoints.sources import current_fingerprint, open_model, open_tokenizer
 from bert_jax.config import checked
 from bert_jax.config.behavior import NEWEST
 from bert_jax.config.checks import model_keys
@@ -18,8 +19,11 @@ from bert_jax.config.registry import code_fingerprints
 from bert_jax.config.schema import value_at
 from bert_jax.errors import BertJaxError, Diverged, InputError, Interrupted, Preempted
 from bert_jax.experiments.manifest import write_manifest
-from bert_jax.experiments.plan import RUNS, Plan, Run, stated_values
+from bert_jax.experiments.plan import RUNS, Parent, Plan, Run
+from bert_jax.experiments.probe_columns import read_scores, scores_path
+from bert_jax.experiments.run_keys import stated_values
 from bert_jax.experiments.stale_runs import alterations
+from bert_jax.inference.loaded import LoadedBert
 from bert_jax.parallel import hosts
 from bert_jax.storage import files
 from bert_jax.storage.lock import InUse
@@ -34,11 +38,12 @@ from bert_jax.training.workdir.start import StartFlags
 log = logging.getLogger(__name__)
 
 FINISHED, ELSEWHERE, WAITING, FAILED = "finished", "running elsewhere", "waiting", "failed"
+Fingerprinter = Callable[[str], str | None]  # from a model's source to its fingerprint
 
 
 def list_runs(plan: Plan) -> list[dict[str, Any]]:
     variants: dict[str, dict[str, None]] = {name: {} for name in plan.runs}
-    for trial in plan.trials:
+    for trial in (trial for trial in plan.trials if trial.run in plan.runs):
         for name in (trial.run, *(parent.run for parent in plan.runs[trial.run].parents.values())):
             variants[name][trial.variant] = None
     return [
@@ -59,11 +64,23 @@ def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
     folder = files.as_path(workdir)
     with hosts.together():
         runs = _with_data(plan, folder)
+        for probe in plan.probes.values():
+            probe.read()
         if hosts.is_leader():
             write_manifest(plan, folder, name)
     fingerprint = functools.cache(current_fingerprint)
     states: dict[str, str] = {}
     errors: dict[str, tuple[int, str]] = {}
+
+    def attempt(name: str, work: Callable[..., None], *arguments: Any) -> str:
+        signals.raise_if_signalled_late()
+        state, code, message = _attempt(name, lambda: work(*arguments, folder, fingerprint))
+        if state == FAILED:
+            errors[name] = code, message
+        return state
+
+    for model, source in plan.given_models.items():
+        attempt(f"The probes of {source}", _probe, plan, model)
     for second_round in (False, True):
         if second_round and ELSEWHERE in states.values():
             # Two machines that reach for a run at the same moment can both give way.
@@ -74,12 +91,9 @@ def sweep(plan: Plan, workdir: files.PathLike, name: str) -> dict[str, Any]:
             if any(states[parent.run] != FINISHED for parent in run.parents.values()):
                 states[run.name] = WAITING
                 continue
-            signals.raise_if_signalled_late()
-            states[run.name], code, message = _attempt(
-                run, folder, fingerprint, f"{number} of {len(runs)}"
-            )
-            if states[run.name] == FAILED:
-                errors[run.name] = code, message
+            states[run.name] = attempt(run.name, _train, run, f"{number} of {len(runs)}")
+            if states[run.name] == FINISHED and plan.probes:
+                attempt(f"The probes of {run.name}", _probe, plan, run.name)
     if errors:
         raise _summary_of(errors, list(states.values()))
     return {"runs": [entry | {"state": states[entry["name"]]} for entry in list_runs(plan)]}
@@ -89,10 +103,15 @@ def check_sweep(plan: Plan, workdir: files.PathLike, paths: str) -> dict[str, An
     """Writes nothing. `paths` says which may be read: all, local, buckets or none."""
     given = {f"data.{key}": path for key, path in plan.experiment.data.items() if path}
     sources = {run.config.init_from for run in plan.runs.values()} - {None}
+    sources |= set(plan.given_models.values())
+    given |= {f"eval.{p.name}.path": p.path for p in plan.probes.values() if p.path}
     given |= {f"init_from={source}": source for source in sorted(sources)}
     paths = dry_run.skip_forbidden_buckets(paths, [workdir, *given.values()])
     folder, is_readable = files.as_path(workdir), dry_run.check_workdir_path(workdir, paths)
     runs = _with_data(plan, folder if is_readable else None, paths)
+    for probe in plan.probes.values():
+        if probe.path is None or dry_run.may_read(probe.path, paths):
+            probe.read()
     for source in sources:
         if dry_run.may_read(source, paths):
             open_tokenizer(source)
@@ -105,17 +124,38 @@ def check_sweep(plan: Plan, workdir: files.PathLike, paths: str) -> dict[str, An
     return dry_run.summary(given, paths, is_readable)
 
 
-def _attempt(
-    run: Run, folder: files.Path, fingerprint: Callable[[str], str | None], position: str
-) -> tuple[str, int, str]:
+def _train(run: Run, position: str, folder: files.Path, fingerprint: Fingerprinter) -> None:
+    with hosts.together():
+        is_done = hosts.is_leader() and _is_done(run, folder, fingerprint)
+    if not hosts.exchange(is_done)[0]:
+        log.info("Run %s: %s", position, run.name)
+        run_training(run.config_in(folder), folder / RUNS / run.name)
+
+
+def _probe(plan: Plan, model: str, folder: files.Path, fingerprint: Fingerprinter) -> None:
+    """Stores the scores that a finished run, or a given model, lacks. Every host computes them."""
+    steps = {variant.name: variant.step for variant in plan.experiment.variants}
+    trials = (trial for trial in plan.trials if trial.is_probed and trial.run == model)
+    due = {(steps[t.variant], plan.probes[t.column].digest): plan.probes[t.column] for t in trials}
+    load = functools.lru_cache(1)(lambda source: LoadedBert(open_model(source)))
+    with hosts.together():
+        for (step, digest), probe in due.items():
+            source = plan.given_models.get(model) or os.fspath(Parent(model, step).path_in(folder))
+            path = scores_path(folder, model, step, digest)
+            if probe.can_reuse_scores and read_scores(path, fingerprint(source)):
+                continue
+            log.info("Probing %s: %s", source, probe.name)
+            record = probe.score(load(source))
+            if hosts.is_leader():
+                files.make_dir(path.parent)
+                files.write_json(path, record)
+
+
+def _attempt(name: str, work: Callable[[], None]) -> tuple[str, int, str]:
     """Its state, and if it failed the exit code and the message. All hosts get the leader's."""
     outcome = FINISHED, 0, ""
     try:
-        with hosts.together():
-            is_done = hosts.is_leader() and _is_done(run, folder, fingerprint)
-        if not hosts.exchange(is_done)[0]:
-            log.info("Run %s: %s", position, run.name)
-            run_training(run.config_in(folder), folder / RUNS / run.name)
+        work()
     except (Preempted, Interrupted):
         raise
     except InUse:
@@ -124,12 +164,12 @@ def _attempt(
         is_shared = isinstance(error, InputError | Diverged)
         if jax.process_count() > 1 and not is_shared:
             raise  # The hosts are out of step. Starting again brings them back.
-        log.error("%s failed: %s", run.name, error, exc_info=not isinstance(error, BertJaxError))
+        log.error("%s failed: %s", name, error, exc_info=not isinstance(error, BertJaxError))
         outcome = FAILED, getattr(error, "exit_code", 1), str(error)[:400]
     return tuple(hosts.exchange(outcome)[0])
 
 
-def _is_done(run: Run, folder: files.Path, fingerprint: Callable[[str], str | None]) -> bool:
+def _is_done(run: Run, folder: files.Path, fingerprint: Fingerprinter) -> bool:
     """Any other run is started. If it blew up, or what it was made from changed, it says so."""
     workdir, config = Workdir(folder / RUNS / run.name), run.config_in(folder)
     if altered := alterations(workdir, run.settings):

@@ -14,7 +14,8 @@ from bert_jax.data.pretraining.row_format import RowFormat
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Variant, load_experiment
-from bert_jax.experiments.plan import Plan, stated_values
+from bert_jax.experiments.plan import Plan
+from bert_jax.experiments.run_keys import stated_values
 from bert_jax.model import Architecture
 from bert_jax.parallel.mesh import local_mesh
 from bert_jax.tasks.finetuning import Finetuning

@@ -1,27 +1,32 @@
-"""A sweep over pre-training seeds and rates, and its runs side by side."""
+"""A sweep over pre-training seeds and rates, its probes, and its runs side by side."""
 
 import csv
 import json
+import logging
 import shutil
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from bert_jax.config import PATH
 from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Column, Experiment, Variant, load_experiment
 from bert_jax.experiments.plan import Plan
 from bert_jax.experiments.report import read_results
 from bert_jax.experiments.report.csv_file import csv_file
 from bert_jax.experiments.report.markdown import markdown as as_markdown
-from bert_jax.experiments.sweep import sweep
+from bert_jax.experiments.sweep import check_sweep, sweep
+from bert_jax.parts import Probe, key, register
 from bert_jax.storage import files
 from bert_jax.training.workdir import Workdir
-from tests.support.runs import in_process, micro_config, rows, weights
+from tests.support.runs import flat, in_process, micro_config, rows, snapshot, weights
+from tests.support.tasks import write_table
 
 SHORT = {
     "train.steps": 4,
-    "train.checkpoint_every": 100,
+    "train.checkpoint_every": 2,
+    "train.keep_every": 2,
     "curriculum.seq_lengths": (16,),
     "curriculum.fractions": (1.0,),
     "eval.batches": 1,
@@ -30,10 +35,10 @@ LOSS, RATES = Column("Loss", None, "mlm_loss"), (1e-9, 1e-2)
 PLAIN, EAGER = Variant("Plain"), Variant("Eager", {"train.warmup": 0})
 
 
-def experiment(corpus, **fields):
+def experiment(corpus, data=(), **fields):
     usual = {"columns": [LOSS], "variants": [PLAIN, EAGER], "pretrain_seeds": 3}
     usual["pretrain"] = micro_config(None, SHORT | {"train.learning_rate": RATES[1]})
-    return Experiment("Rates", **usual | fields, data={"corpus": str(corpus)})
+    return Experiment("Rates", **usual | fields, data={"corpus": str(corpus), **dict(data)})
 
 
 def reported(*workdirs):
@@ -114,6 +119,17 @@ def test_a_grid_that_cannot_be_searched_is_refused(grid, message):
         Plan(experiment(None, grid=grid))
 
 
+def test_the_mlm_probe_chooses_among_lengths_only_at_a_length_of_its_own():
+    def plan(keys):
+        grid = {"pretrain.curriculum.seq_lengths": [(16,), (32,)]}
+        column = Column("Loss", "probe:mlm", "standard_mlm_loss", keys)
+        return Plan(experiment(None, columns=[column], grid=grid, pretrain_seeds=1))
+
+    assert len(plan({"eval.mlm.length": 16}).runs) == 4
+    with pytest.raises(InputError, match=r"differ in eval\.mlm\.length"):
+        plan({})
+
+
 def test_runs_side_by_side(swept, copy, capsys):
     a, b = (copy / "runs" / run.name for run in (swept[1][0], swept[2][1]))
     _, result = in_process(capsys, "report", f"--workdir={a},{b}")
@@ -145,3 +161,86 @@ def test_losses_on_other_text_or_other_rows_are_not_compared(swept, copy, unbrok
     assert "they differ in the held-out text" in reported(a, b)[0]
     markdown, (_, line) = reported(copy)
     assert "| Eager | not comparable |" in markdown and not line["difference"]
+
+
+def define_norm(power=1, has_fingerprint=True):
+    """A probe whose score is the weights' norm, times the number in its file."""
+
+    @register("norm")
+    class Norm(Probe):
+        path: str | None = key(None, PATH, "")
+
+        def read(self):
+            self.factor = float(files.as_path(self.path).read_text())
+
+        def check(self, module, tokenizer):
+            if self.factor < 0:
+                raise InputError("it does not suit.")
+
+        def fingerprint(self):
+            return str(self.factor) if has_fingerprint else ""
+
+        def scores(self, bert):
+            logging.getLogger(__name__).info("Scored.")
+            return {"size": self.factor * np.linalg.norm(flat(bert.params)) ** power}
+
+
+def test_a_probe_is_scored_once_on_the_stored_steps(swept, copy, corpus, tmp_path, caplog):
+    caplog.set_level("INFO")
+    file, (run, other, _) = tmp_path / "factor", (copy / "runs" / r.name for r in swept[1])
+    fields = {"variants": [PLAIN, Variant("Early", step=2)], "pretrain_seeds": 1}
+    fields["columns"] = [Column("Norm", "probe:norm", "size")]
+
+    def swept_again(factor):
+        """How many checkpoints were scored, and the column."""
+        file.write_text(str(factor))
+        caplog.clear()
+        sweep(Plan(experiment(corpus, {"norm": str(file)}, **fields)), copy, "table")
+        return caplog.text.count("Scored."), [float(x["mean"] or 0) for x in reported(copy)[1]]
+
+    before = snapshot(copy / "runs")
+    norms = np.array([np.linalg.norm(weights(run, step)) for step in (4, 2)])
+    define_norm()
+    assert swept_again(1) == (2, pytest.approx(norms))
+    assert swept_again(1) == (0, pytest.approx(norms))
+    assert swept_again(3) == (2, pytest.approx(3 * norms))
+    define_norm(power=2)
+    assert swept_again(1) == (2, pytest.approx(norms**2))
+    assert snapshot(copy / "runs") == before
+
+    shutil.rmtree(run / "checkpoints/2")  # as if the run had been made again
+    shutil.copytree(other / "checkpoints/2", run / "checkpoints/2")
+    assert "| Early | none, 1 unfinished |" in reported(copy)[0]
+    assert swept_again(1) == (1, pytest.approx([norms[0] ** 2, (weights(other, 2) ** 2).sum()]))
+
+    assert swept_again(-1) == (0, [0, 0]) and "has no Norm: it does not suit" in reported(copy)[0]
+    define_norm(has_fingerprint=False)
+    assert swept_again(1)[0] == swept_again(1)[0] == 2
+
+
+def test_a_built_in_probe_scores_a_given_model(unbroken, bert, tmp_path):
+    pairs = [("the old owl", "owl old the"), ("a river", "river river"), ("owl", "the")]
+    file = write_table(tmp_path / "a.csv", ("sentence_good", "sentence_bad"), pairs)
+    column = Column("Pairs", "probe:minimal_pairs", "probability", {"eval.minimal_pairs.limit": 2})
+    table = Experiment("", [column], [PLAIN], init_from=str(unbroken), data={"blimp": str(file)})
+    assert sweep(Plan(table), tmp_path / "sweep", "table") == {"runs": []}
+    good, bad = bert.score([text for pair in pairs[:2] for text in pair]).reshape(2, 2).T
+    [line] = reported(tmp_path / "sweep")[1]
+    assert float(line["mean"]) == pytest.approx(100 * np.mean(1 / (1 + np.exp(bad - good))), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("column", "data", "message"),
+    [
+        (("probe:pos", "accuracy"), {}, "needs --config.data.ud. .* --config.skip=pos"),
+        (("probe:minimal_pairs", "accuracy"), {"blimp": "nowhere.csv"}, "nowhere.csv"),
+        (("probe:poss", "accuracy"), {}, "There is no eval.probes 'poss'"),
+        (("probe:pos", "accuracy", {"train.steps": 1}), {}, "These do: eval.pos.path"),
+    ],
+)
+def test_a_probe_is_checked_before_anything_trains(corpus, tmp_path, column, data, message):
+    table = experiment(corpus, data, columns=[Column("P", *column)], pretrain_seeds=1)
+    for verb, argument in ((sweep, "table"), (check_sweep, "all")):
+        with pytest.raises(InputError, match=message):
+            verb(Plan(table), tmp_path / "new", argument)
+    assert not (tmp_path / "new").exists()

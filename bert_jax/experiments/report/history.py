@@ -33,7 +33,8 @@ class History:
         """Each phase ends with a row, so the totals grow evenly between two rows."""
         if not (points := self.curve(name)) or step > points[-1][0]:
             return None
-        return float(np.interp(step, *zip((0, 0), *points, strict=True)))
+        steps, totals = np.transpose([(0, 0), *points])
+        return float(np.interp(step, steps, totals))
 
     def _weights(self) -> int | None:
         if not (step := self._workdir.latest_step()):

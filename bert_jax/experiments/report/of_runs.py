@@ -9,10 +9,10 @@ from bert_jax.config.checks import changed_values
 from bert_jax.config.schema import flatten
 from bert_jax.errors import InputError
 from bert_jax.experiments.conditions import differing, heldout_conditions
-from bert_jax.experiments.plan import distinguishing
 from bert_jax.experiments.report.differences import Seed
 from bert_jax.experiments.report.history import AXES, History
 from bert_jax.experiments.report.results import Cell, Figure, Results, Row
+from bert_jax.experiments.run_keys import distinguishing
 from bert_jax.storage import files
 from bert_jax.training.workdir import Workdir
 

@@ -49,9 +49,7 @@ class SweepTable:
                 if (scores := self._runs.scores(trial)) is None:
                     cell.unfinished += 1
                 elif score not in scores:
-                    self._notes[trial.column] = (
-                        f"{trial.run} has no {score}, only {', '.join(scores)}."
-                    )
+                    self._notes[trial.column] = self._runs.why_missing(trial, score)
                 else:
                     cell.scores[Seed(first, second)] = scores[score]
                     cell.trials[Seed(first, second)] = trial
@@ -106,7 +104,8 @@ class SweepTable:
     def _same_models(self, pairs: Iterable[tuple[Trial, Trial]]) -> bool:
         """Whether pre-training's luck is the same on both sides. A given model has none."""
         return all(
-            a.pretraining is None or self._runs.model(a) == self._runs.model(b) for a, b in pairs
+            (a.is_finetuned and a.pretraining is None) or self._runs.model(a) == self._runs.model(b)
+            for a, b in pairs
         )
 
     def _differing_conditions(self, pairs: Iterable[tuple[Trial, Trial]]) -> list[str]:
@@ -142,6 +141,8 @@ class SweepTable:
             for title, key in (("Pre-training loss", "loss"), ("Held-out loss", "heldout_mlm_loss"))
         ]
         for column, score in self._scores.items():
+            if digest := self._manifest.get("probes", {}).get(column):
+                score = f"{digest.rpartition('-')[0]}_{score}"  # as `eval.probes` logs it
             for x, x_label in (("tokens", "tokens"), ("flops", "FLOPs")):
                 # Only pre-training logs such a curve.
                 curves = {k: own.curve(f"heldout_{score}", x) for k, own in histories.items()}

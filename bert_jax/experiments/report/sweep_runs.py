@@ -6,6 +6,7 @@ from typing import Any
 from bert_jax.config.checks import model_keys
 from bert_jax.experiments.conditions import heldout_conditions
 from bert_jax.experiments.plan import RUNS, Trial
+from bert_jax.experiments.probe_columns import read_scores, scores_path
 from bert_jax.experiments.report.history import History
 from bert_jax.experiments.report.results import Cost
 from bert_jax.experiments.stale_runs import Parents, alterations, stale_runs
@@ -17,7 +18,8 @@ class SweepRuns:
     """Runs with other settings than the sweep's, or from earlier contents, are left out."""
 
     def __init__(self, manifest: dict[str, Any], workdir: files.Path) -> None:
-        self._folder = workdir / RUNS
+        self._sweep, self._folder = workdir, workdir / RUNS
+        self._digests = manifest.get("probes", {})
         self.trials = [Trial(**trial) for trial in manifest["trials"]]
         self._steps = {variant["name"]: variant["step"] for variant in manifest["variants"]}
         names = sorted({name for t in self.trials for name in (t.run, t.pretraining) if name})
@@ -28,18 +30,19 @@ class SweepRuns:
             if (altered := alterations(self._workdir(name), settings.get(name)))
         }
         self._stale = stale_runs(self._folder, [n for n in names if n not in self._altered])
-        self.left_out, parents = {*self._altered}, Parents(self._folder)
+        self.left_out, self._parents = {*self._altered}, Parents(self._folder)
         for trial in self.trials:
             if (parent := trial.pretraining) is None or parent == trial.run:
                 continue
             step = self._steps[trial.variant]
             if parent in self._altered:
                 self.left_out.add(trial.run)
-            elif parent in self._stale or parents.has_changed(parent, step, trial.run):
+            elif parent in self._stale or self._parents.has_changed(parent, step, trial.run):
                 self._stale[trial.run] = "init_from"
         self.left_out |= {*self._stale}
         self.history = functools.cache(lambda name: History(self._workdir(name)))
         self._outcome = functools.cache(self._read_outcome)
+        self._read_scores = functools.cache(read_scores)
         self._cost = functools.cache(self._read_cost)
 
     def notes(self) -> list[str]:
@@ -60,17 +63,31 @@ class SweepRuns:
         """None if the trial's run is unfinished, has diverged or is left out."""
         if trial.run in self.left_out:
             return None
+        if trial.is_probed:
+            record = self._probed(trial)
+            return record and {name: x for name, x in record["scores"].items() if x is not None}
         return self._outcome(trial.run, self._step_of(trial))
+
+    def why_missing(self, trial: Trial, score: str) -> str:
+        """Says why a finished trial lacks a score."""
+        if trial.is_probed and (refusal := self._probed(trial).get("refusal")):
+            return f"{trial.variant} has no {trial.column}: {refusal}"
+        return f"{trial.run} has no {score}, only {', '.join(self.scores(trial) or ())}."
 
     def model(self, trial: Trial) -> Any:
         """Identifies the weights that a finished trial scores, or fine-tunes."""
+        if trial.is_probed:
+            return trial.run, self._probed(trial)["model"]
         if not trial.is_finetuned:
             return trial.run, self._outcome(trial.run, self._step_of(trial))["step"]
         fingerprints = self._workdir(trial.run).record()["fingerprints"]
         return tuple(fingerprints.get(key) for key in model_keys())
 
     def conditions(self, trial: Trial, score: str) -> dict[str, Any]:
-        """What a finished trial's score is measured on, if it is a held-out score."""
+        """What a finished trial's score is measured on, unless it is fine-tuned."""
+        if trial.is_probed:  # These can depend on the model.
+            scores = self._probed(trial)["scores"]
+            return {f"the probe's {n}": scores.get(n) for n in ("length", "targets", "pairs")}
         if trial.is_finetuned or not (stored := self._workdir(trial.run).provenance()):
             return {}
         _, step = self.model(trial)
@@ -87,6 +104,16 @@ class SweepRuns:
 
     def _step_of(self, trial: Trial) -> int | None:
         return None if trial.is_finetuned else self._steps[trial.variant]
+
+    def _probed(self, trial: Trial) -> Any:
+        """The stored record, if it is of the run's present weights. A given model is not read."""
+        step, fingerprint = self._step_of(trial), None
+        if trial.pretraining:
+            if self._outcome(trial.run, None) is None:
+                return None
+            fingerprint = self._parents.fingerprint(trial.run, step)
+        path = scores_path(self._sweep, trial.run, step, self._digests[trial.column])
+        return self._read_scores(path, fingerprint)
 
     def _read_outcome(self, name: str, step: int | None) -> Any:
         workdir = self._workdir(name)

@@ -40,7 +40,7 @@ def notes_on(results: Results) -> list[str]:
     if any(gap.over_pretraining and gap.seeds == 1 for gap in differences):
         notes.append(
             "With one pre-training seed nothing about pre-training can be decided, however many "
-            f"fine-tuning seeds there are. Sweep again with --config.pretrain_seeds={MIN_SEEDS}."
+            f"fine-tuning seeds there are. It takes {MIN_SEEDS}: see --config.pretrain_seeds."
         )
     if any(not gap.over_pretraining for gap in differences):
         notes.append(
@@ -118,7 +118,7 @@ def _settings(rows: Sequence[Row]) -> Table:
         return ", ".join(map(str, cell.setting.values())) if cell.scores else ""
 
     searched = {name: cell.setting for name, cell in rows[0].cells.items() if cell.setting}
-    keys = ", ".join(max(searched.values(), key=len, default=()))
+    keys = ", ".join(dict.fromkeys(key for setting in searched.values() for key in setting))
     lines = [[row.name, *(chosen(row.cells[name]) for name in searched)] for row in rows]
     return Table("Settings chosen on dev", [[keys, *searched], *lines])
 
