@@ -178,7 +178,7 @@ def test_an_adapter_on_the_hub_gets_the_commit_of_its_base_that_it_names(
 ):
     with serve_hub(tmp_path / "cache", monkeypatch) as hub:
         pinned = hub.push("some/base", base("bert"), "v1")
-        hub.push("some/base", base("electra"))
+        hub.push("some/base", base("roberta"))
         edit(adapter, base_model_name_or_path="some/base", revision="v1")
         export(open_model(adapter), merged := tmp_path / "merged")
         for folder in (adapter, shutil.copytree(adapter, merged, dirs_exist_ok=True)):

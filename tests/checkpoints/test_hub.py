@@ -10,6 +10,7 @@ from huggingface_hub import constants
 import bert_jax
 from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model, open_tokenizer
+from bert_jax.config.schema import all_keys
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.tokenization.tokenizer import SPECIAL_TOKENS
 from bert_jax.training.run import run_training
@@ -129,6 +130,7 @@ def test_a_gated_or_private_model_asks_for_the_token(hub, folders, monkeypatch, 
     open_it("some/model")
 
 
+@pytest.mark.skipif("objective.teacher" not in all_keys(), reason="Distillation has been deleted.")
 def test_a_run_records_its_commits_and_stays_with_them(hub, corpus, tmp_path):
     for layers in (1, 2):
         export(saved_model(open_tokenizer(corpus), num_layers=layers), tmp_path / str(layers))

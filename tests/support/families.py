@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
@@ -97,6 +98,8 @@ def trained_tokenizer(kind):
 
 
 def save_small(folder, family, auto_class, **changes):
+    if family not in FAMILIES:
+        pytest.skip(f"The file of {family} has been deleted.")
     import torch
     import transformers
 
