@@ -16,7 +16,7 @@ from bert_jax.experiments.run_keys import distinguishing
 from bert_jax.storage import files
 from bert_jax.training.workdir import Workdir
 
-_NOT_COMPARED = ("perplexity", "unigram_loss")  # The first repeats a loss, and the second is flat.
+_NOT_PLOTTED = ("perplexity", "unigram_loss", "entities")  # They repeat a loss, or are flat.
 
 
 class _Run:
@@ -87,7 +87,7 @@ def results_of_runs(paths: Sequence[files.Path]) -> Results:
     notes.append(
         "Each row is one run, so a difference may be noise. A sweep with several seeds can tell."
     )
-    curves = (c for run in runs.values() for c in run.curves if not c.endswith(_NOT_COMPARED))
+    curves = (c for run in runs.values() for c in run.curves if not c.endswith(_NOT_PLOTTED))
     figures = [
         Figure(curve, label, {name: run.history.curve(curve, x) for name, run in runs.items()})
         for curve in dict.fromkeys([*curves, "loss"])

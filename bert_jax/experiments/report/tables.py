@@ -93,8 +93,8 @@ def _verdict(gap: Difference) -> str:
         return f"undecided: one {kind} seed"
     if (more := gap.more_seeds) is None:
         return "undecided: the same for every seed"
-    count = f"{more} or more" if more == MAX_MORE_SEEDS else f"about {more}"
-    return f"needs {count} further {kind} seed{'s' * (more > 1)}"
+    count = f"at least {more}" if more == MAX_MORE_SEEDS else f"about {more}"
+    return f"undecided: needs {count} more {kind} seed{'s' * (more > 1)}"
 
 
 def _signal(results: Results) -> Table:
