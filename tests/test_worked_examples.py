@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from bert_jax.config.schema import all_keys
 from tests.support.runs import CHECKOUT, in_process
 from tests.support.tasks import conll_file
 
@@ -16,6 +17,7 @@ def blocks(page, language):
     )
 
 
+@pytest.mark.skipif("readout.twin" not in all_keys(), reason="The twin has been deleted.")
 def test_writing_an_ablation(corpus, tmp_path, capsys):
     (tmp_path / "mine.py").write_text(*blocks("ablations.md", "python"))
     for name in ("eng.train", "eng.testa"):
