@@ -25,6 +25,7 @@ from bert_jax.tasks.supervised.spans import Squad
 from bert_jax.tasks.supervised.tagging import Tagging
 from bert_jax.training.callbacks import Callback, Run
 from bert_jax.training.optimizers import AdamW, Optimizer
+from bert_jax.training.parametrization.base import Parametrization
 
 __all__ = [
     "AdamW",
@@ -48,6 +49,7 @@ __all__ = [
     "Optimizer",
     "OutputLayer",
     "Pairs",
+    "Parametrization",
     "PretrainingObjective",
     "Probe",
     "Run",

@@ -29,6 +29,7 @@ else
 fi
 # Many tests start a process, and Python may have been told not to cache what it compiles.
 "$PYTHON" -m compileall -q bert_jax configs
+# Three workers keep two cores busy, since many tests wait for other processes.
 # In file order: by default the files with the fewest tests go last, and those are the slowest.
-exec "$PYTHON" -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder \
+exec "$PYTHON" -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder \
   --durations=10 -rfEs "$@"

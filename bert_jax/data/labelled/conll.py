@@ -103,10 +103,11 @@ def _may_be_no_word(line: _Line) -> bool:
     return line.text.startswith("#") or line.cells[0] == DOCUMENT_START
 
 
-def _is_comment(line: _Line, width: int, is_numbered: bool) -> bool:
+def _is_comment(line: _Line, width: int, is_numbered: bool, old_rules: bool) -> bool:
     """Returns whether a line above a sentence is a comment. `# O` and `#tag O` are words."""
     fits = len(line.cells) == width and not is_numbered and not line.cells[0].startswith("# ")
-    return line.text.startswith("#") and (bool(_STATED_COMMENT.fullmatch(line.text)) or not fits)
+    is_stated = bool(_STATED_COMMENT.fullmatch(line.text))
+    return is_stated or (line.text.startswith("#") and not fits and not old_rules)
 
 
 def _rows(
@@ -119,7 +120,7 @@ def _rows(
             where = f"{source}:{line.number}"
             if line.cells[0] == DOCUMENT_START:
                 document = (document or 0) + 1
-            elif not words and _is_comment(line, len(names), is_numbered):
+            elif not words and _is_comment(line, len(names), is_numbered, source.old_rules):
                 document = (document or 0) + 1 if line.text.startswith("# newdoc") else document
                 source.account.leave_out(where, "comment line(s)")
             elif len(line.cells) >= len(CONLLU) and _NO_WORD_OF_ITS_OWN.fullmatch(line.cells[0]):

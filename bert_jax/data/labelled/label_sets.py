@@ -70,6 +70,8 @@ def form_of(roles: Roles, rows: Sequence[Row], column: str, stated: Form) -> For
     """Completes the stated form from the rows."""
     cells = (row.values.get(column) for row in rows)
     texts = [x for x in cells if isinstance(x, str) and _printed_labels(x) is None]
+    if call := next((x for x in texts if re.fullmatch(r"(set|c|character)\(.*\)", x)), None):
+        roles.refuse(f'{roles.source}: {call!r:.80} in {column} is not a list like ["a", "b"].')
     usual = next((mark for mark in _SEPARATORS if any(mark in text for text in texts)), "|")
     if stated.separator is None and (found := _unsplit_label(texts, usual)):
         roles.refuse(

@@ -16,9 +16,8 @@ def in_brackets(text: str) -> bool:
 
 
 def parsed_list(text: str) -> Any:
-    """Returns the list or the dict that JSON, Python, NumPy or R printed, or else None."""
-    text = "[]" if (text := text.strip()) == "set()" else re.sub(r"^c(?=\(\")", "", text)
-    if not in_brackets(text):
+    """Returns the list or the dict that JSON, Python or NumPy printed, or else None."""
+    if not in_brackets(text := text.strip()):
         return None
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(text)

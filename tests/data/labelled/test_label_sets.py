@@ -96,7 +96,9 @@ def test_what_the_key_would_not_mend_is_refused_for_its_own_cause(
     assert "multi_label" not in str(refusal.value)
 
 
-def test_uneven_ticks_and_a_stray_number_are_refused(read):
+def test_uneven_ticks_a_call_and_a_stray_number_are_refused(read):
+    with pytest.raises(InputError, match=r"'set\(\)' in label is not a list"):
+        read("classify", "a.csv", labelled("{'a', 'b'}", "set()"), multi_label=True)
     with pytest.raises(InputError, match=r"a\.jsonl:2 has another number of ticks"):
         read("classify", "a.jsonl", labelled([1, 0, 1], [0, 1]), multi_label=True)
     with pytest.raises(InputError, match=r"a\.csv:4: b is '2'"):
