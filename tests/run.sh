@@ -4,8 +4,8 @@
 #   tests/run.sh [--full [--long]] [ARGUMENTS OF pytest]
 #
 # --full adds ruff, mypy, and the tests that need PyTorch, TensorFlow, models from Hugging Face, the
-# TPU compiler, a storage emulator or the data in BERT_JAX_DATA. --long adds the few of them that
-# take minutes each.
+# TPU compiler, a storage emulator or the data in BERT_JAX_DATA. --long adds the slowest of
+# them.
 set -euo pipefail
 # shellcheck source=launch/environment.sh
 source "$(dirname "$0")/../launch/environment.sh"
@@ -29,7 +29,6 @@ else
 fi
 # Many tests start a process, and Python may have been told not to cache what it compiles.
 "$PYTHON" -m compileall -q bert_jax configs
-# Three workers keep two cores busy, since many tests wait for other processes.
 # In file order: by default the files with the fewest tests go last, and those are the slowest.
-exec "$PYTHON" -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder \
+exec "$PYTHON" -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder \
   --durations=10 -rfEs "$@"

@@ -79,7 +79,9 @@ def assert_same_outputs(bert, peer, tokenizer):
     np.testing.assert_allclose(logits["nsp"], theirs.seq_relationship_logits, **CLOSE)
 
 
-@pytest.mark.parametrize("name", RELEASED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.long if "-cased" in n else []) for n in RELEASED]
+)
 def test_released_models(transformers, name):
     peer = transformers.BertForPreTraining.from_pretrained(name, attn_implementation="eager")
     assert_same_outputs(bert_jax.load(name), peer, tokenizers_of(name)[1])

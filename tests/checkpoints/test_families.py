@@ -137,7 +137,9 @@ def test_modernbert_on_a_long_text(data):
     assert_same(ours, name, "", texts, None, tolerance=3e-4)
 
 
-@pytest.mark.parametrize("family", SMALL)
+@pytest.mark.parametrize(
+    "family", [pytest.param(f, marks=pytest.mark.long if f == "xlm-roberta" else []) for f in SMALL]
+)
 def test_twenty_steps_give_transformers_losses(text_file, tmp_path, family):
     import torch
 

@@ -40,7 +40,7 @@ def build(tmp_path, monkeypatch):
     [
         ("wikipedia", " ".join, "array_record"),
         ("wiki40b", as_wiki40b, "array_record"),
-        pytest.param("wikipedia", " ".join, "tfrecord", marks=pytest.mark.full),
+        pytest.param("wikipedia", " ".join, "tfrecord", marks=[pytest.mark.full, pytest.mark.long]),
     ],
 )
 def test_a_set_gives_the_corpus_of_the_plain_text(

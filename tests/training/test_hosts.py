@@ -89,6 +89,7 @@ def test_hosts_that_disagree_all_refuse(corpus, tmp_path, own, message):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_a_frozen_host_is_named_and_the_rehearsal_ends(corpus, tmp_path):
     command = [CHECKOUT / "launch/local_pod.sh", 2, *pretrain_arguments(corpus, tmp_path)]
     ended = run(command, FAULT="SIGSTOP step 6 1", BERT_JAX_DEAD_HOST_SECONDS="8")
