@@ -1,6 +1,7 @@
 """Imports point down the list in docs/development.md, those inside functions too."""
 
 import ast
+import configparser
 import graphlib
 import re
 
@@ -49,3 +50,9 @@ def test_no_modules_form_a_circle():
 def test_only_the_users_files_and_the_verbs_are_imported_by_a_string():
     by_string = {module for module, path in MODULES.items() if "import_module(" in path.read_text()}
     assert by_string == {"bert_jax.config.files", "bert_jax.cli.main"}
+
+
+def test_the_wheel_lists_every_package():
+    (setup := configparser.ConfigParser()).read(CHECKOUT / "setup.cfg")
+    listed = {name for name in setup["options"]["packages"].split() if ".configs" not in name}
+    assert listed == {".".join(p.parent.relative_to(CHECKOUT).parts) for p in MODULES.values()}
