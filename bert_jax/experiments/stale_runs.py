@@ -20,6 +20,8 @@ _READING = (
     *("text_columns", "label_column", "label_columns", "word_column"),
     *("regression", "multi_label", "ignore_labels", "encoding"),
 )
+# These keys also change the records that a file gives. A task never respells them.
+_CHOICES = ("train_rows", "dev_rows", "unused_columns", "label_separator", "label_ticks")
 
 
 def alterations(workdir: Workdir, settings: Mapping[str, Any] | None) -> str:
@@ -79,7 +81,7 @@ def _reading(values: Mapping[str, Any]) -> list[Any]:
     of_parts = (n for n in values if n.startswith("data.") and n.count(".") == 2)
     names = ["task", "data.source", *sorted(n for n in of_parts if not n.endswith(DEFINED_IN))]
     if values["task"]:
-        names += [f"data.{name}" for name in _READING]
+        names += [f"data.{name}" for name in (*_READING, *_CHOICES)]
         names += ["behavior_version"] if values["data.dev_fraction"] else []
     elif values["data.source"] != "corpus":
         names.append("seed")  # A user's source may draw its examples with it.
