@@ -61,9 +61,8 @@ class MinimalPairs(Probe):
     def scores(self, bert: Loaded) -> Scores:
         """A tie counts as wrong. `probability` is that of the right choice, in percent."""
         model = bert.as_saved()
-        texts = list(
-            dict.fromkeys(itertools.chain(*self._pairs))
-        )  # so that equal texts tie exactly
+        # Each text is scored once, so that equal texts tie exactly.
+        texts = list(dict.fromkeys(itertools.chain(*self._pairs)))
         encoded = model.tokenizer.encode_ids(texts)
         inputs = (build_input(model.tokenizer, ids, None, model.max_length) for ids in encoded)
         whole = {text: x for text, x in zip(texts, inputs, strict=True) if not x.tokens_cut}

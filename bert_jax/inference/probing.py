@@ -5,7 +5,7 @@ from typing import Any
 
 from bert_jax.checkpoints.task_settings import is_input_key
 from bert_jax.config import checked
-from bert_jax.config.schema import all_keys, key_names
+from bert_jax.config.schema import key_names, load_built_ins
 from bert_jax.errors import InputError
 from bert_jax.evaluation.linear_probes import LinearProbe
 from bert_jax.evaluation.probe import Loaded, Probe, probes_of
@@ -16,7 +16,7 @@ from bert_jax.tasks.supervised.labelled_data import DataFiles
 
 
 def is_probe(task: str | None) -> bool:
-    all_keys()  # The built-in parts are registered with their keys.
+    load_built_ins()
     return task in Probe.slot.parts and task not in Supervised.slot.parts
 
 

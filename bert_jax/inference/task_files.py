@@ -86,9 +86,11 @@ def write_predictions(
         paths = _output_paths(data, source, output, overwrite) if hosts.is_leader() else []
         source = configured(source, predictor.setup.config)
         parts = _parts(predictor, source)
-        total = sum(map(len, parts()))  # Finds a bad row before the work.
+        remaining = iter(parts())  # This pass finds a bad row before the work.
+        first: list[Any] = next(remaining, [])
+        total = len(first) + sum(map(len, remaining))
         log_account(source, total, Counter())
-        _log_first(predictor, next(iter(parts())))
+        _log_first(predictor, first)
     task = predictor.task
     with contextlib.ExitStack() as stack:
         outputs = [stack.enter_context(files.atomic_writer(path)) for path in paths]

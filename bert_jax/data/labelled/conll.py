@@ -5,7 +5,6 @@ have the names in its header, or else numbers from 1.
 """
 
 import csv
-import dataclasses
 import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -76,7 +75,7 @@ def read_columns(source: Source, header: Header | None) -> Table:
         names = list(CONLLU)
     if not names or len(set(names)) != len(names):
         names = [str(number) for number in range(1, width + 1)]
-    parts = [dataclasses.replace(source, path=path) for path in (source.path, *source.more_paths)]
+    parts = source.parts
     for part in parts[1:]:
         if header and (find_header(part, header.names) or (0,))[:2] != header[:2]:
             raise InputError(f"{part} has another header than {source}.")

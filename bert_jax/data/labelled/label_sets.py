@@ -15,12 +15,8 @@ from bert_jax.errors import InputError
 
 _SEPARATORS = "|;,"
 _TICKS = dict.fromkeys(YES, True) | dict.fromkeys(NO, False)
-_WRAPPERS = (
-    "choices",
-    "cats",
-    "labels",
-    "label",
-)  # An object with one such field holds the labels.
+# An object with one such field holds the labels.
+_WRAPPERS = ("choices", "cats", "labels", "label")
 
 
 class Form(NamedTuple):

@@ -78,11 +78,12 @@ class Roles:
             count += 1
             for name, cell in row.values.items():
                 is_unused = self._roles.setdefault(name, None) is None
-                if is_unused and len(values[name]) <= _MOST_VALUES and (value := _plain(cell)):
+                is_watched = labelled and is_unused and len(values[name]) <= _MOST_VALUES
+                if is_watched and (value := _plain(cell)):
                     filled[name] += 1
                     values[name] += [] if value in values[name] else [value]
             yield row
-        for name in filter(filled.get, self.free() if labelled else ()):
+        for name in filter(filled.get, self.free()):
             has_blanks = filled[name] < count and len(values[name]) == 1
             self._check(name, values[name] + [""] * has_blanks, checks)
 

@@ -56,6 +56,12 @@ class Source:
         return bool(self.tfds_split) or columnar.is_columnar(self.path)
 
     @property
+    def parts(self) -> list["Source"]:
+        """The same source for each of its files."""
+        paths = self.path, *self.more_paths
+        return [dataclasses.replace(self, path=path, more_paths=()) for path in paths]
+
+    @property
     def is_sheet(self) -> bool:
         return self.path.suffix.lower() == ".xlsx"
 
@@ -151,9 +157,10 @@ def _parts_in(folder: files.Path, split: str) -> list[files.Path]:
 
 def _named(folder: files.Path, stem: str) -> list[files.Path]:
     """Returns the folder's tables whose names fit. Columnar files go before those of text."""
+    entries = files.list_dir(folder)
     for suffixes in (columnar.SUFFIXES, (".jsonl", ".json", ".csv", ".tsv")):
         pattern = f"{stem}({'|'.join(map(re.escape, suffixes))}){_COMPRESSED}"
-        paths = [p for p in files.list_dir(folder) if re.fullmatch(pattern, p.name, re.IGNORECASE)]
+        paths = [p for p in entries if re.fullmatch(pattern, p.name, re.IGNORECASE)]
         if found := [path for path in paths if not path.is_dir()]:
             return found
     return []

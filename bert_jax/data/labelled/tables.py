@@ -5,7 +5,6 @@ The names of columns are read in lower case.
 
 import collections
 import csv
-import dataclasses
 import itertools
 import logging
 import re
@@ -46,8 +45,7 @@ def read_table(
     """
     if source.has_records or re.match(r"\s*(\{|\[\s*(\{|\[|$))", _first_line(source)):
         return table_of_records(source.records())
-    parts = (dataclasses.replace(source, path=path) for path in (source.path, *source.more_paths))
-    tables = (_with_header(part, known, quoted, headerless) for part in parts)
+    tables = (_with_header(part, known, quoted, headerless) for part in source.parts)
     first = next(tables)
     return Table(first.columns, itertools.chain(first.rows, (r for t in tables for r in t.rows)))
 

@@ -18,7 +18,7 @@ def log_account(source: Source, records: int, label_counts: Counter[Any]) -> Non
     """Logs the columns' roles, the rows left out and the labels. It refuses an empty file."""
     lines = source.account.lines()
     if source.more_paths:
-        lines.insert(0, f"parts: {listed(p.name for p in (source.path, *source.more_paths))}")
+        lines.insert(0, f"parts: {listed(part.path.name for part in source.parts)}")
     if label_counts:
         lines.append(f"counts: {listed(f'{x!r} {n:,}' for x, n in label_counts.most_common())}")
     details = "".join(f"\n  {line}" for line in lines)
