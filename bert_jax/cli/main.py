@@ -16,7 +16,7 @@ from absl import flags
 
 from bert_jax.cli.allocator import keep_freed_memory
 from bert_jax.cli.config_flags import CONFIG_OVERRIDE
-from bert_jax.errors import BertJaxError, HostInputError, InputError, Interrupted
+from bert_jax.errors import BertJaxError, InputError, Interrupted, is_denied
 
 VERBS = (
     *("prepare", "pretrain", "compile", "tune", "finetune", "evaluate", "probe", "predict"),
@@ -44,14 +44,13 @@ def run(argv: Sequence[str]) -> tuple[int, bool]:
         return 0, True
     except BertJaxError as error:
         print(f"bert-jax: {error}", file=sys.stderr)
-        return error.exit_code, type(error) not in (BertJaxError, HostInputError)
+        return error.exit_code, error.on_all_hosts
     except KeyboardInterrupt:
         print("bert-jax: interrupted.", file=sys.stderr)
         return Interrupted.exit_code, False
     except OSError as error:
         print(f"bert-jax: {error}", file=sys.stderr)
-        # Retrying cannot fix a permission error, which gcsfs reports as "Forbidden".
-        if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
+        if is_denied(error):  # Trying again would not help.
             return InputError.exit_code, False
     except Exception:
         traceback.print_exc()

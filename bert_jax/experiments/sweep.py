@@ -20,7 +20,6 @@ from bert_jax.config.schema import value_at
 from bert_jax.errors import (
     BertJaxError,
     Diverged,
-    HostInputError,
     InputError,
     Interrupted,
     Preempted,
@@ -168,8 +167,7 @@ def _attempt(name: str, work: Callable[[], None]) -> tuple[str, int, str]:
     except InUse:
         outcome = ELSEWHERE, 0, ""
     except Exception as error:
-        is_shared = isinstance(error, InputError | Diverged) and type(error) is not HostInputError
-        if jax.process_count() > 1 and not is_shared:
+        if jax.process_count() > 1 and not getattr(error, "on_all_hosts", False):
             raise  # The hosts are out of step. Starting again brings them back.
         log.error("%s failed: %s", name, error, exc_info=not isinstance(error, BertJaxError))
         outcome = FAILED, getattr(error, "exit_code", 1), str(error)[:400]

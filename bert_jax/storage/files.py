@@ -14,7 +14,7 @@ import fsspec.config
 from etils import epath
 from humanize import naturalsize
 
-from bert_jax.errors import InputError
+from bert_jax.errors import InputError, is_denied
 from bert_jax.storage import limits
 
 Path: TypeAlias = epath.Path
@@ -81,7 +81,7 @@ def bucket_exists(path: Path) -> bool:
     except FileNotFoundError:
         return False
     except (HttpError, OSError) as error:
-        if getattr(error, "code", None) == 401 or str(error).startswith("Forbidden"):
+        if getattr(error, "code", None) == 401 or is_denied(error):
             raise PermissionError(f"This machine may not read {path}.") from error
         raise
     return True

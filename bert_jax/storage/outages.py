@@ -5,10 +5,10 @@ import io
 from collections.abc import Iterator
 from typing import IO, Any
 
-from bert_jax.errors import BertJaxError
+from bert_jax.errors import BertJaxError, is_denied
 from bert_jax.storage.files import Path, is_local
 
-_ANSWERS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
+_ANSWERS = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 _REFUSALS = (ValueError, LookupError, TypeError)  # of a bad request, or of what was read
 
 
@@ -26,8 +26,7 @@ def reaching(path: Path) -> Iterator[None]:
         raise
     except Exception as error:  # Each client has its own exception types.
         status = getattr(getattr(error, "response", None), "status_code", getattr(error, "code", 0))
-        is_refusal = str(error).startswith("Forbidden") or not is_passing(status or 0)
-        if is_local(path) or is_refusal:
+        if is_local(path) or is_denied(error) or not is_passing(status or 0):
             raise
         raise BertJaxError(f"{path} could not be reached: {error}") from error
 

@@ -3,7 +3,9 @@ import sys
 import pytest
 
 from bert_jax.cli import main
-from tests.support.runs import in_process, run
+from bert_jax.errors import InputError
+from bert_jax.tasks.pretraining import Pretraining
+from tests.support.runs import in_process, pretrain_arguments, run
 
 HELP_WITHOUT_JAX = """
 import sys
@@ -41,3 +43,14 @@ def test_bad_input_exits_2_with_a_short_message(capsys, tmp_path, monkeypatch, c
     code, printed = in_process(capsys, *command.split())
     assert code == 2 and message in printed and "Traceback" not in printed
     assert not list(tmp_path.iterdir())
+
+
+def test_a_host_that_alone_meets_bad_input_does_not_wait_for_the_others(
+    corpus, tmp_path, monkeypatch
+):
+    def damaged(*_):
+        raise InputError("A shard is damaged.")
+
+    assert main.run(pretrain_arguments(tmp_path / "missing", tmp_path / "a")) == (2, True)
+    monkeypatch.setattr(Pretraining, "train_batch", damaged)
+    assert main.run(pretrain_arguments(corpus, tmp_path / "b")) == (2, False)

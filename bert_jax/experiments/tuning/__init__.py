@@ -42,7 +42,6 @@ class Attempt:
     settings: dict[str, Any]
     seconds: float = math.inf
     verdict: str = "right"
-    trial: Trial | None = None
 
 
 def tune(
@@ -81,9 +80,8 @@ class Search:
             if hosts.exchange(time.monotonic() > self._deadline)[0]:
                 is_complete = False
                 break
-            if self._run_seconds(candidate := move(best)) < _WORTH_A_CHANGE * self._run_seconds(
-                best
-            ):
+            candidate = move(best)
+            if self._run_seconds(candidate) < _WORTH_A_CHANGE * self._run_seconds(best):
                 best = candidate
         # The best of many timings flatters, so the winner must win again.
         times = {x: self._run_seconds(x, again=best != start) for x in (start, best)}
@@ -118,11 +116,11 @@ class Search:
         """Of all the run's steps. It is infinite if the candidate is unusable in any phase."""
         total = 0.0
         for phase in self._phases:
-            if (attempt := self._attempt(candidate, phase)).trial is None:
+            if (seconds := self._attempt(candidate, phase).seconds) == math.inf:
                 return math.inf
-            total += (phase.stop - phase.start) * (
-                attempt.trial.seconds() if again else attempt.seconds
-            )
+            if again:
+                seconds = self._trial(candidate, phase).seconds()
+            total += (phase.stop - phase.start) * seconds
         return total
 
     def _attempt(self, candidate: Candidate, phase: Phase) -> Attempt:
@@ -131,16 +129,20 @@ class Search:
             return known
         attempt = self._attempts[name] = Attempt(phase.seq_length, settings)
         try:
-            steps = on_all_hosts(lambda: self._steps_of(candidate))
-            result = (trial := Trial(self._stage, steps, phase, self._given)).result()
+            result = (trial := self._trial(candidate, phase)).result()
             plain = self._plain.setdefault(phase.index, result)  # The plain step comes first.
-            if mismatch := hosts.exchange(result.mismatch(plain, steps.dtype))[0]:
+            if mismatch := hosts.exchange(result.mismatch(plain, self._usual.dtype))[0]:
                 raise Unusable(mismatch)
-            attempt.seconds, attempt.trial = trial.seconds(), trial
+            attempt.seconds = trial.seconds()
         except Unusable as error:
             attempt.verdict = str(error)
         log.info("%s", _table([self._row(attempt)]).splitlines()[-1])
         return attempt
+
+    def _trial(self, candidate: Candidate, phase: Phase) -> Trial:
+        """None is kept, as its program would take memory from the later ones."""
+        steps = on_all_hosts(lambda: self._steps_of(candidate))
+        return Trial(self._stage, steps, phase, self._given)
 
     def _steps_of(self, candidate: Candidate) -> Steps:
         config = checked(self._config, candidate.changes())
@@ -160,7 +162,7 @@ class Search:
         return {
             "seq_length": attempt.length,
             "changes": {k: x for k, x in attempt.settings.items() if x != usual.get(k)},
-            "step_seconds": attempt.seconds if attempt.trial else None,
+            "step_seconds": attempt.seconds if attempt.verdict == "right" else None,
             "verdict": attempt.verdict,
         }
 

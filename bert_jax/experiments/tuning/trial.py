@@ -75,7 +75,7 @@ class Result:
 
 
 class Trial:
-    """Making it compiles the step. It holds no memory on the devices between calls."""
+    """Making it compiles the step. It holds no arrays on the devices between calls."""
 
     def __init__(self, stage: Stage, steps: Steps, phase: Phase, given: Params) -> None:
         self._stage, self._steps, self._phase, self._given = stage, steps, phase, given
