@@ -1,4 +1,4 @@
-"""Runs the example in docs/ablations.md as it is written."""
+"""Runs the examples in docs/ablations.md and docs/walkthrough.md as they are written."""
 
 import re
 
@@ -34,3 +34,28 @@ def test_writing_an_ablation(corpus, tmp_path, capsys):
     assert [len(run["needs"]) for run in result["runs"]] == [0, 1, 0, 0, 2]
     in_process(capsys, "report", f"--workdir={tmp_path}/sweep")
     assert re.search(r"\| ELMo's way \| \d", (tmp_path / "sweep/report/report.md").read_text())
+
+
+@pytest.mark.long
+def test_the_walkthrough(corpus, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "idea.py").write_text(*blocks("walkthrough.md", "python"))
+    (tmp_path / "UD_English-EWT").mkdir()
+    sentence = "1\tthe\t_\tDET\t_\t_\t2\tdet\t_\t_\n2\towl\t_\tNOUN\t_\t_\t0\troot\t_\t_\n\n"
+    for split in ("train", "dev"):
+        (tmp_path / f"UD_English-EWT/en_ewt-ud-{split}.conllu").write_text(sentence * 8)
+    script = "".join(blocks("walkthrough.md", "sh")).replace("\\\n", "")
+    script = script.replace("corpus=runs/wiki", f"corpus={corpus}")
+    verbs = {x.split()[0]: x.split() for x in re.findall("^bert-jax (.*)", script, re.MULTILINE)}
+    brief = ("train.steps=2", "train.warmup=1", "model.num_layers=2", "eval.standard_tokens=256")
+    flags = ["--config.pretrain_seeds=1", *(f"--config.pretrain.{flag}" for flag in brief)]
+    for command in (
+        [*verbs["sweep"], *flags],
+        verbs["report"],
+        [*verbs["ladder"], "--check=local"],
+    ):
+        code, result = in_process(capsys, *command)
+        assert code == 0, result
+    assert re.search(
+        r"\| Value residual \| \d", (tmp_path / "runs/idea/report/report.md").read_text()
+    )
