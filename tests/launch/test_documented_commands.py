@@ -20,7 +20,10 @@ def commands():
 
 
 @pytest.mark.parametrize("command", commands())
-def test_the_command_passes_its_check(command, corpus, cloud, tmp_path):
+def test_the_command_passes_its_check(command, corpus, cloud, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (CHECKOUT / "docs/walkthrough.md").read_text()
+    (tmp_path / "idea.py").write_text(re.search("```python\n(.*?)```", page, re.DOTALL)[1])
     command = command.replace("/shared/wiki", str(corpus)).replace("/shared", str(tmp_path))
     program, *flags = shlex.split(command.replace("$", ""), comments=True)
     flags = [flag.replace("=configs/", f"={CHECKOUT}/configs/") for flag in flags]
