@@ -26,7 +26,6 @@ class Input:
     features: Sequence[Sequence[Float[np.ndarray, "s h"]]] = ()
     b_segment: int = 1
     unpooled: int | None = None  # how many of the first tokens are left out of the text's vector
-    read_at: int = 0  # the position that is read in place of [CLS]
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -77,7 +76,7 @@ def fill_rows(inputs: Sequence[Input], table: Int[np.ndarray, "b e"], length: in
                 batch[name][place] = value
             for layer, parts in enumerate(sequence.features):
                 np.concatenate(parts, axis=1, out=batch["features"][place][:, layer])
-            batch["cls_positions"][row, slot] = start + sequence.read_at
+            batch["cls_positions"][row, slot] = start
             if sequence.unpooled:
                 batch["unpooled"][row, slot] = sequence.unpooled
             start += len(sequence)

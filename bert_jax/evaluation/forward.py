@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import tqdm
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from bert_jax.data import packing
 from bert_jax.data.batches import GlobalBatch
@@ -41,7 +40,6 @@ class Wanted(NamedTuple):
     attentions: bool = False
     pooled: bool = False
     head: str | None = None
-    vector: bool = False  # the last layer's, at each input's `read_at`
 
 
 class Result(NamedTuple):
@@ -51,7 +49,6 @@ class Result(NamedTuple):
     attentions: Float[np.ndarray, "layers n s t"] | None
     pooled: Float[np.ndarray, " h"] | None
     logits: Float[np.ndarray, "*s outputs"] | None
-    vector: Float[np.ndarray, " h"] | None
 
 
 def run_model(
@@ -168,28 +165,20 @@ def _program(module: Bert, wanted: Wanted, mesh: Mesh) -> Any:
             out.attentions if wanted.attentions else None,
             out.pooled if wanted.pooled else None,
             out.logits[wanted.head] if wanted.head else None,
-            _at_slots(out.sequence, batch["cls_positions"]) if wanted.vector else None,
         )
 
     layout = sharding.replicated if mesh.is_multi_process else sharding.batch_sharding
     return jax.jit(forward, out_shardings=layout(mesh))
 
 
-def _at_slots(x: Float[Array, "b _ h"], positions: Int[Array, "b e"]) -> Any:
-    """With `heads_only`, the last layer may have computed those positions alone."""
-    is_picked = x.shape[:2] == positions.shape
-    return x if is_picked else jnp.take_along_axis(x, positions[..., None], axis=1)
-
-
 def _result_at(computed: Result, wanted: Wanted, row: int, slot: int, span: slice) -> Result:
-    layers, attentions, pooled, logits, vector = computed
+    layers, attentions, pooled, logits = computed
     place = slot if wanted.head and HEADS[wanted.head].per_example else span
     return Result(
         {layer: vectors[row, span] for layer, vectors in layers.items()},
         None if attentions is None else np.stack([a[row, :, span, span] for a in attentions]),
         None if pooled is None else pooled[row, slot],
         None if logits is None else logits[row, place],
-        None if vector is None else vector[row, slot],
     )
 
 

@@ -57,28 +57,15 @@ def summed_log_probabilities(
         # Texts that differ in one token are the same once it is masked, and share a pass.
         by_input = collections.defaultdict(list)
         for query in group:
-            by_input[query.input.ids.tobytes(), query.positions.tobytes()].append(query)
+            by_input[query.input.ids.tobytes()].append(query)
         passes = list(by_input.values())
-        results = _last_layer(model, [shared[0] for shared in passes])
-        read = [(query, own) for n, own in results for query in passes[n]]
+        inputs = [shared[0].input for shared in passes]
+        results = run_model(model.module, model.params, inputs, Wanted(layers=(-1,)))
+        read = [(q, result.layers[-1][q.positions]) for n, result in results for q in passes[n]]
         vectors = np.concatenate([own for _, own in read])
         scores = _of_tokens(model, vectors, np.concatenate([query.tokens for query, _ in read]))
         np.add.at(totals, [query.text for query, _ in read for _ in query.tokens], scores)
     return totals
-
-
-def _last_layer(
-    model: SavedModel, queries: Sequence[Query]
-) -> Iterator[tuple[int, Float[np.ndarray, "p h"]]]:
-    """Yields each query's number and its vectors. If each has one, the layer skips the rest."""
-    if any(len(query.positions) != 1 for query in queries):
-        inputs = [query.input for query in queries]
-        results = run_model(model.module, model.params, inputs, Wanted(layers=(-1,)))
-        return ((n, result.layers[-1][queries[n].positions]) for n, result in results)
-    inputs = [dataclasses.replace(query.input, read_at=query.positions[0]) for query in queries]
-    encoder = model.module.clone(heads=(), heads_only=True)
-    results = run_model(encoder, model.params, inputs, Wanted(vector=True))
-    return ((n, np.atleast_2d(np.asarray(result.vector))) for n, result in results)
 
 
 def _queries(

@@ -1,6 +1,5 @@
 """Scores without fine-tuning, against NumPy, scikit-learn and a run's own evaluation."""
 
-import dataclasses
 import re
 
 import jax
@@ -11,7 +10,6 @@ from sklearn.linear_model import Ridge as TheirRidge
 
 import bert_jax
 from bert_jax import InputError
-from bert_jax.config import checked
 from bert_jax.evaluation.ridge import PENALTIES, Ridge
 from bert_jax.parts import Probe, register
 from tests.support.runs import CHECKOUT, column, in_process, micro_config, rows
@@ -64,11 +62,8 @@ def test_minimal_pairs_follow_from_the_sentences_scores(bert, tmp_path, caplog):
     assert bert.evaluate("minimal_pairs", tmp_path, overrides=limited)["pairs"] == 2
 
 
-@pytest.mark.parametrize("pooling", ["cls", "mean"])  # Only cls lets the last layer skip tokens.
-def test_by_word_also_masks_the_later_pieces(bert, pooling):
-    saved, params = bert.as_saved(), jax.tree.map(lambda weight: 3 * weight, bert.params)
-    config = checked(saved.config, {"model.pooling": pooling})
-    bert = type(bert)(dataclasses.replace(saved, config=config, params=params))
+def test_by_word_also_masks_the_later_pieces(bert):
+    bert = bert.replace(params=jax.tree.map(lambda weight: 3 * weight, bert.params))
     text = "owlriver the"
     pieces = bert.tokenizer.encode(text)
     assert not all(pieces.word_starts)
