@@ -17,13 +17,7 @@ from bert_jax.config.behavior import NEWEST
 from bert_jax.config.checks import model_keys
 from bert_jax.config.registry import code_fingerprints
 from bert_jax.config.schema import value_at
-from bert_jax.errors import (
-    BertJaxError,
-    Diverged,
-    InputError,
-    Interrupted,
-    Preempted,
-)
+from bert_jax.errors import BertJaxError, Diverged, InputError, Interrupted, Preempted
 from bert_jax.experiments.manifest import write_manifest
 from bert_jax.experiments.plan import RUNS, Parent, Plan, Run
 from bert_jax.experiments.probe_columns import read_scores, scores_path

@@ -82,10 +82,8 @@ class Corpora(DataSource):
         stated, paths = read(CorpusSettings, self.config), corpus_paths(self.config)
         corpora = [Corpus.open(path, stated.cached_shards) for path in paths]
         version, window = read(Behavior, self.config).behavior_version, stated.shuffle_tokens
-        is_oldest, lanes = (
-            version == OLDEST,
-            1 if version in (OLDEST, WITHOUT_LANES) else MOST_LANES,
-        )
+        is_oldest = version == OLDEST
+        lanes = 1 if version in (OLDEST, WITHOUT_LANES) else MOST_LANES
         is_whole = [isinstance(c.stored, Split) or c.num_tokens <= window for c in corpora]
         names, datasets = [os.path.basename(os.path.abspath(path)) for path in paths], []
         for index, (path, name, corpus) in enumerate(zip(paths, names, corpora, strict=True)):
