@@ -9,11 +9,14 @@ import bert_jax.data.pretraining.corpora
 import bert_jax.evaluation.heldout_mlm
 import bert_jax.evaluation.linear_probes
 import bert_jax.evaluation.minimal_pairs
+import bert_jax.evaluation.retrieval
 import bert_jax.tasks.objectives.masked_lm
 import bert_jax.tasks.objectives.replaced_tokens
+import bert_jax.tasks.retrieval.contrast
+import bert_jax.tasks.retrieval.rerank
+import bert_jax.tasks.retrieval.retriever
 import bert_jax.tasks.supervised.choice
 import bert_jax.tasks.supervised.classification
-import bert_jax.tasks.supervised.contrast
 import bert_jax.tasks.supervised.glue
 import bert_jax.tasks.supervised.multi_label
 import bert_jax.tasks.supervised.spans

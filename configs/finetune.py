@@ -3,7 +3,7 @@
     bert-jax finetune --config=configs/finetune.py:mrpc --config.data.path=glue/MRPC \\
       --config.init_from=google-bert/bert-base-uncased --workdir=RUN
 
-TASK         cola sst2 mrpc stsb qqp mnli qnli rte wnli squad1 squad2 swag ner classify embed
+TASK         cola sst2 mrpc stsb qqp mnli qnli rte wnli squad1 squad2 swag ner classify embed rerank
 TASK:frozen  The encoder is left as it is, and a new BiLSTM reads its last four layers.
 TASK:lora    Only the heads and low-rank updates to the encoder's kernels are trained.
 """
@@ -21,6 +21,7 @@ RECIPES = {
     "swag": (128, 16, 2e-5, 3),
     "ner": (512, 8, 5e-5, 4),  # The paper gives none. An example is a window over a document.
     "embed": (128, 64, 2e-5, 1),  # sentence-transformers' usual recipe
+    "rerank": (512, 16, 2e-5, 1),
 }
 
 

@@ -12,7 +12,7 @@ environment() { launch/start.sh environment "$@"; }
 export JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1
 
 if [[ ${1:-} == --full ]]; then
-  extras=test,peers,notebook,tf,demo,wandb,mlflow
+  extras=test,peers,notebook,tf,demo,wandb,mlflow,mteb
   # Not every package index serves libtpu. Any version will do here, so a wrong pin stays an error.
   if [[ -n ${BERT_JAX_PYTHON:-} ]] || environment install .venv-full --dry-run --no-deps libtpu; then
     extras+=,tpu

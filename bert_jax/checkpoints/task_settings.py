@@ -11,7 +11,7 @@ from bert_jax.config.kinds import NATURAL
 from bert_jax.config.registry import values_of
 from bert_jax.config.schema import flatten, key_names
 from bert_jax.model import Architecture
-from bert_jax.tasks.supervised.base import Supervised
+from bert_jax.tasks.supervised.base import Supervised, find_task
 from bert_jax.tasks.supervised.base.setup import InputSettings
 
 INPUT_KEYS = ("curriculum.seq_lengths", "curriculum.fractions", *key_names(InputSettings).values())
@@ -19,10 +19,14 @@ _SECTION = "bert_jax"  # of config.json
 _PROBLEM_TYPES = {"multi_label_classification": "data.multi_label", "regression": "data.regression"}
 
 
-def is_input_key(name: str, task: str | None) -> bool:
+def keys_of_task(task: str | None) -> list[str]:
+    """Returns the config keys that a task declares or inherits."""
     part = Supervised.slot.parts.get(task or "")
-    inherited = key_names(part.cls).values() if part else ()
-    return name in (*INPUT_KEYS, *inherited) or name.startswith(f"data.{task}.")
+    return [*key_names(part.cls).values()] if part else []
+
+
+def is_input_key(name: str, task: str | None) -> bool:
+    return name in (*INPUT_KEYS, *keys_of_task(task)) or name.startswith(f"data.{task}.")
 
 
 def for_export(model: SavedModel) -> dict[str, Any]:
@@ -32,6 +36,7 @@ def for_export(model: SavedModel) -> dict[str, Any]:
             {_SECTION: lengths} if model.trained_length < model.config.model.max_positions else {}
         )
     values = {k: v for k, v in flatten(model.config).items() if is_input_key(k, task)}
+    values = {k: v for k, v in values.items() if k not in find_task(task).keys_of_the_data}
     exported: dict[str, Any] = {
         _SECTION: {"task": task, **values, **lengths, "null_threshold": model.null_threshold}
     }

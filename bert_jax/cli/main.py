@@ -20,7 +20,7 @@ from bert_jax.errors import BertJaxError, InputError, Interrupted, is_denied
 
 VERBS = (
     *("prepare", "pretrain", "compile", "tune", "finetune", "evaluate", "probe", "predict"),
-    *("features", "fill-mask", "average", "export", "sweep", "ladder", "report"),
+    *("mine", "features", "fill-mask", "average", "export", "sweep", "ladder", "report"),
 )
 _HELP = ("--help", "-h", "--helpshort", "--helpfull")
 

@@ -14,15 +14,17 @@ if TYPE_CHECKING:
 _SPLITS = ["train", "dev", "dev_mismatched", "test", "test_mismatched"]
 
 
-def define_task(values: flags.FlagValues, split: str, needs_model: bool) -> None:
+def define_task(values: flags.FlagValues, split: str | None, needs_model: bool) -> None:
     string = functools.partial(flags.DEFINE_string, flag_values=values)
     tasks = "cola sst2 mrpc stsb qqp mnli qnli rte wnli squad1 squad2 swag ner classify embed"
+    tasks += " retrieval rerank"
     probes = (
         "" if needs_model else " Or a probe: mlm minimal_pairs pos dependencies entities chunks."
     )
     string("task", None, f"One of: {tasks}, or your own. If not given: the model's.{probes}")
     string("data", None, "A file. With --split, the task's folder or tfds:NAME.", required=True)
-    flags.DEFINE_enum("split", split, _SPLITS, "Of a folder or TFDS set.", flag_values=values)
+    usual = "" if split else " If not given: dev, or test for retrieval and rerank."
+    flags.DEFINE_enum("split", split, _SPLITS, f"Of a folder or TFDS set.{usual}", values)
     string(
         "model",
         None,

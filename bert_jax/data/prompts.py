@@ -9,10 +9,22 @@ from bert_jax.errors import InputError
 from bert_jax.model import Architecture
 from bert_jax.tokenization import Tokenizer
 
+# The names that sentence-transformers has for the prompts of a search.
+QUERY_PROMPT, PASSAGE_PROMPTS = "query", ("document", "passage", "corpus")
+
+
+def search_prompts(arch: Architecture) -> tuple[str, str]:
+    """Returns the prompts for queries and for passages. Without either, both get the default."""
+    prompts = dict(arch.embed_prompts or ())
+    query = prompts.get(QUERY_PROMPT, "")
+    passage = next(filter(None, map(prompts.get, PASSAGE_PROMPTS)), "")
+    default = prompts.get(arch.embed_prompt_name or "", "")
+    return (query, passage) if query or passage else (default, default)
+
 
 class Prompt(NamedTuple):
     text: str = ""
-    unpooled: int = 0  # how many of an input's first tokens are left out of its vector
+    unpooled: int | None = None  # how many of an input's first tokens are left out of its vector
 
     @classmethod
     def of(
@@ -35,8 +47,10 @@ class Prompt(NamedTuple):
             )
         if text is None:
             text = prompts.get(name or arch.embed_prompt_name or "", "")
-        if not text or arch.embed_pools_prompt:
+        if arch.embed_pools_prompt:
             return cls(text)
+        if not text:
+            return cls(text, 0)
         # As sentence-transformers counts them: the prompt's own input, less a last special token.
         ids = tokenizer.template.join(tokenizer.encode_ids([text])[0], None, sys.maxsize).ids
         special = {*tokenizer.special_ids, *tokenizer.template.suffix}
@@ -44,6 +58,6 @@ class Prompt(NamedTuple):
 
     def mark(self, sequence: Input) -> Input:
         """Marks the prompt in an input that begins with it. The last token is always pooled."""
-        if not self.unpooled:
+        if self.unpooled is None:
             return sequence
         return dataclasses.replace(sequence, unpooled=min(self.unpooled, len(sequence) - 1))

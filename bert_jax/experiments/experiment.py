@@ -16,7 +16,19 @@ from bert_jax.errors import InputError
 Changes = Mapping[str, Any]
 
 PRETRAIN = "pretrain."
-DATA_KEYS = ("corpus", "glue", "squad", "conll", "swag", "classify", "embed", "ud", "blimp")
+DATA_KEYS = (
+    "corpus",
+    "glue",
+    "squad",
+    "conll",
+    "swag",
+    "classify",
+    "embed",
+    "rerank",
+    "retrieval",
+    "ud",
+    "blimp",
+)
 _SWEEP_KEYS = {
     **{f"data.{name}": kinds.PATH for name in DATA_KEYS},
     "init_from": kinds.PATH,

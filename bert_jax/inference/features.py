@@ -69,7 +69,9 @@ def write_features(
         _check_suits_any_layer(arch)
     if target == path or (target.exists() and not options.overwrite):
         raise InputError(f"--output: {target} exists. Choose another name, or pass --overwrite.")
-    new_builder = functools.partial(InputBuilder, model, options.truncate, per == "sentence")
+    new_builder = functools.partial(
+        InputBuilder, model, options.truncate, per == "sentence", options.prompt_name
+    )
     total = None
     if files.is_remote(path) or os.path.isfile(path):  # A pipe can be read only once.
         # This pass finds bad lines before the work.

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.data.inputs import Input, build_input
+from bert_jax.data.prompts import QUERY_PROMPT
 from bert_jax.errors import InputError
 from bert_jax.model import Architecture
 
@@ -23,9 +24,17 @@ class TextInput(NamedTuple):
 class InputBuilder:
     """Builds a model's inputs. A text that is too long is an error, or is cut and counted."""
 
-    def __init__(self, model: SavedModel, truncate: bool, for_sentences: bool = False) -> None:
+    def __init__(
+        self,
+        model: SavedModel,
+        truncate: bool,
+        for_sentences: bool = False,
+        prompt_name: str | None = None,
+    ) -> None:
         """With `for_sentences`, a model that states a length for `embed` cuts texts to it."""
-        stated = model.module.arch.embed_length if for_sentences else None
+        arch = model.module.arch
+        stated = (prompt_name == QUERY_PROMPT and arch.embed_query_length) or arch.embed_length
+        stated = stated if for_sentences else None
         self._model, self._truncate, self._longest = model, truncate or bool(stated), 0
         self.limit = min(stated or model.max_length, model.max_length)
         self.texts = self.texts_cut = 0

@@ -19,6 +19,7 @@ from bert_jax.evaluation.forward import Wanted, head_logits, run_model
 from bert_jax.inference import probing
 from bert_jax.inference.features import sentence_vectors, sentence_width
 from bert_jax.inference.inputs import InputBuilder, TextInput, layer_numbers
+from bert_jax.inference.mteb_encoder import MtebEncoder
 from bert_jax.inference.predictor import predict_texts
 from bert_jax.inference.task_files import RECORDS_AT_ONCE, TaskData, evaluate_loaded
 from bert_jax.model.weights import Params
@@ -159,7 +160,7 @@ class LoadedBert:
         """
         arch, given = self.module.arch, [text for text, _ in paired(texts, None)]
         chosen = Prompt.of(arch, self.tokenizer, prompt, prompt_name)
-        builder = InputBuilder(self._saved, truncate, for_sentences=True)
+        builder = InputBuilder(self._saved, truncate, True, prompt_name)
         model = self.as_saved()
         vectors = np.zeros((len(given), sentence_width(model)), np.float32)
         for first in tqdm.trange(0, len(given), RECORDS_AT_ONCE, disable=None, delay=5):
@@ -220,6 +221,7 @@ class LoadedBert:
         classifier  texts                       their B, if any      Label, Labels or a number
         choice      beginnings                  a list of endings    Label: the ending's index
         span        questions                   their passages       Answer
+        reranker    queries                     a list of passages   a logit for each
         embed       texts                       their B              their similarity
         tagger      texts, or lists of words                         Tagged
         """
@@ -233,7 +235,7 @@ class LoadedBert:
         self,
         task: str,
         data: files.PathLike,
-        split: str = "dev",
+        split: str | None = None,
         overrides: Mapping[str, Any] = {},
     ) -> dict[str, Any]:
         """Returns the scores that `bert-jax evaluate` prints.
@@ -241,7 +243,7 @@ class LoadedBert:
         Args:
           task: its name, such as "mrpc", or a probe's, such as "mlm" or "minimal_pairs".
           data: a file, the task's folder, a corpus, or tfds:NAME.
-          split: of a folder or a TFDS set.
+          split: of a folder or a TFDS set. By default dev, or test for "retrieval" and "rerank".
           overrides: of the keys by which the data is read, as in {"data.encoding": "cp1252"}.
         """
         named = TaskData(task, os.fspath(data), split, overrides)
@@ -257,6 +259,10 @@ class LoadedBert:
         `overrides` are keys for the data, as in {"data.train_limit": 2500}.
         """
         return probing.read_linear_probe(task, os.fspath(folder), overrides).scores(self.as_saved())
+
+    def for_mteb(self, query_prompt: str | None = None, passage_prompt: str | None = None) -> Any:
+        """Returns the model as `mteb.evaluate` takes it. The prompts are by default its own."""
+        return MtebEncoder(self.as_saved(), query_prompt, passage_prompt)
 
     def replace(self, *, params: Params) -> "LoadedBert":
         """Returns a new model with these weights, which are checked. Heads may be left out."""

@@ -9,6 +9,7 @@ from jaxtyping import Int
 from ml_collections import ConfigDict
 
 from bert_jax.checkpoints.saved_model import SavedModel
+from bert_jax.checkpoints.task_settings import keys_of_task
 from bert_jax.config import checked, flatten
 from bert_jax.data.inputs import Input
 from bert_jax.errors import InputError
@@ -19,6 +20,7 @@ from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
 from bert_jax.tasks.scores.probabilities import Probabilities
 from bert_jax.tasks.supervised.base import Logits, Setup, find_task
+from bert_jax.tasks.supervised.base.setup import Forward
 
 # The task of a released model, by its head.
 _USUAL_TASKS = {"classifier": "classify", "choice": "swag", "tagger": "ner", "span": "squad2"}
@@ -50,7 +52,7 @@ class Predictor:
                 raise InputError(f"{model.source} and {first.source} have different labels.")
         self._orders = [_order(labels, own[0]) for labels in own]
         threshold = float(np.mean([model.null_threshold for model in models]))
-        self.setup = Setup(config, first.tokenizer, own[0], threshold)
+        self.setup = Setup(config, first.tokenizer, own[0], threshold, Forward(self._logits, mesh))
         self._params = [*map(self._placed, models, self._modules)]
 
     def predict(self, records: Sequence[Any]) -> list[Any]:
@@ -131,7 +133,9 @@ def task_of(model: SavedModel) -> str:
 def predict_texts(
     model: SavedModel, texts: Sequence[Any], pairs: Sequence[Any] | None
 ) -> list[Any]:
-    predictor = Predictor(task_of(model), [model])
+    task, has_lists = task_of(model), any(isinstance(x, list | tuple) for x in pairs or ())
+    is_cross_encoder = find_task(task).head == "classifier" and len(model.labels) == 1
+    predictor = Predictor("rerank" if has_lists and is_cross_encoder else task, [model])
     if pairs is not None and len(pairs) != len(texts):
         raise InputError(f"There are {len(texts)} texts but {len(pairs)} pairs.")
     records = predictor.task.records_from(texts, pairs)
@@ -153,9 +157,10 @@ def _config_for(model: SavedModel, task: str) -> dict[str, Any]:
     if model.config.task is None:  # Of pre-training, only the model's keys mean anything here.
         settings = {k: v for k, v in settings.items() if k.startswith("model.")}
     elif model.config.task != task:  # A task's own keys do not go with another task.
-        prefix = f"data.{model.config.task}."
-        settings = {k: v for k, v in settings.items() if not k.startswith(prefix)}
-    settings |= {"task": task, "data.encoding": "utf-8"}
+        prefix, own = f"data.{model.config.task}.", keys_of_task(model.config.task)
+        settings = {k: v for k, v in settings.items() if not (k.startswith(prefix) or k in own)}
+    settings = {k: v for k, v in settings.items() if k not in find_task(task).keys_of_the_data}
+    settings["task"] = task
     if task == "classify" and not model.config.data.multi_label:
         settings["data.regression"] = len(model.labels) == 1 or model.config.data.regression
     length = model.max_length

@@ -24,7 +24,7 @@ def read_probe(data: TaskData) -> Probe:
     """Returns the probe that the task names, with its data read."""
     name, path, split, overrides = data
     own = key_names(Probe.slot.parts[name].cls)
-    if split != "dev":
+    if split not in ("dev", None):
         raise InputError(f"{name} chooses its own split, so {split} would have no effect.")
     if "path" not in own:
         raise InputError(f"The probe {name} has no key `path` to take the data.")

@@ -13,7 +13,7 @@ import tqdm
 
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.checkpoints.sources import open_model
-from bert_jax.checkpoints.task_settings import INPUT_KEYS, is_input_key
+from bert_jax.checkpoints.task_settings import INPUT_KEYS, is_input_key, keys_of_task
 from bert_jax.config import checked
 from bert_jax.data.labelled.splits import Source
 from bert_jax.errors import InputError
@@ -35,33 +35,44 @@ class TaskData(NamedTuple):
 
     task: str  # empty: the model's own
     name: str  # a file, a folder or tfds:NAME
-    split: str  # of a folder or a TFDS set
+    split: str | None  # of a folder or a TFDS set. None: the one that the task is scored on.
     overrides: Mapping[str, Any] = {}  # of the keys by which a model reads its input
 
     def source(self) -> Source:
         for key in self.overrides:
             if key != "data.encoding" and not is_input_key(key, self.task):
-                raise InputError(
-                    f"{key} has no effect here. These do: data.encoding, {', '.join(INPUT_KEYS)}."
-                )
-        encoding = self.overrides.get("data.encoding", "utf-8")
-        return find_task(self.task).layout.find(self.name, self.split, encoding)
+                known = ", ".join(["data.encoding", *keys_of_task(self.task), *INPUT_KEYS])
+                raise InputError(f"{key} has no effect here. These do: {known}.")
+        task, encoding = find_task(self.task), self.overrides.get("data.encoding", "utf-8")
+        return task.layout.find(self.name, self.split or task.scored_split, encoding)
 
 
 def evaluate_models(
-    data: TaskData, models: Sequence[str], dtype: str = "float32"
+    data: TaskData,
+    models: Sequence[str],
+    dtype: str = "float32",
+    output: files.PathLike | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
+    """Returns the scores. With an `output`, it also writes the predictions that they are of."""
     hosts.join()
     with hosts.together():
-        data, source, predictor = _open(data, models, dtype)
+        data, source, predictor = open_task(data, models, dtype)
+        paths = output_paths(data, source, output, overwrite) if output else []
         records = _labelled_records(predictor, source)
-    return _scores(predictor, records)
+    predictions = predictor.predict(records)
+    if paths and hosts.is_leader():
+        texts = predictor.task.output_texts(records, predictions, paths[0])
+        for path, text in zip(paths, texts, strict=True):
+            files.write_bytes(path, text.encode(errors="replace"))
+    return _scores(predictor, records, predictions)
 
 
 def evaluate_loaded(data: TaskData, model: SavedModel) -> dict[str, Any]:
     """Returns the scores of a model in memory, computed on this process's devices alone."""
     source, predictor = data.source(), Predictor(data.task, [model], data.overrides)
-    return _scores(predictor, _labelled_records(predictor, source))
+    records = _labelled_records(predictor, source)
+    return _scores(predictor, records, predictor.predict(records))
 
 
 def evaluate_predictions(data: TaskData, predictions: files.PathLike) -> dict[str, Any]:
@@ -82,8 +93,8 @@ def write_predictions(
 ) -> dict[str, Any]:
     hosts.join()
     with hosts.together():
-        data, source, predictor = _open(data, models, dtype)
-        paths = _output_paths(data, source, output, overwrite) if hosts.is_leader() else []
+        data, source, predictor = open_task(data, models, dtype)
+        paths = output_paths(data, source, output, overwrite) if hosts.is_leader() else []
         source = configured(source, predictor.setup.config)
         parts = _parts(predictor, source)
         remaining = iter(parts())  # This pass finds a bad row before the work.
@@ -128,14 +139,16 @@ def _log_first(predictor: Predictor, records: Sequence[Any]) -> None:
         log_example(example, "", predictor.setup)
 
 
-def _scores(predictor: Predictor, records: Sequence[Any]) -> dict[str, Any]:
-    scores = predictor.task.scores(records, predictor.predict(records))
+def _scores(predictor: Predictor, records: Sequence[Any], predictions: list[Any]) -> dict[str, Any]:
+    scores = predictor.task.scores(records, predictions)
     if predictor.setup.config.task == "squad2":
         scores["null_threshold"] = predictor.setup.null_threshold
     return {"examples": len(records), **plain_scores(scores)}
 
 
-def _open(data: TaskData, models: Sequence[str], dtype: str) -> tuple[TaskData, Source, Predictor]:
+def open_task(
+    data: TaskData, models: Sequence[str], dtype: str
+) -> tuple[TaskData, Source, Predictor]:
     if data.task:
         data.source()  # A wrong path is found before a model is downloaded.
     opened = [dataclasses.replace(open_model(model), dtype=dtype) for model in models]
@@ -144,7 +157,7 @@ def _open(data: TaskData, models: Sequence[str], dtype: str) -> tuple[TaskData, 
     return data, data.source(), Predictor(data.task, opened, data.overrides, mesh)
 
 
-def _output_paths(
+def output_paths(
     data: TaskData, source: Source, output: files.PathLike, overwrite: bool
 ) -> list[files.Path]:
     target = files.as_path(output)

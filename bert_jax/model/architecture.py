@@ -105,6 +105,7 @@ class Architecture:
     )
     embed_normalize: bool = key(False, SWITCH, "`embed` gives vectors of length 1.")
     embed_length: int | None = key(None, COUNT, "`embed` cuts texts to this many tokens.")
+    embed_query_length: int | None = key(None, COUNT, "Fewer for a search's queries.")
     embed_size: int | None = key(None, COUNT, "`embed` keeps only a vector's first numbers.")
     embed_prompts: tuple[tuple[str, str], ...] | None = key(
         None, _PROMPTS, "Texts that `embed` may put before its inputs."

@@ -24,7 +24,8 @@ from bert_jax.tasks.objectives.supervised_loss import SupervisedLoss
 from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.scores.analysis import Tables
 from bert_jax.tasks.stage import Evaluator, Stage
-from bert_jax.tasks.supervised.base import Example, Logits, Setup, find_task
+from bert_jax.tasks.supervised.base import Example, Logits, Setup, Supervised, find_task
+from bert_jax.tasks.supervised.base.setup import Forward
 from bert_jax.tasks.supervised.base.summary import log_example
 from bert_jax.tasks.supervised.base.weighting import Weighting
 from bert_jax.tasks.supervised.dev_loss import DevLoss
@@ -41,6 +42,7 @@ class Epochs:
 
 
 class _Dev(NamedTuple):
+    task: Supervised[Any, Any]
     records: list[Any]
     examples: list[Example]
     loss: DevLoss | None
@@ -104,8 +106,6 @@ class Finetuning(Stage):
         check_lengths(config, arch.max_positions)
         readout = Readout.from_config(config.readout, arch)
         self.labels, self.fingerprints = data.labels, data.fingerprints()
-        usual = "spearman" if config.data.regression else self._task.best_by
-        self.best_by = config.eval.metric or usual
         self._setup = Setup(data.config, tokenizer, self.labels)
         examples = self._task.checked_examples(data.train, self._setup, training=True)
         for example in examples[:1]:
@@ -117,13 +117,16 @@ class Finetuning(Stage):
             shown = dict(zip(self.labels[:20], weights, strict=False))
             log.info("Class weights: %s%s.", shown, " and more" * (len(weights) > len(shown)))
         self._devs = {split: self._dev(records) for split, records in data.devs.items()}
+        scorer = next((dev.task for dev in self._devs.values()), self._task)
+        usual = "spearman" if config.data.regression else scorer.best_by
+        self.best_by = config.eval.metric or usual
         self._overlap = _report_overlap(data)
-        self.config = _with_steps(data.config, len(examples))
+        self.config = _with_steps(data.config, examples)
         train_keys = self.config.train
-        self._batches = PackedBatches(
+        self._batches = (self._task.batches_class(config) or PackedBatches)(
             examples, train_keys.batch_size, train_keys.steps, config.seed, row_multiple
         )
-        self.objective = SupervisedLoss(
+        self.objective = (self._task.objective_class or SupervisedLoss)(
             arch,
             task=self._task,
             batches=self._batches,
@@ -135,8 +138,9 @@ class Finetuning(Stage):
         self._check_metric()
 
     def _dev(self, records: list[Any]) -> _Dev:
-        examples = self._task.checked_examples(records, self._setup)
-        return _Dev(records, examples, DevLoss.of(self._task, records, examples, self._setup))
+        task = self._task.dev_task(records, self._setup.config)
+        examples = task.checked_examples(records, self._setup)
+        return _Dev(task, records, examples, DevLoss.of(task, records, examples, self._setup))
 
     def _check_metric(self) -> None:
         """Checks that `eval.metric` is a score before anything trains, by scoring random logits."""
@@ -151,10 +155,10 @@ class Finetuning(Stage):
         )
         *tokens, width = out.logits[self._task.head].shape[1:]
 
-        def random_logits(inputs: Sequence[Input], head: str) -> list[Logits]:
+        def random_logits(inputs: Sequence[Input]) -> list[Logits]:
             return [rng.random((len(x), width) if tokens else width, np.float32) for x in inputs]
 
-        self._scores(random_logits)
+        self._scores(Forward(random_logits))
 
     def batch_sizes(self, phase: Phase) -> list[int]:
         sizes, length = self._batches.sizes, self._batches.row_length
@@ -165,22 +169,23 @@ class Finetuning(Stage):
         return self._batches.batch(step)
 
     def evaluate(self, phase: Phase, model: Evaluator) -> Scores:
-        scores = self._scores(model.logits)
+        scores = self._scores(Forward(lambda x: model.logits(x, self._task.head), model.mesh))
         for split, dev in self._devs.items():
             means = model.layer_means([x for example in dev.examples for x in example.inputs])
             scores |= {f"{LAYER_TERM}_{k}{split.removeprefix('dev')}": x for k, x in means.items()}
         return scores
 
-    def _scores(self, logits_of: Callable[[Sequence[Input], str], Sequence[Logits]]) -> Scores:
+    def _scores(self, model: Forward) -> Scores:
         scores: Scores = {}
-        for split, (records, examples, loss) in self._devs.items():
-            logits = logits_of([x for example in examples for x in example.inputs], self._task.head)
-            predictions = self._task.decode(records, examples, logits, self._setup)
-            own = {"examples": len(records), **self._task.dev_scores(records, predictions)}
+        setup = dataclasses.replace(self._setup, model=model)
+        for split, (task, records, examples, loss) in self._devs.items():
+            logits = model.logits([x for example in examples for x in example.inputs])
+            predictions = task.decode(records, examples, logits, setup)
+            own = {"examples": len(records), **task.dev_scores(records, predictions)}
             own |= {"loss": loss(logits)} if loss else {}
             scores |= {name + split.removeprefix("dev"): value for name, value in own.items()}
             if split == "dev":
-                self.analysis = self._overlap | self._task.analyse(records, predictions)
+                self.analysis = self._overlap | task.analyse(records, predictions)
         if scores and self.best_by not in scores:
             key = "eval.metric is" if self.config.eval.metric else f"{self.config.task} is best_by"
             raise InputError(f"{key} {self.best_by}, but its scores are {', '.join(scores)}.")
@@ -210,10 +215,11 @@ def _report_overlap(data: LabelledData) -> Tables:
     return {"Dev text that was trained on": [header, *rows]} if rows else {}
 
 
-def _with_steps(config: ConfigDict, examples: int) -> ConfigDict:
+def _with_steps(config: ConfigDict, examples: Sequence[Example]) -> ConfigDict:
     train, epoch = config.train, steps_per_epoch(examples, config.train.batch_size)
     if not (epochs := read(Epochs, config).epochs or 0) and train.steps is None:
         raise InputError("Set train.epochs or train.steps.")
     steps = train.steps or math.ceil(round(epochs * epoch, 6))
-    log.info(f"{steps:,} steps of {train.batch_size}: {steps / epoch:.3g} epochs of {examples:,}.")
+    passes = f"{steps / epoch:.3g} epochs of {len(examples):,}"
+    log.info(f"{steps:,} steps of {train.batch_size}: {passes}.")
     return checked(config, {"train.steps": steps, "eval.every": config.eval.every or epoch})

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Float
 from ml_collections import ConfigDict
 
@@ -41,6 +42,9 @@ class RunSettings:
 
 class Evaluator(Protocol):
     """Runs the model with its current weights and no dropout. All hosts get the same results."""
+
+    @property
+    def mesh(self) -> Mesh: ...
 
     def means(
         self, objective: Objective, phase: Phase, batches: Iterable[GlobalBatch]

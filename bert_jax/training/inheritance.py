@@ -49,9 +49,12 @@ def inherited_params(
     if theirs.readout != module.readout:
         params = {part: params[part] for part in (*ENCODER_PARTS, "mlm") if part in params}
     for head in (head for head in HEADS if head in params and HEADS[head].has_labels):
-        if not keep_head or sorted(source.labels) != sorted(labels):
+        known = (
+            labels if len(source.labels) == len(labels) == 1 else source.labels
+        )  # Any name does.
+        if not keep_head or sorted(known) != sorted(labels):
             del params[head]
-        elif source.labels != labels:
+        elif known != labels:
             params |= _in_order(head, params.pop(head), source, labels)
     params = {part: w for part, w in params.items() if theirs.param_specs()[part] == wanted[part]}
     reads_the_same = "pooler" in wanted and theirs.readout == module.readout

@@ -163,10 +163,9 @@ class Steps:
             options |= {"remat": phase.remat, "remat_policy": self.settings.remat_policy}
             options |= {"pallas": self.settings.pallas_block * self.settings.pallas_attention}
         objective = objective.in_phase(phase).clone(dtype=self.dtype)
+        objective, parts = objective.with_accumulation(phase.accumulation)
         layouts = self.shardings.params
-        return Step(
-            objective, self._training.optimizer, self._trained, layouts, phase.accumulation, options
-        )
+        return Step(objective, self._training.optimizer, self._trained, layouts, parts, options)
 
     def _state_with(self, params: Params) -> TrainState:
         optimizer = self._training.optimizer(jnp.float32(0)).init(self._trained.select(params))

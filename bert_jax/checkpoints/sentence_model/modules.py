@@ -18,6 +18,7 @@ _OUTPUTS = ("last_hidden_state", "logits")
 ENCODER = KnownSettings(
     followed={
         "max_seq_length": int,
+        "query_length": int,
         "do_lower_case": bool,
         **dict.fromkeys(("tokenizer_args", "processor_kwargs"), dict),
         **dict.fromkeys(("model_args", "model_kwargs", "config_args", "config_kwargs"), dict),
@@ -30,7 +31,7 @@ ENCODER = KnownSettings(
         ),
         "module_output_name": ("token_embeddings", "scores"),
         "processing_kwargs": ({},),
-        **dict.fromkeys(("query_length", "document_length", "query_expansion"), ()),
+        **dict.fromkeys(("document_length", "query_expansion"), ()),
         "tokenizer_name_or_path": (),
     },
 )

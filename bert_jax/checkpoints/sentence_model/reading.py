@@ -72,10 +72,17 @@ def with_stated_settings(model: SavedModel, folder: ModelFolder) -> SavedModel:
             if not module_keys["model.embed_pools_prompt"]:
                 _check_last_token_is_named(model.tokenizer, encoder.folder)
             keys |= _vector_keys(stated) | module_keys | {"model.embed_length": length}
+            keys["model.embed_query_length"] = _query_length(encoder, length)
         params = model.params | ({"embed": dense} if dense else {})
         return dataclasses.replace(model, config=checked(model.config, keys), params=params)
     except InputError as error:
         raise InputError(f"{folder.name}: {str(error).removeprefix(f'{folder.name}: ')}") from None
+
+
+def _query_length(encoder: modules.Encoder, longest: int) -> int | None:
+    if ((length := encoder.settings.get("query_length")) or 0) > longest:
+        raise InputError(f"{encoder.file}: query_length is over {longest}, which is not followed.")
+    return length
 
 
 def _is_cross_encoder(stated: dict[str, Any]) -> bool:

@@ -22,9 +22,10 @@ def files_for(model: SavedModel) -> dict[str, bytes]:
     kinds = ["Transformer", "Pooling", *["Dense"] * len(arch.embed_dense)]
     kinds += ["Normalize"] * arch.embed_normalize
     length = min(arch.embed_length or model.max_length, model.max_length)
+    queries = {"query_length": arch.embed_query_length} if arch.embed_query_length else {}
     settings = {
         modules.FILE: [*map(_entry, range(len(kinds)), kinds)],
-        modules.ENCODER_FILES[0]: {"max_seq_length": length},
+        modules.ENCODER_FILES[0]: {"max_seq_length": length, **queries},
         "1_Pooling/config.json": _pooling_settings(arch),
         **({names.MODEL_FILE: stated} if stated else {}),
     }

@@ -131,6 +131,12 @@ class Layout:
         return []
 
 
+def table_named(folder: files.Path, stem: str, encoding: str) -> Source | None:
+    """Returns the folder's table of that name, in any format and in any number of parts."""
+    parts = _named(folder, rf"{stem}(-\d.*)?") or _named(folder / stem, r"[^._].*")
+    return _source(_whole(parts), encoding) if parts else None
+
+
 def _source(parts: list[files.Path], encoding: str) -> Source:
     return Source(parts[0], encoding, more_paths=tuple(parts[1:]))
 

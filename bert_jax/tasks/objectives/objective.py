@@ -97,6 +97,14 @@ class Objective(BertModule):
         return self
 
     @nn.nowrap
+    def with_accumulation(self, count: int) -> tuple[Self, int]:
+        """The objective to step with, and the number of micro-batches that the step splits for it.
+
+        An objective whose loss needs the whole batch splits the batch itself, and returns 1.
+        """
+        return self, count
+
+    @nn.nowrap
     def frozen(self) -> tuple[str, ...]:
         """The weights that are not trained, as in `train.freeze`."""
         return ()
@@ -166,6 +174,28 @@ class Objective(BertModule):
 
         `options` are fields of `Bert`.
         """
+        sums, added = self.run(params, batch, dropout_keys, state, step, **options)
+        computed = sorted(term for term in sums if "loss" in sums[term])
+        if computed != (terms := sorted(self.loss_weights())) or len(sums) > len(terms):
+            raise InputError(
+                f"{type(self).__name__} has loss_weights for {terms}, and must return a loss for "
+                f"exactly those terms. It returns {sorted(sums)}, with a loss for {computed}."
+            )
+        if LAYER_TERM in sums:
+            raise InputError(f"The term {LAYER_TERM!r} is for the layers' losses. Rename yours.")
+        return sums | {LAYER_TERM: added} if added else sums
+
+    @nn.nowrap
+    def run(
+        self,
+        params: Params,
+        batch: DeviceBatch,
+        dropout_keys: RowKeys | None,
+        state: dict[str, Any] | None,
+        step: Int[Array, ""] | int,
+        **options: Any,
+    ) -> tuple[Sums, dict[str, Scalar]]:
+        """The result of `__call__`, and the sums that the model's layers add."""
         variables = {
             "params": params.get(OBJECTIVE_WEIGHTS, {}),
             **self._inputs(params, state, step),
@@ -175,16 +205,7 @@ class Objective(BertModule):
         bert = model.bind({"params": params}, mutable=others)
         with matmul_precision(self.dtype):
             sums, sown = self.apply(variables, bert, batch, dropout_keys, mutable=others)
-        computed = sorted(term for term in sums if "loss" in sums[term])
-        if computed != (terms := sorted(self.loss_weights())) or len(sums) > len(terms):
-            raise InputError(
-                f"{type(self).__name__} has loss_weights for {terms}, and must return a loss for "
-                f"exactly those terms. It returns {sorted(sums)}, with a loss for {computed}."
-            )
-        if LAYER_TERM in sums:
-            raise InputError(f"The term {LAYER_TERM!r} is for the layers' losses. Rename yours.")
-        added = layer_sums(sown, {k: x for k, x in bert.variables.items() if k != "params"})
-        return sums | {LAYER_TERM: added} if added else sums
+        return sums, layer_sums(sown, {k: x for k, x in bert.variables.items() if k != "params"})
 
     @nn.nowrap
     def all_counts(self, batch: DeviceBatch) -> dict[str, Scalar]:

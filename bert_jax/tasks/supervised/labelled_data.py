@@ -66,7 +66,7 @@ class LabelledData(NamedTuple):
                     f"data.dev_fraction has no effect: there is {next(iter(dev_sources.values()))}."
                 )
             train, dev = _split_off_dev(task, train, config)
-            devs = {"dev": dev[: data.dev_limit]}
+            devs = {"dev": task.as_dev(dev, train_source, config)[: data.dev_limit]}
         for records in devs.values():
             task.check_labels(records, labels)
         return cls(config, labels, train[: data.train_limit], devs)
@@ -150,6 +150,7 @@ def _digest(splits: Iterable[Sequence[Any]]) -> str:
     digest = hashlib.sha256()
     for records in splits:
         for record in records:
-            digest.update(json.dumps(record[1:]).encode())  # All but `where`, which may move.
+            # All but `where`, which may move. What is no JSON value, as a corpus, has a digest.
+            digest.update(json.dumps(record[1:], default=lambda x: x.fingerprint).encode())
         digest.update(b"\n")
     return digest.hexdigest()[:16]

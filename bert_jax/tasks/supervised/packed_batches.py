@@ -4,6 +4,7 @@ A step's examples are a function of (seed, step). They are packed into rows, and
 fill the batch up to one of a few sizes. Only those empty rows depend on the mesh.
 """
 
+import collections
 import functools
 from collections.abc import Sequence
 
@@ -29,13 +30,21 @@ class PackedBatches:
         self, examples: Sequence[Example], batch_size: int, steps: int, seed: int, multiple: int
     ) -> None:
         """A batch's rows are a multiple of `multiple`, as the mesh and the accumulation need."""
-        self.examples, self._batch_size, self._steps = list(examples), batch_size, steps
+        self.examples, self.batch_size, self._steps = list(examples), batch_size, steps
         self._keys, self._multiple = Keys.from_seed(seed).fold("order"), multiple
         # An example's inputs stay in one row, so that no loss reaches across devices.
         self.lengths = np.array([sum(map(len, example.inputs)) for example in examples])
         self._inputs_each = len(examples[0].inputs)
-        self.row_length = round_up(int(self.lengths.max()), _ROW_MULTIPLE)
+        self.row_length = row_length_for(int(self.lengths.max()))
         self._slots = max(1, slots_in_row(self.row_length) // self._inputs_each)
+        groups = np.array([example.group for example in examples])
+        self._groups = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+        # An epoch's batches, each as its group and its first place in that group's order.
+        self._starts = [
+            (group, first)
+            for group, members in enumerate(self._groups)
+            for first in range(0, len(members), batch_size)
+        ]
 
     @functools.cached_property
     def sizes(self) -> list[int]:
@@ -51,11 +60,14 @@ class PackedBatches:
         return sizes
 
     def indices(self, step: int) -> Int[np.ndarray, " examples"]:
-        """Returns the step's examples. An epoch shows each once, so its last batch may be short."""
-        count = len(self.examples)
-        epoch, number = divmod(step, steps_per_epoch(count, self._batch_size))
-        places = np.arange(number * self._batch_size, min(count, (number + 1) * self._batch_size))
-        return self._keys.fold(epoch).permute(places, count)
+        """Returns the step's examples. An epoch shows each once, so a last batch may be short."""
+        epoch, number = divmod(step, len(self._starts))
+        keys = self._keys.fold(epoch)
+        if len(self._groups) > 1:
+            [number] = keys.fold("groups").permute(np.array([number]), len(self._starts))
+        group, first = self._starts[number]
+        count = len(members := self._groups[group])
+        return members[keys.permute(np.arange(first, min(count, first + self.batch_size)), count)]
 
     def batch(self, step: int) -> GlobalBatch:
         table = self._table(step)
@@ -94,5 +106,10 @@ class PackedBatches:
         return batch
 
 
-def steps_per_epoch(examples: int, batch_size: int) -> int:
-    return -(-examples // batch_size)
+def row_length_for(tokens: int) -> int:
+    return round_up(tokens, _ROW_MULTIPLE)
+
+
+def steps_per_epoch(examples: Sequence[Example], batch_size: int) -> int:
+    sizes = collections.Counter(example.group for example in examples).values()
+    return sum(-(-size // batch_size) for size in sizes)

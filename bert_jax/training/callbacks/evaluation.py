@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Float
 
 from bert_jax.config.curriculum import Phase
@@ -74,6 +75,10 @@ class MeshEvaluator:
     programs: Programs
     state: TrainState
     step: int
+
+    @property
+    def mesh(self) -> Mesh:
+        return self.programs.steps.mesh
 
     def means(
         self, objective: Objective, phase: Phase, batches: Iterable[GlobalBatch]

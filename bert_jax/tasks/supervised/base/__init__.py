@@ -52,6 +52,10 @@ class Supervised(Reading[Record], Loss, Writing[Record, Prediction]):
         """Returns the scores during training, with any threshold that is tuned on dev."""
         return self.scores(records, predictions)
 
+    def dev_task(self, records: Sequence[Any], config: ConfigDict) -> "Supervised[Any, Any]":
+        """Returns the task that scores these dev records, which is usually this one."""
+        return self
+
     def analyse(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> Tables:
         """Returns tables about the model's mistakes, for the run's report."""
         return {}

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Float
+from ml_collections import ConfigDict
 
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.model import OutputLayer
@@ -23,11 +24,16 @@ class Loss(abc.ABC):
     takes_teacher: bool = False  # whether `teacher_loss` matches `loss`
     takes_weighting: bool = False  # whether `loss` and `count` follow `weighting`
     has_dev_loss: bool = True  # whether the loss means anything on dev data
+    objective_class: ClassVar[type | None] = None  # a subclass of `SupervisedLoss` to train with
     weighting = Weighting()  # Fine-tuning sets it.
 
     def output_layer(self) -> Callable[..., nn.Module]:
         """Returns the class of the head's last module, which by default is linear."""
         return OutputLayer
+
+    def batches_class(self, config: ConfigDict) -> type | None:
+        """Returns a subclass of `PackedBatches`, if the task lays its batches out itself."""
+        return None
 
     @abc.abstractmethod
     def loss(self, logits: BatchLogits, batch: DeviceBatch) -> Scalar:

@@ -27,6 +27,9 @@ class Reading(abc.ABC, Generic[Record]):
     collection: ClassVar[str]  # the key under `data` that gives a sweep its folder
     layout: Layout
     dev_splits: tuple[str, ...] = ("dev",)
+    scored_split: ClassVar[str] = "dev"  # the one that `evaluate` takes unasked
+    # The keys that are about one data set. A model does not keep them.
+    keys_of_the_data: ClassVar[tuple[str, ...]] = ("data.encoding",)
     takes_regression: bool = False  # whether `data.regression` may be set
     takes_multi_label: bool = False  # whether `data.multi_label` may be set
     streams: bool = False  # whether `stream` and `continued` match `read_records` and the output
@@ -74,6 +77,10 @@ class Reading(abc.ABC, Generic[Record]):
     def stratum(self, record: Record) -> Hashable:
         """Returns the record's class. A dev split takes the same fraction of each."""
         return None
+
+    def as_dev(self, records: list[Record], source: Source, config: ConfigDict) -> list[Any]:
+        """Returns the dev records for those that `data.dev_fraction` took from the `source`."""
+        return records
 
     def copy_keys(self, records: Sequence[Any]) -> list[tuple[Hashable, ...]]:
         """Returns keys for each record. Records that share one stay on one side of a dev split."""

@@ -3,10 +3,12 @@
 import copy
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jax.sharding import Mesh
+from jaxtyping import Float, Int
 from ml_collections import ConfigDict
 
 from bert_jax.config.behavior import OLDEST
@@ -63,6 +65,13 @@ class InputSettings:
     )
 
 
+class Forward(NamedTuple):
+    """Runs the model, for a task whose `decode` needs more than its examples' logits."""
+
+    logits: Callable[[Sequence[Input]], Sequence[Float[np.ndarray, "..."]]]
+    mesh: Mesh | None = None  # None: this process's devices
+
+
 @dataclasses.dataclass(frozen=True)
 class Setup:
     """The settings that turn text into inputs, and logits into predictions."""
@@ -71,6 +80,7 @@ class Setup:
     tokenizer: Tokenizer
     labels: tuple[str, ...] = ()
     null_threshold: float = 0.0  # on null odds, or on the logit of each of several labels
+    model: Forward = None  # type: ignore[assignment]  # It is there for `decode`.
 
     def __post_init__(self) -> None:
         if self.config.behavior_version == OLDEST:  # A stored run cuts pairs as it began.
@@ -99,3 +109,4 @@ class Example:
     targets: Int[np.ndarray, " s"] | None = None  # in a batch: `targets`, 0 at the padding
     record: int = 0  # the index of its record
     window_start: int = 0  # in tokens of the record's long text
+    group: int = 0  # Each batch is drawn from one group.

@@ -1,0 +1,1 @@
+"""The tasks of a search: training vectors, scoring a retriever, and reranking."""
