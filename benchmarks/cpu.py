@@ -1,6 +1,7 @@
 """Runs bert_jax and its peers in turn on this machine's CPU, and prints medians and ratios."""
 
 import argparse
+import functools
 import json
 import os
 import pathlib
@@ -23,6 +24,9 @@ NAMES = (
     "encode",
     "predict",
     "embed",
+    "embed_mpnet",
+    "retrieval",
+    "contrast",
     "prepare",
 )
 
@@ -82,19 +86,29 @@ def main() -> None:
         rates = matrix_rates(setting)
         # The tuned peer pays for changes of layout in oneDNN, so it must be well ahead.
         peak, onednn = max(rates.values()), rates["oneDNN"] > 1.25 * rates["PyTorch"]
-        prepared = time_program(cpu_races.prepare_command(setting.data, setting.corpus))
+
+        @functools.cache
+        def prepared_tokens() -> int:
+            prepared = time_program(cpu_races.prepare_command(setting.data, setting.corpus))
+            return json.loads(prepared.printed[-1])["tokens"]
+
+        if {"pretrain_base", "pretrain_mini", "modern"} & set(args.only):
+            prepared_tokens()  # They train on that corpus.
         races = {
-            "pretrain_base": cpu_races.pretrain(setting, "base", batch=8, steps=3, onednn=onednn),
-            "pretrain_mini": cpu_races.pretrain(setting, "mini", batch=32, steps=4, onednn=onednn),
-            "modern": cpu_races.modern(setting),
-            "finetune": cpu_races.finetune(setting),
-            "encode": cpu_races.encode(setting),
-            "predict": cpu_races.predict(setting),
-            "embed": cpu_races.embed(setting),
-            "prepare": cpu_races.prepare(setting, json.loads(prepared.printed[-1])["tokens"]),
+            "pretrain_base": lambda: cpu_races.pretrain(setting, "base", 8, 3, onednn),
+            "pretrain_mini": lambda: cpu_races.pretrain(setting, "mini", 32, 4, onednn),
+            "modern": lambda: cpu_races.modern(setting),
+            "finetune": lambda: cpu_races.finetune(setting),
+            "encode": lambda: cpu_races.encode(setting),
+            "predict": lambda: cpu_races.predict(setting),
+            "embed": lambda: cpu_races.embed(setting),
+            "embed_mpnet": lambda: cpu_races.embed(setting, cpu_races.MPNET, 768),
+            "retrieval": lambda: cpu_races.retrieval(setting),
+            "contrast": lambda: cpu_races.contrast(setting),
+            "prepare": lambda: cpu_races.prepare(setting, prepared_tokens()),
         }
         print_table(
-            row for name in args.only for row in table_rows(name, races[name], args.repeats, peak)
+            row for name in args.only for row in table_rows(name, races[name](), args.repeats, peak)
         )
 
 

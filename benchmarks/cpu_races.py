@@ -21,6 +21,7 @@ from bert_jax.training.flops import count_flops, flops_per_step
 
 BASE = "google-bert/bert-base-uncased"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MPNET = "sentence-transformers/all-mpnet-base-v2"
 OURS = [sys.executable, "-m", "bert_jax"]
 # What our commands ask of glibc too.
 KEEPING_FREED_MEMORY = ["env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**40}"]
@@ -121,9 +122,28 @@ def encode(setting: Setting, count: int = 512) -> Race:
     return _inference(setting, "encode", "transformers", BASE, _sentences(setting, count), count)
 
 
-def embed(setting: Setting, count: int = 3_072) -> Race:
+def embed(setting: Setting, model: str = MINILM, count: int = 3_072) -> Race:
     path = _sentences(setting, count)
-    return _inference(setting, "embed", "sentence-transformers", MINILM, path, count)
+    return _inference(setting, "embed", "sentence-transformers", model, path, count)
+
+
+def retrieval(setting: Setting) -> Race:
+    """From a loaded model to SciFact's scores."""
+    folder = setting.data / "scifact"
+    count = len((folder / "corpus.jsonl").read_text("utf-8").splitlines())
+    race = _inference(setting, "retrieval", "sentence-transformers", MINILM, folder, count)
+    return race._replace(unit="documents")
+
+
+def contrast(setting: Setting, steps: int = 6, batch: int = 32) -> Race:
+    """SciFact's training pairs, with the other pairs of a batch as negatives."""
+    folder = setting.data / "scifact"
+    keys = {"init_from": MINILM, "data.path": folder, "train.batch_size": batch}
+    commands = {
+        "bert_jax": training_command("finetune", "embed", keys | {"curriculum.seq_lengths": 256}),
+        "sentence-transformers": setting.peer("torch_contrast", MINILM, folder),
+    }
+    return Race("pairs", batch * steps, [Runner(*item, 3, 3 + steps) for item in commands.items()])
 
 
 def predict(setting: Setting) -> Race:

@@ -47,6 +47,7 @@ _HOLDS_MORE_TEXTS = re.compile(
     r"(?<![a-z])(neg|negative|positive|distractor|wrong)s?(?![a-z])|^pos[_\d]|^(sent(ence)?|text)_?3"
 )
 _HOLDS_NO_TEXTS = re.compile(r".*(ids?|scores?|rank|index)[_\d]*")
+_SCORES_OF_A_SIDE = re.compile(r"(pos|neg)(itive|ative)?_scores?")  # a teacher's, and no verdict
 _JUDGES_A_PAIR = re.compile(
     r"(?<![a-z])(label|score|sim|similar(ity)?|dup(licate)?|match(es)?|rel|relevan(t|ce)|relation"
     r"|related(ness)?|quality|paraphrase|target|class|judge?ment|rating|grade|gold|same)s?(?![a-z])"
@@ -196,6 +197,8 @@ def _more_texts(name: str, values: list[str]) -> str | None:
 
 
 def _no_match(roles: Roles, stated_score: str | None, name: str, values: list[str]) -> str | None:
+    if _SCORES_OF_A_SIDE.fullmatch(name):
+        return None
     says_no = [x in NO or as_number(x) < 0 or bool(_NO_MATCH.fullmatch(x)) for x in values]
     is_score = name == column_name(stated_score or "?")
     if is_score or (_JUDGES_A_PAIR.search(name) and not _HOLDS_MORE_TEXTS.search(name)):

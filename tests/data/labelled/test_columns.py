@@ -134,7 +134,7 @@ def test_a_second_text_and_a_fifth_ending_are_not_dropped(read):
 )
 def test_embed_trains_on_matches_alone(read, name, match, other):
     judged = with_column(PAIRS, name, match, other)
-    with pytest.raises(InputError, match=rf"every training row for a match.*train_rows={name}="):
+    with pytest.raises(InputError, match=rf"every row is taken for a match.*train_rows={name}="):
         read("embed", "a.csv", judged)
     [kept] = read("embed", "a.csv", judged, train_rows=f"{name}={match}").train
     assert kept.texts == ("owl", "bird")

@@ -106,8 +106,9 @@ class Reading(abc.ABC, Generic[Record]):
     ) -> list[Example]:
         """Returns `examples`, and logs how many of them were cut."""
         examples = self.examples(records, setup, training)
-        if cut := sum(any(x.tokens_cut for x in example.inputs) for example in examples):
-            log.warning(f"Cut {cut:,} of {len(examples):,} example(s) to {setup.length} tokens.")
+        lengths = (max((len(x) for x in e.inputs if x.tokens_cut), default=0) for e in examples)
+        if cut := [*filter(None, lengths)]:
+            log.warning(f"Cut {len(cut):,} of {len(examples):,} example(s) to {max(cut)} tokens.")
         return examples
 
 

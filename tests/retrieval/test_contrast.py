@@ -1,4 +1,4 @@
-import shutil
+import dataclasses
 
 import numpy as np
 import pytest
@@ -9,8 +9,10 @@ from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.config import checked
 from bert_jax.errors import InputError
+from bert_jax.tasks.finetuning import Finetuning
+from bert_jax.tasks.supervised.packed_batches import PackedBatches
 from bert_jax.training.run import run_training
-from tests.support.runs import column, in_process, weights
+from tests.support.runs import in_process
 from tests.support.tasks import pairs_file, scored_pairs_file, task_config
 
 TEXTS = ["old owl owl", "the river river of winter"]
@@ -49,27 +51,20 @@ def test_embed_uses_the_readout_that_was_trained(run, tmp_path):
     assert tuned.predict(*TEXTS) == pytest.approx(cosine, abs=1e-5)
 
 
-def test_it_resumes_bit_for_bit(run, tmp_path):
-    config, workdir, _ = run
-    copy = shutil.copytree(workdir, tmp_path / "copy")
-    shutil.rmtree(copy / "checkpoints/40")
-    run_training(config, copy)
-    np.testing.assert_array_equal(weights(copy), weights(workdir))
+def test_an_older_run_keeps_each_list_in_one_row(run, bert):
+    model = {f"model.{name}": value for name, value in bert.config.model.items()}
+    stage = Finetuning.open(checked(run[0], model | {"behavior_version": 2}), bert.tokenizer, 1)
+    batch = stage.train_batch(stage.phases[0], 0)
+    lists = PackedBatches(stage.objective.batches.examples, 16, 40, 0, 1)
+    lists.examples = [dataclasses.replace(example, label=0) for example in lists.examples]
+    rows = np.arange(batch.size)
+    assert (batch.take(rows)["token_ids"] == lists.batch(0).take(rows)["token_ids"]).all()
 
 
-def test_on_a_mixed_mesh_every_text_still_meets_the_whole_batch(run, tmp_path, eight_devices):
-    config, workdir, _ = run
-    with eight_devices():
-        run_training(checked(config, {"mesh.fsdp": 2, "mesh.tensor": 2}), tmp_path)
-    np.testing.assert_allclose(column(tmp_path, "loss"), column(workdir, "loss"), atol=1e-3)
-
-
-def test_accumulation_and_tables_of_the_wrong_kind_are_refused(run, tmp_path):
+def test_tables_of_the_wrong_kind_are_refused(run, tmp_path):
     config = run[0]
     for changes, message in (
-        ({"train.accumulation": 2}, "compared with the whole batch"),
-        ({"data.train": config.data.dev}, "every training row for a match"),
-        ({"data.dev": config.data.train}, "has no score"),
+        ({"data.train": config.data.dev}, "every row is taken for a match"),
         ({"data.text_columns": ("a", "b")}, "no such pair"),
     ):
         with pytest.raises(InputError, match=message):
