@@ -10,8 +10,12 @@ import bert_jax.evaluation.heldout_mlm
 import bert_jax.evaluation.linear_probes
 import bert_jax.evaluation.minimal_pairs
 import bert_jax.evaluation.retrieval
+import bert_jax.tasks.objectives.deberta_v3
+import bert_jax.tasks.objectives.diffusion
+import bert_jax.tasks.objectives.gpt_bert
 import bert_jax.tasks.objectives.masked_lm
 import bert_jax.tasks.objectives.replaced_tokens
+import bert_jax.tasks.objectives.two_rates
 import bert_jax.tasks.retrieval.contrast
 import bert_jax.tasks.retrieval.rerank
 import bert_jax.tasks.retrieval.retriever

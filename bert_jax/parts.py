@@ -12,12 +12,21 @@ from bert_jax.data.pretraining.pairs import Pairs
 from bert_jax.data.pretraining.token_source import TokenSource
 from bert_jax.data.randomness import Keys
 from bert_jax.evaluation.probe import Probe
-from bert_jax.model import Attention, Embeddings, Encoder, EncoderLayer, Mlp, OutputLayer
+from bert_jax.model import (
+    Attention,
+    Embeddings,
+    Encoder,
+    EncoderLayer,
+    MaskedWordHead,
+    Mlp,
+    OutputLayer,
+)
 from bert_jax.model.weights import matches
 from bert_jax.tasks.losses import soft_label_losses
 from bert_jax.tasks.objectives.masked_lm import MaskedLM, cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Sums
 from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
+from bert_jax.tasks.objectives.row_mix import RowMix
 from bert_jax.tasks.supervised.base import Example, Setup, Supervised
 from bert_jax.tasks.supervised.choice import Swag
 from bert_jax.tasks.supervised.classification import Classification, Label
@@ -45,6 +54,7 @@ __all__ = [
     "Label",
     "Layout",
     "MaskedLM",
+    "MaskedWordHead",
     "Mlp",
     "Optimizer",
     "OutputLayer",
@@ -52,6 +62,7 @@ __all__ = [
     "Parametrization",
     "PretrainingObjective",
     "Probe",
+    "RowMix",
     "Run",
     "Setup",
     "Squad",

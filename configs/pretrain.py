@@ -11,6 +11,9 @@ demo            The paper's model, for minutes on a laptop. It learns far less t
 modern          ModernBERT-base's architecture and recipe. modern:tiny ... modern:large resize it.
 roberta, gpt    The recipes of those papers. They take a size too, as in roberta:large.
 electra         ELECTRA-base. electra:small and :large follow its paper too; the others resize it.
+albert, deberta_v3, gpt_bert
+                The recipes of those papers, from second-hand figures. They take a size too.
+bidirectional   Makes an encoder of the decoder in --config.init_from, as LLM2Vec does.
 distill         DistilBERT's recipe: half the layers of the model in --config.objective.teacher.
                 distill:tiny ... distill:large start a new student of that size instead.
 sprint          A tiny modern encoder, tuned for the least time. Use it on a laptop.
@@ -45,6 +48,8 @@ SLICES = {
     "electra:small": ("v5e-8",),
     "electra:large": ("v5p-128",),
     "distill": ("v5e-128",),
+    **dict.fromkeys(("albert", "deberta_v3", "gpt_bert"), ("v5p-512",)),
+    "bidirectional": ("v5e-8",),
     **dict.fromkeys(("continued", "demo", "sprint", "speedrun"), ("v5e-1",)),
 }
 
@@ -52,6 +57,7 @@ SLICES = {
 def get_config(variant: str = "base") -> ConfigDict:
     recipes = {"packed": packed, "large_lamb": large_lamb, "continued": continued, "demo": demo}
     recipes |= {"sprint": sprint, "speedrun": speedrun, "distill": distill}
+    recipes["bidirectional"] = bidirectional
     name, _, size = variant.partition(":")
     if variant in recipes:
         return recipes[variant]()
@@ -63,6 +69,9 @@ def get_config(variant: str = "base") -> ConfigDict:
         "gpt": gpt,
         "electra": electra,
         "distill": distill,
+        "albert": albert,
+        "deberta_v3": deberta_v3,
+        "gpt_bert": gpt_bert,
     }
     if name in sized and size in ("", *SIZES):
         return sized[name](size or "base")
@@ -195,6 +204,63 @@ def electra(size: str) -> ConfigDict:
         curriculum.seq_lengths = (128,)
     if size not in ("medium", "base"):
         config.objective.electra.generator_width = 0.25
+    return config
+
+
+def albert(size: str) -> ConfigDict:
+    config = paper(size)
+    model, train = config.model, config.train
+    model.layer_groups, model.embedding_size = 1, min(128, model.hidden_size // 2)
+    model.activation, model.dropout, model.attention_dropout = "gelu_tanh", 0.0, 0.0
+    # ALBERT masks runs of up to three words. Whole words are the nearest that we have.
+    config.objective.sop, config.masking.whole_word = True, True
+    config.curriculum.seq_lengths, config.curriculum.fractions = (512,), (1.0,)
+    config.optimizer.name, config.eval.batches = "lamb", 1
+    train.steps, train.batch_size, train.learning_rate, train.warmup = (
+        125_000,
+        4_096,
+        1.76e-3,
+        3_125,
+    )
+    return config
+
+
+def deberta_v3(size: str) -> ConfigDict:
+    config = paper(size)
+    model, train, objective = config.model, config.train, config.objective
+    model.positions, model.num_segments, model.layer_norm_epsilon = "disentangled", 0, 1e-7
+    model.pooler, objective.name, objective.nsp = "gelu", "deberta_v3", False
+    objective.electra.generator_width = 1.0
+    config.curriculum.seq_lengths, config.curriculum.fractions = (512,), (1.0,)
+    config.optimizer.beta2, config.eval.batches = 0.98, 1
+    train.steps, train.batch_size = 500_000, 8_192
+    train.learning_rate = 3e-4 if size == "large" else 6e-4
+    return config
+
+
+def gpt_bert(size: str) -> ConfigDict:
+    """The paper's objective and schedule. Its gates and its mixing of layers are left out."""
+    config = paper(size)
+    model, train, curriculum = config.model, config.train, config.curriculum
+    model.positions, model.num_segments, model.mlm_shift = "disentangled", 0, True
+    model.pre_norm = model.gated_mlp = True
+    model.intermediate_size = model.hidden_size * 10 // 3 // 64 * 64
+    config.objective.name, config.objective.nsp = "gpt_bert", False
+    config.objective.full_sentences, config.optimizer.name = True, "lamb"
+    config.optimizer.beta2, config.optimizer.weight_decay, config.eval.batches = 0.98, 0.1, 1
+    curriculum.seq_lengths, curriculum.fractions = (128, 256, 512), (0.7, 0.2, 0.1)
+    curriculum.batch_sizes, curriculum.masking_rates = (16_384, 16_384, 8_192), (0.25, 0.18, 0.15)
+    train.steps, train.learning_rate, train.warmup, train.decay = 15_625, 1e-2, 0.016, "cosine"
+    return config
+
+
+def bidirectional() -> ConfigDict:
+    config = continued()
+    curriculum, train = config.curriculum, config.train
+    curriculum.seq_lengths, curriculum.fractions, curriculum.directions = (512,), (1.0,), ("both",)
+    config.objective.nsp, config.objective.full_sentences, config.masking.rate = False, True, 0.2
+    config.model.dropout = config.model.attention_dropout = 0.0
+    train.steps, train.learning_rate = 1_000, 5e-5
     return config
 
 

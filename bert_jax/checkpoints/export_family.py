@@ -23,7 +23,9 @@ def family_for(model: SavedModel) -> Family:
     def rank(family: Family) -> tuple[int, ...]:
         unlike = _differences(model, family)
         unused = set() if uses_pooler else {"model.pooler", "model.pooling"} & set(unlike)
-        lacks_head = any(h not in _known_heads(family) for h in essential_heads)
+        lacks_head = any(
+            h not in {*_known_heads(family), *family.dropped_heads} for h in essential_heads
+        )
         return (
             len(unlike) - len(unused) + lacks_head,
             len(unused),
@@ -54,6 +56,8 @@ def _differences(model: SavedModel, family: Family) -> dict[str, Any]:
 
 def _fixed_keys(arch: Architecture) -> dict[str, Any]:
     keys = {k: v for k, v in arch.fixed_by_weights().items() if k not in sentence_model.KEYS}
+    keys["model.mlm_shift"] = arch.is_shifted
+    keys["model.pooling"] = arch.classifier_pooling
     is_same_base = arch.local_rotary_base == arch.rotary_base
     return keys | ({"model.local_rotary_base": None} if is_same_base else {})
 

@@ -1,6 +1,7 @@
 """Importing a model in Hugging Face's format or Google's. What does not fit exactly is refused."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def read_model(whole: ModelFolder) -> SavedModel:
     arch = family.architecture(theirs, folder.name)
     if unread := sorted(set(theirs) - family.known_settings() - _READ_ELSEWHERE):
         log.info("%s: transformers reads none of %s, nor do we.", folder.name, ", ".join(unread))
-    tokenizer, weights = read_tokenizer(whole), _read_tensors(folder, family, theirs, adapter)
+    tokenizer, weights = read_tokenizer(whole), _read_tensors(folder, family, theirs, adapter, arch)
     heads = _heads_in(weights, theirs, family, arch)
     if (padding := family.padding_id(theirs, heads)) not in (None, tokenizer.pad_id):
         raise InputError(
@@ -79,30 +80,36 @@ def read_model(whole: ModelFolder) -> SavedModel:
 
 
 def _read_tensors(
-    folder: ModelFolder, family: Family, theirs: dict[str, Any], adapter: Adapter | None
+    folder: ModelFolder,
+    family: Family,
+    theirs: dict[str, Any],
+    adapter: Adapter | None,
+    arch: Architecture,
 ) -> Tensors:
     weights = {
-        name.removeprefix(f"{family.prefix}."): tensor
+        family.without_prefix(name): tensor
         for name, tensor in read_weights(folder).items()
         if not name.endswith(_BUFFERS)
     }
-    decoders = [alias for alias in family.tied if alias.endswith(".weight")]
+    tied = family.tied if arch.tied_mlm_head else {}
+    decoders = [alias for alias in tied if alias.endswith(".weight")]
     has_decoder = f"{family.modules.get('mlm')}.bias" in weights
-    if theirs.get("tie_word_embeddings") is False and has_decoder and not weights.keys() & decoders:
+    is_untied = theirs.get("tie_word_embeddings") is False
+    if is_untied and has_decoder and decoders and not weights.keys() & decoders:
         raise InputError(
             f"{folder.name}: tie_word_embeddings is false, but it lacks {decoders[0]}."
         )
-    _tie(weights, family, folder.name)
+    _tie(weights, tied, folder.name)
     if adapter:
         adapter.merge(weights, theirs)
-        _tie(weights, family, f"{folder.name} with its adapter")
+        _tie(weights, tied, f"{folder.name} with its adapter")
     family.unpack(weights, theirs)
     return weights
 
 
-def _tie(weights: Tensors, family: Family, source: str) -> None:
+def _tie(weights: Tensors, tied: Mapping[str, str], source: str) -> None:
     """Leaves one name of each weight that is shared. A file may hold either or both."""
-    for alias, name in family.tied.items():
+    for alias, name in tied.items():
         if (tensor := weights.pop(alias, None)) is None:
             continue
         if alias.endswith(".bias"):

@@ -85,7 +85,7 @@ class SavedModel:
     def max_length(self) -> int:
         """The most tokens in an input. Learned positions are usable only as far as trained."""
         arch = self.module.arch
-        return self.trained_length if arch.positions == "learned" else arch.max_positions
+        return self.trained_length if arch.has_position_table else arch.max_positions
 
     def fingerprint(self) -> str:
         """Identifies the weights, wherever they lie."""

@@ -31,6 +31,7 @@ def define(values: flags.FlagValues) -> None:
     string("tokenizer", None, "A model, corpus, vocab.txt, tokenizer.json or SentencePiece model.")
     string("train_tokenizer", None, "Train a new tokenizer: wordpiece, sentencepiece or bpe.")
     string("add_tokens", None, "A file of words, one on each line, to add to --tokenizer.")
+    string("mask_token", None, "A spare token to mask with, if --tokenizer has no mask.")
     count("vocab_size", None, "Size of a new vocabulary. Default: 30522.")
     count("vocab_sample_mb", None, "The most text that a new vocabulary learns from. Default: 32.")
     switch("lowercase", None, "On for a new vocabulary; for a vocab.txt, read from its tokens.")
@@ -106,16 +107,18 @@ def _tokenizer(values: flags.FlagValues) -> "Tokenizer | NewVocabulary":
     if values.tokenizer is not None:
         from bert_jax.checkpoints.sources import open_tokenizer
         from bert_jax.storage.files import as_path
-        from bert_jax.tokenization.added_words import with_words_from
+        from bert_jax.tokenization.added_words import with_mask_token, with_words_from
 
         if values.vocab_size or values.vocab_sample_mb:
             raise InputError("--vocab_size and --vocab_sample_mb go with --train_tokenizer.")
         tokenizer = open_tokenizer(values.tokenizer, values.lowercase, values.strip_accents)
+        if values.mask_token is not None:
+            tokenizer = with_mask_token(tokenizer, values.mask_token)
         if values.add_tokens is None:
             return tokenizer
         return with_words_from(tokenizer, as_path(values.add_tokens), values.encoding)
-    if values.add_tokens is not None:
-        raise InputError("--add_tokens goes with --tokenizer.")
+    if values.add_tokens is not None or values.mask_token is not None:
+        raise InputError("--add_tokens or --mask_token goes with --tokenizer.")
 
     from bert_jax.data.prepare.vocabulary import NewVocabulary
 

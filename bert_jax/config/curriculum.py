@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from bert_jax.config.kinds import (
     COUNT,
+    DIRECTION,
     FRACTION,
     LENGTH,
     PART,
@@ -106,6 +107,7 @@ class Curriculum:
 @settings("curriculum", read_in=PRETRAINING)
 class PretrainingCurriculum:
     masking_rates: tuple | None = per_phase("masking.rate", FRACTION)
+    directions: tuple | None = per_phase("model.direction", DIRECTION)
     rotary_bases: tuple | None = per_phase("model.rotary_base", POSITIVE)
     weights: tuple | None = per_phase("data.weights", WEIGHTS)
 
@@ -124,6 +126,7 @@ class Phase:
     schedule: Schedule
     masking_rate: float | None = None  # None: use `masking.rate`
     rotary_base: float | None = None
+    direction: str | None = None
 
 
 def phases_of(config: Config, begun: Sequence[int] = (), done: int = 0) -> list[Phase]:
@@ -158,6 +161,7 @@ def phases_of(config: Config, begun: Sequence[int] = (), done: int = 0) -> list[
                     schedule=schedule,
                     masking_rate=(pretraining.masking_rates or [None] * count)[index],
                     rotary_base=(pretraining.rotary_bases or [None] * count)[index],
+                    direction=(pretraining.directions or [None] * count)[index],
                 )
             )
     return [phase for phase in phases if phase.stop > phase.start]

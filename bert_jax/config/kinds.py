@@ -71,6 +71,7 @@ DEPTH = Kind("a whole number from 1 to 1,000", int, lambda value: 0 < value <= 1
 POSITIVE = Kind("a number above 0", float, lambda value: 0 < value < math.inf)
 NON_NEGATIVE = Kind("a number from 0", float, lambda value: 0 <= value < math.inf)
 FRACTION = Kind("a number from 0 to 1", float, lambda value: 0 <= value <= 1)
+SHARE = Kind("a number above 0 and below 1", float, lambda value: 0 < value < 1)
 BELOW_ONE = Kind("a number from 0 to below 1", float, lambda value: 0 <= value < 1)
 WARMUP = Kind(
     "a whole number of steps or a fraction below 1",
@@ -85,3 +86,4 @@ WEIGHTS = Kind(
     NON_NEGATIVE,
 )
 PART = Kind("the name of a part", str, lambda value: value.isidentifier() and value != "none")
+DIRECTION = one_of("both", "left_to_right", "right_to_left")

@@ -1,8 +1,4 @@
-"""Running the model over inputs of any number and length, with little padding and few shapes.
-
-Inputs are sorted by length and packed into rows. The rows' length and the number of rows on each
-device are powers of two, so only a handful of shapes ever compile.
-"""
+"""Running the model over inputs of any number and length."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -16,8 +12,9 @@ from jaxtyping import Float, Int
 
 from bert_jax.data import packing
 from bert_jax.data.batches import GlobalBatch
-from bert_jax.data.inputs import Input, fill_rows, slots_in_row
+from bert_jax.data.inputs import Input, fill_rows
 from bert_jax.errors import InputError
+from bert_jax.evaluation.row_plans import Plan, packed_rows, plan_rows, power_of_two
 from bert_jax.model import Bert
 from bert_jax.model.head import HEADS
 from bert_jax.model.layer_losses import COLLECTION, layer_sums
@@ -26,9 +23,6 @@ from bert_jax.parallel import sharding
 from bert_jax.parallel.feed import to_devices
 from bert_jax.parallel.mesh import local_mesh
 
-_SHORTEST_ROW = 32
-_USUAL_ROWS = {"cpu": (64, 128)}  # Elsewhere 128, below which a matrix unit would idle.
-_ATTENTION_COST = 1 / 1024  # on a CPU, of each position in the row, relative to the rest
 _MANY_BATCHES = 4  # After this many, padding the last batch costs less than compiling its shape.
 _TOKENS_PER_DEVICE = {"cpu": 1024, "gpu": 16_384, "tpu": 16_384}
 
@@ -63,13 +57,14 @@ def run_model(
         return
     lengths = np.array([*map(len, inputs)])
     platform = (mesh or local_mesh()).devices.flat[0].platform
-    length, table = _rows_for(lengths, module.arch.max_positions, _USUAL_ROWS.get(platform, (128,)))
+    plans = plan_rows(lengths, module.arch.max_positions, platform)
     if mesh is None:
-        mesh = local_mesh(None if len(table) > 1 else 1)
+        mesh = local_mesh(None if len(plans[0].table) > 1 else 1)
         params = jax.device_put(
             {part: params[part] for part in module.param_specs()}, sharding.replicated(mesh)
         )
-    batches = _run_batches(_program(module, wanted, mesh), params, inputs, mesh, table, length)
+    program = _program(module, wanted, mesh)
+    batches = (x for plan in plans for x in _run_batches(program, params, inputs, mesh, plan))
     for rows, computed in _one_ahead(batches):
         computed, ends = jax.device_get(computed), np.cumsum(lengths[rows], axis=1)
         for row, slot in zip(*np.nonzero(rows != packing.EMPTY), strict=True):
@@ -77,32 +72,20 @@ def run_model(
             yield index, _result_at(computed, wanted, row, slot, slice(end - lengths[index], end))
 
 
-def _rows_for(
-    lengths: Int[np.ndarray, " n"], most: int, usual: Sequence[int]
-) -> tuple[int, Int[np.ndarray, "rows e"]]:
-    """Returns the cheapest row length, and each row's inputs. Longer rows pack more tightly."""
-    needed = (max(lengths.max(), min(lengths.sum(), length), _SHORTEST_ROW) for length in usual)
-    tables = {
-        length: packing.pack(lengths, length, slots_in_row(length))
-        for length in {min(_power_of_two(length), most) for length in needed}
-    }
-    return min(tables.items(), key=lambda x: len(x[1]) * x[0] * (1 + _ATTENTION_COST * x[0]))
-
-
 def _run_batches(
     program: Any,
     params: Params,
     inputs: Sequence[Input],
     mesh: Mesh,
-    table: Int[np.ndarray, "rows e"],
-    length: int,
+    plan: Plan,
 ) -> Iterator[tuple[Int[np.ndarray, "b e"], Any]]:
     """Yields each batch's rows of the table, and its results, which are still on the devices."""
     shards, platform = sharding.batch_shards(mesh), mesh.devices.flat[0].platform
+    length, table = plan
     most_rows = shards * max(1, _TOKENS_PER_DEVICE.get(platform, 1024) // length)
     for first in range(0, len(table), most_rows):
         rows = table[first : first + most_rows]
-        size = shards * _power_of_two(-(-len(rows) // shards))
+        size = min(shards * power_of_two(-(-len(rows) // shards)), most_rows)
         if first >= _MANY_BATCHES * most_rows:
             size = most_rows
         whole = packing.with_empty_rows(rows, size)
@@ -139,8 +122,8 @@ def layer_means(
     if (program := _layer_sums_program(module, mesh)) is None:
         return {}
     lengths = np.array([*map(len, inputs)])
-    length, table = _rows_for(lengths, module.arch.max_positions, (128,))
-    batches = _run_batches(program, params, inputs, mesh, table, length)
+    plan = packed_rows(lengths, module.arch.max_positions, mesh.devices.flat[0].platform)
+    batches = _run_batches(program, params, inputs, mesh, plan)
     sums = jax.device_get([computed for _, computed in batches])
     return {name: sum(float(x[name]) for x in sums) / int(lengths.sum()) for name in sums[0]}
 
@@ -180,7 +163,3 @@ def _result_at(computed: Result, wanted: Wanted, row: int, slot: int, span: slic
         None if pooled is None else pooled[row, slot],
         None if logits is None else logits[row, place],
     )
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << (int(at_least) - 1).bit_length()

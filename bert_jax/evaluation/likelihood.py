@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ from jaxtyping import Array, Float, Int
 from bert_jax.checkpoints.saved_model import SavedModel
 from bert_jax.data.inputs import Input, in_groups
 from bert_jax.evaluation.forward import Wanted, run_model
-from bert_jax.model import Architecture, MaskedWordHead
+from bert_jax.model import Architecture
+from bert_jax.model.variants.heads import predict_words
 from bert_jax.model.weights import Params
 from bert_jax.tokenization import Tokenizer
 
@@ -36,6 +37,11 @@ def log_probabilities(
 ) -> Float[np.ndarray, "p v"]:
     """Returns the log-probability of every token, for each of these last-layer vectors."""
     return np.asarray(_log_softmax(model.module.arch, _head_params(model), vectors))
+
+
+def predictors(model: SavedModel, positions: Int[np.ndarray, " p"]) -> Int[np.ndarray, " p"]:
+    """Returns the positions whose vectors the MLM head reads for its logits at these positions."""
+    return np.maximum(positions - model.module.arch.is_shifted, 0)
 
 
 def log_likelihoods(
@@ -61,7 +67,11 @@ def summed_log_probabilities(
         passes = list(by_input.values())
         inputs = [shared[0].input for shared in passes]
         results = run_model(model.module, model.params, inputs, Wanted(layers=(-1,)))
-        read = [(q, result.layers[-1][q.positions]) for n, result in results for q in passes[n]]
+        read = [
+            (q, result.layers[-1][predictors(model, q.positions)])
+            for n, result in results
+            for q in passes[n]
+        ]
         vectors = np.concatenate([own for _, own in read])
         scores = _of_tokens(model, vectors, np.concatenate([query.tokens for query, _ in read]))
         np.add.at(totals, [query.text for query, _ in read for _ in query.tokens], scores)
@@ -101,24 +111,24 @@ def _of_tokens(
     return np.concatenate([np.zeros(0), *scores])[:count]
 
 
-def _head_params(model: SavedModel) -> tuple[Params, Float[Array, "v h"]]:
-    return model.params.get("mlm", {}), model.params["embeddings"]["tokens"]
+def _head_params(model: SavedModel) -> Params:
+    tokens = model.params["embeddings"]["tokens"]
+    return {"mlm": model.params.get("mlm", {}), "embeddings": {"tokens": tokens}}
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _log_softmax(
-    arch: Architecture, params: tuple[Params, Float[Array, "v h"]], vectors: Float[Array, "p h"]
+    arch: Architecture, params: Params, vectors: Float[Array, "p h"]
 ) -> Float[Array, "p v"]:
-    head, table = params
     with jax.default_matmul_precision("highest"):
-        logits: Any = MaskedWordHead(arch).apply({"params": head}, vectors[None], table)
+        logits = predict_words(arch, params, vectors[None])
     return jax.nn.log_softmax(logits[0])
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _picked(
     arch: Architecture,
-    params: tuple[Params, Float[Array, "v h"]],
+    params: Params,
     vectors: Float[Array, "p h"],
     tokens: Int[Array, " p"],
 ) -> Float[Array, " p"]:

@@ -185,7 +185,9 @@ class LoadedBert:
         if not is_mask.any():
             raise InputError("The text has no [MASK] to fill.")
         [(_, result)] = run_model(self.module, self.params, [sequence], Wanted(layers=(-1,)))
-        rows = likelihood.log_probabilities(self.as_saved(), result.layers[-1][is_mask])
+        model = self.as_saved()
+        vectors = result.layers[-1][likelihood.predictors(model, np.flatnonzero(is_mask))]
+        rows = likelihood.log_probabilities(model, vectors)
         vocab = self.tokenizer.vocab
         return [
             [Prediction(vocab[i], int(i), float(row[i])) for i in np.argsort(-row)[:top_k]]

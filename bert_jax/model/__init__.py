@@ -21,7 +21,7 @@ from bert_jax.model.stack import EncoderOutput
 from bert_jax.model.variants.attention import Attention
 from bert_jax.model.variants.embeddings import Embeddings
 from bert_jax.model.variants.encoder import Encoder
-from bert_jax.model.variants.heads import MaskedWordHead
+from bert_jax.model.variants.heads import MaskedWordHead, predict_words
 from bert_jax.model.variants.layer import EncoderLayer, Mlp
 from bert_jax.model.weights import Weight, declared
 
@@ -47,4 +47,5 @@ __all__ = [
     "Weight",
     "declared",
     "pick",
+    "predict_words",
 ]

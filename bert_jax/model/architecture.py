@@ -1,5 +1,6 @@
 """The `model` section of a config, complete and hashable, as the modules take it."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from bert_jax.config.kinds import (
     BELOW_ONE,
     COUNT,
     DEPTH,
+    DIRECTION,
     NAME,
     NATURAL,
     PART,
@@ -27,6 +29,7 @@ ENCODER = Slot("model.encoder", "model", Scope.WEIGHTS)
 LAYER = Slot("model.layer", "model", Scope.WEIGHTS)
 ATTENTION = Slot("model.attention", "model", Scope.WEIGHTS)
 MLP = Slot("model.mlp", "model", Scope.WEIGHTS)
+MLM_HEAD = Slot("model.mlm_head", "model", Scope.WEIGHTS)
 
 ACTIVATIONS = ("tanh", "relu", "gelu", "silu", "sigmoid", "none")  # of a layer on a text's vector
 _POOLINGS = ("mean", "cls", "max", "last", "sqrt_mean", "weighted_mean")
@@ -36,6 +39,8 @@ _POOLING = Kind(
     lambda value: set(value.split("+")) <= set(_POOLINGS),
     words=("unknown",),  # Earlier releases stored that for a model whose modules they passed over.
 )
+_BUCKETS = Kind("a multiple of 4", int, lambda count: count > 0 and count % 4 == 0)
+_RELATIVE = {"relative_bias": (32, 128), "disentangled": (256, 512)}  # the usual buckets and reach
 _PAIR = Kind("", tuple, lambda pair: len(pair) == 2 and None not in pair, Kind("", str))
 _PROMPTS = tuple_of(_PAIR, "(name, text) pairs")
 
@@ -47,17 +52,23 @@ class Architecture:
     num_layers: int = key(12, DEPTH, "L. None: 12.")
     hidden_size: int = key(768, COUNT, "H. None: 768.")
     num_heads: int = key(None, COUNT, "A. None: one for every 64 of H.")
+    num_kv_heads: int | None = key(None, COUNT, "Heads share this many keys and values. None: A.")
+    layer_groups: int | None = key(
+        None, COUNT, "Neighbouring layers share this many sets of weights. ALBERT has 1. None: L."
+    )
     intermediate_size: int = key(None, COUNT, "Width of the MLP. None: 4H.")
     vocab_size: int = key(None, COUNT, "Rows of the token table. None: the tokenizer's size.")
     max_positions: int = key(512, COUNT, "The longest input. None: 512.")
     num_segments: int = key(2, NATURAL, "Rows of the segment table, or 0 for no table. None: 2.")
     activation: str = key(
-        "gelu", one_of("gelu", "gelu_tanh", "relu"), "None: `gelu`, the exact form with erf."
+        "gelu",
+        one_of("gelu", "gelu_tanh", "relu", "silu"),
+        "None: `gelu`, the exact form with erf.",
     )
     layer_norm_epsilon: float = key(1e-12, POSITIVE, "None: 1e-12.")
     direction: str = key(
         "both",
-        one_of("both", "left_to_right", "right_to_left"),
+        DIRECTION,
         "What attention sees. One direction pre-trains as a language model. None: `both`.",
     )
     dropout: float = key(
@@ -74,8 +85,14 @@ class Architecture:
     )
     positions: str = key(
         "learned",
-        one_of("learned", "rotary", "alibi", "none"),
+        one_of("learned", "rotary", "alibi", "relative_bias", "disentangled", "none"),
         "How the model learns of the tokens' order. None: `learned`, a table.",
+    )
+    position_buckets: int | None = key(
+        None, _BUCKETS, "Rows for distances. None: 32 for `relative_bias`, 256 for `disentangled`."
+    )
+    position_reach: int | None = key(
+        None, COUNT, "The distance at which those run out. None: 128, or 512 for `disentangled`."
     )
     rotary_base: float = key(10_000.0, POSITIVE, "Of rotary positions. None: 10,000.")
     local_rotary_base: float | None = key(None, POSITIVE, "Another for the layers with a window.")
@@ -85,7 +102,8 @@ class Architecture:
     bias: bool = key(True, SWITCH, "False leaves biases only in the output layers. None: True.")
     qk_norm: bool = key(False, SWITCH, "RMSNorm on each head's queries and keys.")
     attention_window: int | None = key(None, COUNT, "Tokens seen to each side. None: all.")
-    global_every: int | None = key(None, COUNT, "Every n-th layer, from the first, has no window.")
+    global_every: int | None = key(None, COUNT, "Every n-th layer has no window.")
+    first_global: int = key(0, NATURAL, "The index of the first such layer. None: 0.")
     embedding_size: int | None = key(None, COUNT, "Narrower tables, which are projected to H.")
     embedding_norm: bool = key(True, SWITCH, "False: no norm after the embeddings. None: True.")
     pooler: str = key(
@@ -93,7 +111,12 @@ class Architecture:
         one_of("tanh", "relu", "gelu", "normed", "none"),
         "The layer under a task's output; see [families](models.md#families). None: `tanh`.",
     )
-    pooling: str = key("cls", one_of("cls", "mean"), "What a classifier reads. None: `cls`.")
+    pooler_bias: bool = key(False, SWITCH, "The pooler keeps its bias with `model.bias=False`.")
+    pooling: str = key(
+        "cls",
+        one_of("cls", "mean", "last", "late"),
+        "What a classifier reads. `late`: the mean of the pooler's outputs. None: `cls`.",
+    )
     embed_pooling: str | None = key(None, _POOLING, "How `embed` pools a text. None: the mean.")
     embed_dense_sizes: tuple[int, ...] | None = key(
         None, tuple_of(COUNT, "whole numbers above 0"), "Dense layers on the pooled vector."
@@ -127,8 +150,14 @@ class Architecture:
     mlp: Part | None = key(None, PART, "The same for the MLP sublayer.")
     encoder: Part | None = key(None, PART, "The same for the stack of layers.")
     embeddings: Part | None = key(None, PART, "The same for the embeddings.")
+    mlm_head: Part | None = key(None, PART, "The same for the MLM head.")
     mlm_transform: bool = key(True, SWITCH, "False: the MLM head has no hidden layer. None: True.")
     output_bias: bool = key(True, SWITCH, "False: no head adds a bias to its logits. None: True.")
+    unbiased_heads: tuple[str, ...] | None = key(
+        None, tuple_of(one_of("mlm", "classifier"), "mlm, classifier"), "Only these add none."
+    )
+    tied_mlm_head: bool = key(True, SWITCH, "False: the MLM head has its own table. None: True.")
+    mlm_shift: bool = key(False, SWITCH, "A masked token is predicted from the position before it.")
 
     @classmethod
     def from_config(cls, model: ConfigDict, vocab_size: int = 30_522) -> Self:
@@ -147,10 +176,31 @@ class Architecture:
                 f"model.num_heads ({self.num_heads}) must divide "
                 f"model.hidden_size ({self.hidden_size})."
             )
-        if self.embedding_size == self.hidden_size:
-            vars(self)["embedding_size"] = None
+        # A value that says the same as None becomes None, so that equal models compare equal.
+        buckets, reach = _RELATIVE.get(self.positions, (None, None))
+        plain: dict[str, int | None] = {
+            "embedding_size": self.hidden_size,
+            "num_kv_heads": self.num_heads,
+        }
+        plain |= {
+            "layer_groups": self.num_layers,
+            "position_buckets": buckets,
+            "position_reach": reach,
+        }
+        vars(self).update({k: None for k, value in plain.items() if getattr(self, k) == value})
+        self._check_sizes()
         self._check_switches()
         self._check_embed_keys()
+
+    def _check_sizes(self) -> None:
+        if self.num_heads % (self.num_kv_heads or 1):
+            raise InputError(f"model.num_kv_heads must divide model.num_heads ({self.num_heads}).")
+        if (self.layer_groups or 0) > self.num_layers:
+            raise InputError(f"model.layer_groups is above model.num_layers ({self.num_layers}).")
+        if self.first_global >= (self.global_every or math.inf):
+            raise InputError("model.first_global must be below model.global_every.")
+        if self.has_relative_positions and self.reach <= self.buckets // 2 + 1:
+            raise InputError("model.position_reach must be above half of model.position_buckets.")
 
     def _check_switches(self) -> None:
         if self.embedding_size and not self.mlm_transform:
@@ -162,6 +212,9 @@ class Architecture:
             ("rotary_base", is_rotary, "model.positions=rotary"),
             ("local_rotary_base", is_rotary and has_window, "rotary positions and a window"),
             ("global_every", has_window, "model.attention_window"),
+            ("first_global", self.global_every, "model.global_every"),
+            ("position_buckets", self.has_relative_positions, "relative positions"),
+            ("position_reach", self.has_relative_positions, "relative positions"),
         ):
             if not is_read and getattr(self, name) != getattr(Architecture, name):
                 raise InputError(f"model.{name} has no effect without {needs}.")
@@ -180,8 +233,33 @@ class Architecture:
 
     def window_at(self, index: int) -> int | None:
         """The attention window of a layer, counted from 0. None if it sees the whole row."""
-        is_global = self.global_every is not None and index % self.global_every == 0
+        is_global = self.global_every is not None and index % self.global_every == self.first_global
         return None if is_global else self.attention_window
+
+    def has_output_bias(self, head: str | None) -> bool:
+        return self.output_bias and head not in (self.unbiased_heads or ())
+
+    @property
+    def has_position_table(self) -> bool:
+        """MPNet's relative bias comes on top of the table."""
+        return self.positions in ("learned", "relative_bias")
+
+    @property
+    def has_relative_positions(self) -> bool:
+        return self.positions in _RELATIVE
+
+    @property
+    def buckets(self) -> int:
+        return self.position_buckets or _RELATIVE.get(self.positions, (4, 4))[0]
+
+    @property
+    def reach(self) -> int:
+        return self.position_reach or _RELATIVE.get(self.positions, (4, 4))[1]
+
+    @property
+    def is_shifted(self) -> bool:
+        """Whether the MLM head reads the position before a mask. A one-way model has no masks."""
+        return self.mlm_shift and self.direction == "both"
 
     @property
     def head_size(self) -> int:

@@ -44,6 +44,8 @@ class BertBase(BertModule):
         context = Context.of(
             inputs.mask, self.arch.direction, inputs.position_ids, inputs.dropout_keys, head_mask
         )
+        if (visible := inputs.visible) is not None:
+            context = context.replace(custom_mask=context.attention_mask & visible)
         return context.replace(
             output_positions=inputs.cls_positions if self._reads_cls_alone(inputs) else None,
             pallas=self.pallas,
@@ -65,6 +67,7 @@ class BertBase(BertModule):
     ) -> tuple[tuple[Hidden, ...], tuple[Probabilities | None, ...]]:
         """Calls a new module of the class that `model.encoder` names."""
         encoder, count = self.part("encoder", name="encoder"), self.arch.num_layers
+        encoder.share_positions(context)
         layers, attentions = encoder(context.patch(0, x) if context.patch else x, context)
         if (len(layers), len(attentions)) != (count + 1, count):
             raise InputError(

@@ -89,7 +89,7 @@ class OutputLayer(BertModule):
         normal = nn.initializers.truncated_normal(self.arch.init_scale)
         init = declared(normal, (None, None), input_axes=1)
         logits = x.astype(jnp.float32) @ self.param("kernel", init, (x.shape[-1], self.outputs))
-        if not self.arch.output_bias:
+        if not self.arch.has_output_bias(self.path[-1] if self.path else None):
             return logits
         bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
         return logits + bias.reshape(*[1] * (x.ndim - 1), -1)

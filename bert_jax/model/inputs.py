@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from bert_jax.errors import InputError
 from bert_jax.model.dropout import RowKeys
@@ -20,6 +20,7 @@ class Inputs(NamedTuple):
     cls_positions: Int[Array, "b e"] | None = None  # for packed rows: where each example starts
     unpooled: Int[Array, "b e"] | None = None  # with those: first tokens that `embed` leaves out
     mlm_positions: Int[Array, "b p"] | None = None  # where to compute MLM logits. None: everywhere.
+    visible: Bool[Array, "b s t"] | None = None  # False where s may not attend to t after all
     dropout_keys: RowKeys | None = None  # from `dropout.row_keys`. None: no dropout.
     input_embeddings: Hidden | None = None  # in place of the token table's rows
     head_mask: Float[Array, "layers n"] | None = None  # a factor on each attention head's output

@@ -63,6 +63,8 @@ class BertModule(nn.Module):
         if (kind := kind or self.arch.activation) == "relu":
             return nn.relu(x)
         wide = x.astype(jnp.float32)
+        if kind == "silu":
+            return nn.silu(wide).astype(x.dtype)
         if kind == "gelu_tanh":
             return nn.gelu(wide, approximate=True).astype(x.dtype)
         # nn.gelu's exact form goes through erfc, which costs several times as much.

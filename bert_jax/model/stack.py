@@ -10,6 +10,7 @@ from flax import linen as nn
 from bert_jax.model.context import Context
 from bert_jax.model.dropout import site_keys
 from bert_jax.model.module import BertModule, Hidden, Probabilities, constrain_hidden
+from bert_jax.model.variants import relative
 from bert_jax.model.weights import Params, set_depth
 
 EncoderOutput = tuple[Sequence[Hidden], Sequence[Probabilities | None]]
@@ -29,7 +30,17 @@ class LayerStack(BertModule):
     @nn.nowrap
     def layer_name(self, index: int) -> str:
         """The name of a layer's weights. Layers with the same name share them."""
-        return f"layer_{index}"
+        groups, layers = self.arch.layer_groups, self.arch.num_layers
+        return f"layer_{index * groups // layers if groups else index}"
+
+    @nn.nowrap
+    def share_positions(self, context: Context) -> None:
+        """Puts the table of relative positions, if the model has one, where the layers find it."""
+        if self.arch.has_relative_positions:
+            scope: Any = self.scope.push("positions")  # type: ignore[union-attr]
+            table = relative.RelativePositions(self.arch, self.dtype, parent=scope)
+            set_depth(table.path, 0)
+            context.shared[relative.SHARED] = table(context.example_ids.shape[1])
 
     def run_layer(
         self, index: int, x: Hidden, context: Context

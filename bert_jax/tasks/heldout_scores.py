@@ -1,7 +1,7 @@
 """Scoring a pre-training run on one dataset's held-out text."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Int
@@ -33,10 +33,14 @@ class Heldout:
     """A dataset's held-out batches, and the model's scores on them."""
 
     def __init__(
-        self, dataset: Dataset, objective: PretrainingObjective, limits: HeldoutSettings
+        self,
+        dataset: Dataset,
+        objective: PretrainingObjective,
+        limits: HeldoutSettings,
+        phases: Sequence[Phase],
     ) -> None:
         self._dataset, self._objective, self._limits = dataset, objective, limits
-        self._standard = standard_mlm_for(objective) if limits.standard_tokens else None
+        self._standard = standard_mlm_for(objective, phases) if limits.standard_tokens else None
         is_scored = limits.batches and dataset.has_heldout
         self.objectives = [*filter(None, [objective, self._standard])] if is_scored else []
         self._examples = functools.cache(self._make_examples)
@@ -53,7 +57,7 @@ class Heldout:
         means = model.means(self._objective, phase, self.batches(phase))
         if "mlm_loss" in means and self._dataset.token_counts is not None:
             means["unigram_loss"] = self._unigram_loss(phase)
-        if self._standard is not None:
+        if self._standard is not None and standard_mlm_for(self._objective, [phase]):
             rows = -(-self._limits.standard_tokens // phase.seq_length)
             batches = self._batches(self._standard, phase, rows)
             if (loss := model.means(self._standard, phase, batches).get("mlm_loss")) is not None:
@@ -71,9 +75,11 @@ class Heldout:
         count = min(examples.rows_per_epoch, max_rows)
 
         def take(first: int, rows: Int[np.ndarray, " b"]) -> Batch:
-            batch = objective.prepare(
-                examples.batch(first + rows), HELDOUT_KEYS.fold("row", first + rows)
+            keys, size = (
+                HELDOUT_KEYS.fold("row", first + rows),
+                min(phase.batch_size, count - first),
             )
+            batch = objective.prepare_rows(examples.batch(first + rows), keys, rows, size)
             for array in batch.values():
                 array[first + rows >= count] = 0
             return batch

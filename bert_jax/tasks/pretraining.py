@@ -27,7 +27,7 @@ from bert_jax.tasks.objectives.pretraining_objective import (
 from bert_jax.tasks.scores import Scores
 from bert_jax.tasks.stage import Evaluator, Stage
 from bert_jax.tokenization import Tokenizer, placeholder_tokenizer
-from bert_jax.tokenization.added_words import added_words
+from bert_jax.tokenization.added_words import added_words, with_mask_token
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +57,9 @@ class Pretraining(Stage):
     @classmethod
     def choose_tokenizer(cls, config: ConfigDict, inherited: Tokenizer | None) -> Tokenizer:
         tokenizer = data_source(config).tokenizer()
+        mask = tokenizer.roles.get("mask_token", "")
+        if inherited and "mask_token" not in inherited.roles and mask in inherited.vocab:
+            inherited = with_mask_token(inherited, mask)  # as `prepare --mask_token` did
         if inherited is not None and added_words(tokenizer, inherited) is None:
             raise InputError(
                 f"data.path: {config.data.path} was prepared with another vocabulary or casing "
@@ -94,7 +97,8 @@ class Pretraining(Stage):
     ) -> None:
         config, limits = self.config, read(HeldoutSettings, self.config)
         self._datasets = self._source.open(self.objective.rows)
-        self.heldouts = [Heldout(dataset, self.objective, limits) for dataset in self._datasets]
+        phases = phases_of(config)
+        self.heldouts = [Heldout(x, self.objective, limits, phases) for x in self._datasets]
         self.scoring_objectives = max((heldout.objectives for heldout in self.heldouts), key=len)
         self.evaluates_at_start = bool(self.scoring_objectives and source)
         for dataset in self._datasets:
@@ -113,9 +117,9 @@ class Pretraining(Stage):
         return [phase.batch_size]
 
     def train_batch(self, phase: Phase, step: int) -> GlobalBatch:
-        objective = self.objective.in_phase(phase)
+        prepare, size = self.objective.in_phase(phase).prepare_rows, phase.batch_size
         return GlobalBatch(
-            phase.batch_size, lambda rows: objective.prepare(*self._rows.batch(phase, step, rows))
+            size, lambda rows: prepare(*self._rows.batch(phase, step, rows), rows, size)
         )
 
     def position(self, step: int) -> Position:

@@ -1,4 +1,4 @@
-"""Adding a domain's words to a tokenizer, as one token each."""
+"""Adding to a tokenizer: a domain's words as one token each, or a mask."""
 
 import logging
 from collections.abc import Sequence
@@ -30,6 +30,16 @@ def with_words_from(tokenizer: Tokenizer, path: files.Path, encoding: str = "utf
         raise InputError(f"{path} has no words.")
     log.info("Adding %d of the %d words in %s. The rest have a token.", len(words), listed, path)
     return _with_words(tokenizer, list(words.values())) if words else tokenizer
+
+
+def with_mask_token(tokenizer: Tokenizer, token: str) -> Tokenizer:
+    """Makes one of its tokens the mask, for a tokenizer that has none, such as a decoder's."""
+    if not isinstance(tokenizer, Pipeline) or "mask_token" in tokenizer.roles:
+        raise InputError(f"--mask_token: {tokenizer} has a mask token already.")
+    if token not in tokenizer.vocab or token in tokenizer.roles.values():
+        raise InputError(f"--mask_token: {token!r} is not a spare token of {tokenizer}.")
+    roles = tokenizer.roles | {"mask_token": token}
+    return Pipeline(tokenizer.definition, roles, tokenizer.template.cuts_start)
 
 
 def added_words(new: Tokenizer, old: Tokenizer) -> list[str] | None:

@@ -20,7 +20,7 @@ from bert_jax.model.weights import Params
 from bert_jax.parallel import sharding
 from bert_jax.parallel.mesh import platform_of
 from bert_jax.tasks.objectives.chunked_loss import can_chunk
-from bert_jax.tasks.objectives.objective import Objective
+from bert_jax.tasks.objectives.objective import Objective, Scalar
 from bert_jax.training.optimizers import OptimizerSettings
 from bert_jax.training.parametrization.base import ParametrizationChoice
 from bert_jax.training.step import Step, StepInput, TrainState, key_for
@@ -164,8 +164,11 @@ class Steps:
             options |= {"pallas": self.settings.pallas_block * self.settings.pallas_attention}
         objective = objective.in_phase(phase).clone(dtype=self.dtype)
         objective, parts = objective.with_accumulation(phase.accumulation)
-        layouts = self.shardings.params
-        return Step(objective, self._training.optimizer, self._trained, layouts, parts, options)
+
+        def optimizer(learning_rate: Scalar) -> Any:
+            return objective.wrap_optimizer(self._training.optimizer(learning_rate))
+
+        return Step(objective, optimizer, self._trained, self.shardings.params, parts, options)
 
     def _state_with(self, params: Params) -> TrainState:
         optimizer = self._training.optimizer(jnp.float32(0)).init(self._trained.select(params))

@@ -45,6 +45,14 @@ CASES = [
     ("openai-gpt", "ForSequenceClassification"),
 ]
 CASES = [(family, auto) for family, auto in CASES if family in SMALL]
+CASES = [
+    (family, auto.replace("Masked", "Causal") if family == "llama" else auto)
+    for family, auto in CASES
+]
+ABSENT = {(family, "ForMultipleChoice") for family in ("llama", "eurobert", "ultrabert")}
+ABSENT |= {("eurobert", "ForQuestionAnswering")}  # transformers has no such classes.
+CASES = [case for case in CASES if case not in ABSENT]
+CAUSAL = ("openai-gpt", "llama")
 QUICK = {
     "distilbert/distilroberta-base": "ForMaskedLM",
     "sentence-transformers/all-MiniLM-L6-v2": "",
@@ -59,6 +67,9 @@ RELEASED = QUICK | {
     "openai-community/openai-gpt": "ForCausalLM",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "",
     "intfloat/e5-small-v2": "",
+    "sentence-transformers/all-mpnet-base-v2": "",
+    "albert/albert-base-v2": "ForMaskedLM",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "ForCausalLM",
     "cross-encoder/ms-marco-MiniLM-L6-v2": "ForSequenceClassification",
 }
 
@@ -67,7 +78,7 @@ def open_peer(source, auto):
     import transformers
 
     kind = getattr(transformers, f"AutoModel{auto}")
-    peer, report = kind.from_pretrained(source, output_loading_info=True)
+    peer, report = kind.from_pretrained(source, output_loading_info=True, dtype="float32")
     assert not report["missing_keys"] or all("pooler" in k for k in report["missing_keys"])
     return peer, transformers.AutoTokenizer.from_pretrained(source)
 
@@ -143,7 +154,7 @@ def test_modernbert_on_a_long_text(data):
 def test_twenty_steps_give_transformers_losses(text_file, tmp_path, family):
     import torch
 
-    auto = "ForCausalLM" if "gpt" in family else "ForMaskedLM"
+    auto = "ForCausalLM" if family in CAUSAL else "ForMaskedLM"
     source = str(save_small(tmp_path / "start", family, auto))
     prepare([str(text_file)], tmp_path / "corpus", open_tokenizer(source), workers=1)
     keys = {"init_from": source, "data.path": str(tmp_path / "corpus"), "objective.nsp": False}
@@ -173,7 +184,9 @@ def test_twenty_steps_give_transformers_losses(text_file, tmp_path, family):
         if auto == "ForMaskedLM":
             labels, (row, slot) = torch.full_like(labels, -100), batch["mlm_weights"].nonzero().T
             labels[row, batch["mlm_positions"][row, slot]] = batch["mlm_labels"][row, slot]
-        segments = {"token_type_ids": batch["segment_ids"]} if family == "electra" else {}
+        segments = (
+            {"token_type_ids": batch["segment_ids"]} if family in ("electra", "albert") else {}
+        )
         loss = peer(
             batch["token_ids"], attention_mask=batch["mask"], labels=labels, **segments
         ).loss

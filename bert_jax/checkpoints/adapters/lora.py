@@ -75,7 +75,7 @@ class Adapter:
             return self.family.name + TASK_CLASSES[head]
         if isinstance(mapping := self.stated.get("auto_mapping"), dict):
             return mapping.get("base_model_class")
-        has_head = any(module.startswith(f"{self.family.prefix}.") for module in self.factors)
+        has_head = any(self.family.without_prefix(module) != module for module in self.factors)
         return None if has_head else self.family.name + "Model"
 
     def _heads(self, theirs: TheirConfig) -> Heads:
@@ -95,7 +95,7 @@ class Adapter:
                 tensors[alias] = tensors[name]
 
     def _merge_module(self, tensors: Tensors, module: str, factors: Tensors) -> None:
-        name = module.removeprefix(f"{self.family.prefix}.")
+        name = self.family.without_prefix(module)
         if f"{name}.weight" not in tensors:
             if name == "pooler.dense":  # transformers made one up, and the adapter matched it.
                 return
@@ -154,7 +154,7 @@ def read_adapter(folder: ModelFolder, family: Family) -> Adapter | None:
         if is_factor:
             factors[module][part] = tensor
         else:
-            whole[name.removeprefix(f"{family.prefix}.")] = tensor
+            whole[family.without_prefix(name)] = tensor
     if not factors:
         raise InputError(f"{folder.name}: the adapter's file of weights holds none of LoRA's.")
     return Adapter(folder.name, family, stated, factors, whole)

@@ -39,7 +39,7 @@ class Family:
     """The mapping between one `model_type` of transformers and our model.
 
     "Their" means transformers' throughout, and their tensors are named without the `prefix`.
-    Defining a subclass registers it.
+    Defining a subclass with a `model_type` registers it.
 
     Each setting that transformers reads is followed, required or harmless, here or in
     `shared_settings`. What a family says of a setting goes before what that file says.
@@ -60,11 +60,13 @@ class Family:
     # The end of their class's name, by our heads other than the pooler.
     classes: ClassVar[Mapping[Heads, str]]
     tied: ClassVar[Mapping[str, str]] = {}  # other names that a file may have for a tensor
+    dropped_heads: ClassVar[Heads] = ()  # our heads that an export may leave out, besides BERT's
     transposed: ClassVar[tuple[str, ...]] = ()  # the starts of modules whose kernels are [in, out]
     activations: ClassVar[Mapping[str, tuple[str, ...]]] = ACTIVATIONS
 
     def __init_subclass__(cls) -> None:
-        FAMILIES[cls.model_type] = cls()
+        if "model_type" in vars(cls):  # Otherwise it is a base class of several families.
+            FAMILIES[cls.model_type] = cls()
 
     def model_keys(self, theirs: TheirConfig) -> dict[str, Any]:
         """Our `model` section for their config."""
@@ -92,6 +94,10 @@ class Family:
         """The token that their model takes for padding whatever the mask says, if there is one."""
         return None
 
+    def without_prefix(self, name: str) -> str:
+        """The name that `modules` has for a tensor or a module in one of their files."""
+        return name.removeprefix(f"{self.prefix}.")
+
     def unpack(self, tensors: Tensors, theirs: TheirConfig) -> None:
         """Changes their tensors in place: one for each of our weights, and kernels [out, in]."""
 
@@ -110,7 +116,8 @@ class Family:
         theirs = self.defaults | theirs | overrides
         for name, value in (shared_settings.REQUIRED | self.required).items():
             stated = theirs.get(name)
-            if stated not in (value, None) and (stated or value) and name not in self.harmless:
+            is_free = name in self.harmless or (name in self.followed and name not in self.required)
+            if stated not in (value, None) and (stated or value) and not is_free:
                 raise InputError(
                     f"{source} is not a plain {self.name}: {name} is {json.dumps(stated)[:200]} "
                     f"in its config, and only {json.dumps(value)} can be followed."

@@ -34,11 +34,11 @@ class Roberta(BertFamily):
 
     def model_keys(self, theirs: TheirConfig) -> dict[str, Any]:
         rows = theirs.get("max_position_embeddings", 512)
-        return super().model_keys(theirs) | {"max_positions": rows - _first_position(theirs)}
+        return super().model_keys(theirs) | {"max_positions": rows - self._first_position(theirs)}
 
     def their_config(self, arch: Architecture, tokenizer: Tokenizer) -> TheirConfig:
         config = super().their_config(arch, tokenizer)
-        config["max_position_embeddings"] += _first_position(config)
+        config["max_position_embeddings"] += self._first_position(config)
         return config | {"bos_token_id": tokenizer.cls_id, "eos_token_id": tokenizer.sep_id}
 
     def suits(self, arch: Architecture, tokenizer: Tokenizer) -> bool:
@@ -50,20 +50,24 @@ class Roberta(BertFamily):
         return self.modules | (for_classifier if "classifier" in heads else {})
 
     def padding_id(self, theirs: TheirConfig, heads: Heads) -> int | None:
-        return _first_position(theirs) - 1  # It counts positions over the other tokens.
+        return self.pad_token_id(theirs)  # It counts positions over the other tokens.
+
+    def pad_token_id(self, theirs: TheirConfig) -> int:
+        return theirs.get("pad_token_id", 1)
+
+    def _first_position(self, theirs: TheirConfig) -> int:
+        return self.pad_token_id(theirs) + 1
 
     def unpack(self, tensors: Tensors, theirs: TheirConfig) -> None:
         if _POSITIONS in tensors:
-            tensors[_POSITIONS] = tensors[_POSITIONS][_first_position(theirs) :]
+            tensors[_POSITIONS] = tensors[_POSITIONS][self._first_position(theirs) :]
 
     def pack(self, tensors: Tensors, theirs: TheirConfig) -> None:
-        tensors[_POSITIONS] = np.pad(tensors[_POSITIONS], ((_first_position(theirs), 0), (0, 0)))
+        tensors[_POSITIONS] = np.pad(
+            tensors[_POSITIONS], ((self._first_position(theirs), 0), (0, 0))
+        )
 
 
 class XlmRoberta(Roberta):
     model_type, name, algorithm = "xlm-roberta", "XLMRoberta", "Unigram"
     defaults: ClassVar = BertFamily.defaults
-
-
-def _first_position(theirs: TheirConfig) -> int:
-    return theirs.get("pad_token_id", 1) + 1

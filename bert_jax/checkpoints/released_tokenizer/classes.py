@@ -7,8 +7,8 @@ whatever tokenizer.json says.
 import base64
 import dataclasses
 import logging
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 PIPELINE = "tokenizer.json"
 _AFFIXES = ("continuing_subword_prefix", "end_of_word_suffix")
 _NO_VOCAB = {"model": {"type": "BPE", "vocab": {}, "merges": []}, "added_tokens": []}
-_ROBERTA_TOKENS = dict(zip(ROLES, ("<pad>", "<unk>", "<s>", "</s>", "<mask>"), strict=True))
-_ROBERTA_TOKENS |= {"bos_token": "<s>", "eos_token": "</s>"}
+ROBERTA_TOKENS = dict(zip(ROLES, ("<pad>", "<unk>", "<s>", "</s>", "<mask>"), strict=True))
+ROBERTA_TOKENS |= {"bos_token": "<s>", "eos_token": "</s>"}
 
 
 @dataclasses.dataclass
@@ -68,6 +68,11 @@ class Generic:
             processor_for(Template(first, last + first, last), backend) if first or last else None
         )
 
+    def as_in_bert(self, backend: tokenizers.Tokenizer) -> processors.PostProcessor:
+        """Returns the stage for `[CLS] A [SEP] B [SEP]`, with this class's tokens."""
+        first, last = ((self._id_of(name, backend),) for name in ("cls_token", "sep_token"))
+        return processor_for(Template(first, last, last), backend)
+
     def _id_of(self, name: str, backend: tokenizers.Tokenizer) -> int:
         token = self._token(name)
         if (index := backend.token_to_id(token)) is None:
@@ -87,6 +92,9 @@ class Generic:
         self.folder.check_exists()
         other = f", or {' with '.join(self.vocab_files)}" * bool(self.vocab_files)
         return InputError(f"there is no tokenizer to read. It needs {PIPELINE}{other}")
+
+
+T = TypeVar("T", bound=Generic)
 
 
 class Bert(Generic):
@@ -121,8 +129,7 @@ class Bert(Generic):
         return backend
 
     def post_processor(self, backend: tokenizers.Tokenizer) -> processors.PostProcessor:
-        first, last = ((self._id_of(name, backend),) for name in ("cls_token", "sep_token"))
-        return processor_for(Template(first, last, last), backend)
+        return self.as_in_bert(backend)
 
 
 class DistilBert(Bert):
@@ -164,7 +171,7 @@ class Gpt2(Generic):
 
 
 class Roberta(Gpt2):
-    defaults: ClassVar = _ROBERTA_TOKENS
+    defaults: ClassVar = ROBERTA_TOKENS
 
     def post_processor(self, backend: tokenizers.Tokenizer) -> processors.PostProcessor:
         sep, cls = ((self._token(x), self._id_of(x, backend)) for x in ("sep_token", "cls_token"))
@@ -183,15 +190,23 @@ class Gpt(Gpt2):
         return backend
 
 
-class XlmRoberta(Generic):
-    defaults: ClassVar = _ROBERTA_TOKENS | {"add_prefix_space": True}
-    vocab_files = ("sentencepiece.bpe.model",)
+class Unigram(Generic):
+    """The classes that read a SentencePiece model, from its own file or from tokenizer.json."""
 
     @classmethod
     def reads(cls, model: dict[str, Any]) -> bool:
         return isinstance(model.get("vocab"), list)
 
     def build(self) -> tokenizers.Tokenizer:
+        scheme = "always" if self.settings["add_prefix_space"] else "never"
+        backend = self.unigram(scheme)
+        backend.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
+        )
+        return backend
+
+    def unigram(self, prepend_scheme: str) -> tokenizers.Tokenizer:
+        """Returns all of the pipeline but the stage that splits words."""
         if self.definition:
             pieces = [*map(tuple, self.definition["model"]["vocab"])]
             normalizer = self.definition.get("normalizer") or {}
@@ -205,14 +220,22 @@ class XlmRoberta(Generic):
         if (unknown := self._token("unk_token")) not in (tokens := [token for token, _ in pieces]):
             raise InputError(f"its unk_token, {unknown!r}, is not in the vocabulary")
         backend = tokenizers.Tokenizer(models.Unigram(pieces, tokens.index(unknown)))
-        if rules:
-            backend.normalizer = normalizers.Precompiled(rules)
-        scheme = "always" if self.settings["add_prefix_space"] else "never"
-        backend.pre_tokenizer = pre_tokenizers.Sequence(
-            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
-        )
-        backend.decoder = decoders.Metaspace(prepend_scheme=scheme)
+        if (stage := self.normalizer(rules)) is not None:
+            backend.normalizer = stage
+        backend.decoder = decoders.Metaspace(prepend_scheme=prepend_scheme)
         return backend
+
+    def normalizer(self, rules: bytes) -> normalizers.Normalizer | None:
+        """`rules` are SentencePiece's own, if the model has any."""
+        return normalizers.Precompiled(rules) if rules else None
+
+    def _renumbered(self, pieces: list[tuple[str, float]]) -> list[tuple[str, float]]:
+        return pieces
+
+
+class XlmRoberta(Unigram):
+    defaults: ClassVar = ROBERTA_TOKENS | {"add_prefix_space": True}
+    vocab_files = ("sentencepiece.bpe.model",)
 
     def post_processor(self, backend: tokenizers.Tokenizer) -> processors.PostProcessor:
         first, last = ((self._id_of(name, backend),) for name in ("bos_token", "eos_token"))
@@ -250,6 +273,16 @@ _BY_MODEL_TYPE: dict[str, type[Generic]] = {
     "xlm-roberta": XlmRoberta,
     "openai-gpt": Gpt,
 }
+
+
+def register_class(name: str, model_type: str) -> Callable[[type[T]], type[T]]:
+    """Lets a family's file add its tokenizer, by its `tokenizer_class` without the ending."""
+
+    def decorate(cls: type[T]) -> type[T]:
+        CLASSES[name] = _BY_MODEL_TYPE[model_type] = cls
+        return cls
+
+    return decorate
 
 
 def choose_class(folder: ModelFolder, settings: Settings, config: dict[str, Any]) -> Generic:

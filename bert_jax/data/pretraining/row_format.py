@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from bert_jax.config.curriculum import phases_of
 from bert_jax.config.kinds import COUNT, FRACTION, SWITCH
 from bert_jax.config.registry import read
 from bert_jax.config.schema import PRETRAINING, Config, Scope, key, settings, value_at
@@ -65,8 +66,13 @@ class RowFormat:
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
-        direction = value_at(config, "model.direction") or "both"
-        return read(cls, config, masking=read(SpanMasking, config), direction=direction)
+        directions = [phase.direction for phase in phases_of(config)]
+        usual = value_at(config, "model.direction") or "both"
+        direction = directions[-1] or usual
+        rows = read(cls, config, masking=read(SpanMasking, config), direction=usual)
+        if "both" not in (own or usual for own in directions):
+            rows.refuse_masking_keys(f"a {direction} model is not masked")
+        return rows
 
     def __post_init__(self) -> None:
         vars(self)["nsp"] = self.nsp and not self.sop
@@ -75,12 +81,12 @@ class RowFormat:
                 "objective.full_sentences fills a row with one run of text, so it needs "
                 "objective.nsp=False, objective.sop=False and data.pack=False."
             )
+
+    def refuse_masking_keys(self, reason: str) -> None:
         default_masking = SpanMasking(copies=self.masking.copies)
         for name, value in vars(self.masking).items():
-            if self.direction != "both" and value != getattr(default_masking, name):
-                raise InputError(
-                    f"masking.{name} has no effect: a {self.direction} model is not masked."
-                )
+            if value != getattr(default_masking, name):
+                raise InputError(f"masking.{name} has no effect: {reason}.")
 
     @property
     def has_pair_labels(self) -> bool:

@@ -68,6 +68,23 @@ def lay_out(
     return batch
 
 
+def unmasked_rows(batch: Batch, tokenizer: Tokenizer) -> Pairs:
+    """Returns the text of a batch as it was before masking. Each row counts as one example."""
+    ids, (row, slot) = batch["token_ids"].copy(), batch["mlm_weights"].nonzero()
+    ids[row, batch["mlm_positions"][row, slot]] = batch["mlm_labels"][row, slot]
+    is_real, special = batch["mask"] > 0, [*tokenizer.template.token_ids, tokenizer.sep_id]
+    return Pairs(ids, batch["segment_ids"], is_real.sum(axis=1), is_real & ~np.isin(ids, special))
+
+
+def listed_targets(
+    rows: Pairs, chosen: Bool[np.ndarray, "b s"], room: int
+) -> Int[np.ndarray, "3 b room"]:
+    """Returns the positions, labels and weights of the chosen tokens, as a batch has them."""
+    listed, (row, position) = np.zeros((3, len(chosen), room), np.int32), np.nonzero(chosen)
+    listed[:, row, _ranks(chosen)] = position, rows.token_ids[row, position], np.ones_like(row)
+    return listed
+
+
 def _offsets_in_row(
     sizes: Int[np.ndarray, " n"], slot: Int[np.ndarray, " n"]
 ) -> Int[np.ndarray, " n"]:

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from bert_jax.config import checked
 from bert_jax.config.checks import named_models
+from bert_jax.config.curriculum import phases_of
 from bert_jax.data.pretraining.source import data_source
 from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Column, Experiment, Variant, split_grid
@@ -179,7 +180,9 @@ class Ladder:
         if variant.step or variant.twin or named_models(recipe := self._recipe(variant.name)):
             return "it is not one whole run from new weights"
         arch = Architecture.from_config(recipe.model)
-        has_loss = standard_mlm_for(build_objective(recipe, arch, placeholder_tokenizer()))
+        has_loss = standard_mlm_for(
+            build_objective(recipe, arch, placeholder_tokenizer()), phases_of(recipe)[-1:]
+        )
         if not (has_loss and recipe.eval.standard_tokens and recipe.eval.batches):
             return f"it has no {LOSS.score}"
         return None

@@ -37,7 +37,7 @@ class Embeddings(BertEmbeddings):
     def embed_positions(
         self, position_ids: Int[Array, "b s"] | None, length: int
     ) -> Float[Array, "..."]:
-        is_learned = self.arch.positions == "learned"
+        is_learned = self.arch.has_position_table
         return super().embed_positions(position_ids, length) if is_learned else jnp.zeros(())
 
     def embed_segments(self, segment_ids: Int[Array, "b s"]) -> Float[Array, "..."]:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import linen as nn
 from flax.core import DenyList
 from jaxtyping import Array, Float, Int, PRNGKeyArray
@@ -103,6 +104,11 @@ class Objective(BertModule):
         An objective whose loss needs the whole batch splits the batch itself, and returns 1.
         """
         return self, count
+
+    @nn.nowrap
+    def wrap_optimizer(self, optimizer: optax.GradientTransformationExtraArgs) -> Any:
+        """The optimizer, or one around it with the same state, for weights that move together."""
+        return optimizer
 
     @nn.nowrap
     def frozen(self) -> tuple[str, ...]:

@@ -58,6 +58,13 @@ class PretrainingObjective(Objective):
         return batch
 
     @nn.nowrap
+    def prepare_rows(
+        self, batch: Batch, keys: Keys, rows: Int[np.ndarray, " b"], size: int
+    ) -> Batch:
+        """`prepare`, for an objective that needs the rows' numbers in a global batch of `size`."""
+        return self.prepare(batch, keys)
+
+    @nn.nowrap
     def scores(self, means: Mapping[str, float]) -> Scores:
         """The held-out scores, from each `TERM_METRIC`'s mean. Accuracies become percentages."""
         return {name: in_percent(name, x) for name, x in means.items()}
@@ -71,7 +78,14 @@ class PretrainingObjective(Objective):
         arch, rows = self.arch, self.rows
         if phase.rotary_base is not None:
             arch = dataclasses.replace(arch, rotary_base=phase.rotary_base)
+        if phase.direction is not None:
+            arch = dataclasses.replace(arch, direction=phase.direction)
+            rows = dataclasses.replace(rows, direction=phase.direction)
         if phase.masking_rate is not None:
+            if arch.direction != "both":
+                raise InputError(
+                    f"curriculum.masking_rates has no effect in a {arch.direction} phase."
+                )
             masking = dataclasses.replace(rows.masking, rate=phase.masking_rate)
             rows = dataclasses.replace(rows, masking=masking)
         return self.clone(arch=arch, rows=rows)
@@ -87,7 +101,8 @@ class PretrainingObjective(Objective):
 
     @nn.nowrap
     def example_row(self, phase: Phase) -> Batch:
-        return self.prepare(self.row_shape(phase).empty_batch(1), Keys.from_seed(0).spread(1))
+        batch, keys = self.row_shape(phase).empty_batch(1), Keys.from_seed(0).spread(1)
+        return self.prepare_rows(batch, keys, np.arange(1), 1)
 
 
 def build_objective(
@@ -95,15 +110,17 @@ def build_objective(
 ) -> PretrainingObjective:
     check_lengths(config, arch.max_positions)
     rows = RowFormat.from_config(config)
-    if arch.direction == "both" and "mask_token" not in tokenizer.roles:
-        raise InputError(f"The corpus's tokenizer, {tokenizer}, has no mask token.")
     if tokenizer.vocab_size > arch.vocab_size:
         raise InputError(
             f"The corpus has a vocabulary of {tokenizer.vocab_size}, "
             f"but model.vocab_size is {arch.vocab_size}."
         )
     objective = adapt(read(ObjectiveChoice, config).name(arch, tokenizer=tokenizer, rows=rows))
-    objective.check()
     for phase in phases_of(config):
-        objective.in_phase(phase)  # Checks the phase's own values.
+        (own := objective.in_phase(phase)).check()
+        if own.arch.direction == "both" and "mask_token" not in tokenizer.roles:
+            raise InputError(
+                f"The corpus's tokenizer, {tokenizer}, has no mask token. Give `prepare` a spare "
+                "token in --mask_token."
+            )
     return objective

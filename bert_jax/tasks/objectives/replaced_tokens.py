@@ -18,9 +18,10 @@ from bert_jax.config.schema import Scope, key
 from bert_jax.data.batches import Batch, DeviceBatch
 from bert_jax.data.randomness import Keys
 from bert_jax.errors import InputError
-from bert_jax.model import Architecture, Bert, BertModule, MaskedWordHead, pick
+from bert_jax.model import Architecture, Bert, BertModule, pick
 from bert_jax.model.dropout import RowKeys, scramble
 from bert_jax.model.inputs import Inputs
+from bert_jax.model.weights import Params
 from bert_jax.tasks.objectives.masked_lm import cross_entropy_sums
 from bert_jax.tasks.objectives.objective import Sums
 from bert_jax.tasks.objectives.pretraining_objective import PretrainingObjective
@@ -37,7 +38,7 @@ class Electra(PretrainingObjective):
     def check(self) -> None:
         if self.rows.has_pair_labels or self.arch.direction != "both":
             raise InputError(
-                "objective.name=electra needs objective.nsp=False, objective.sop=False and "
+                "This objective needs objective.nsp=False, objective.sop=False and "
                 "model.direction=both."
             )
 
@@ -61,7 +62,7 @@ class Electra(PretrainingObjective):
     @nn.compact
     def __call__(self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None) -> Sums:
         generator = Generator(self.generator_arch(), self.dtype, name="generator")
-        guesses = generator(bert, batch, dropout_keys)
+        guesses = generator(bert, self.generator_embeddings(bert), batch, dropout_keys)
         samples = sample(jax.lax.stop_gradient(guesses), batch["sample_keys"])
         token_ids = _with_targets(batch, samples)
         is_replaced = token_ids != _with_targets(batch, batch["mlm_labels"])
@@ -79,6 +80,11 @@ class Electra(PretrainingObjective):
         }
 
     @nn.nowrap
+    def generator_embeddings(self, bert: Bert) -> Params:
+        """The generator borrows the discriminator's tables and their norm."""
+        return bert.variables["params"]["embeddings"]
+
+    @nn.nowrap
     def generator_arch(self) -> Architecture:
         """The generator is as deep as the model, with fewer heads and a narrower MLP."""
         arch, fraction = self.arch, self.generator_width
@@ -87,6 +93,7 @@ class Electra(PretrainingObjective):
         return dataclasses.replace(
             arch,
             num_heads=heads,
+            num_kv_heads=None,
             hidden_size=heads * head_size,
             intermediate_size=max(1, round(fraction * arch.intermediate_size)),
             embedding_size=arch.table_width,
@@ -96,14 +103,13 @@ class Electra(PretrainingObjective):
 
 
 class Generator(BertModule):
-    """A masked language model that borrows the discriminator's embeddings and their norm."""
+    """A masked language model that is given the weights of its embeddings."""
 
     @nn.compact
     def __call__(
-        self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None
+        self, bert: Bert, embeddings: Params, batch: DeviceBatch, dropout_keys: RowKeys | None
     ) -> Float[Array, "b p v"]:
-        shared = bert.part("embeddings", project=False, parent=None)
-        shared = shared.bind({"params": bert.variables["params"]["embeddings"]})
+        shared = bert.part("embeddings", project=False, parent=None).bind({"params": embeddings})
         ids, segments, positions = (
             batch["token_ids"],
             batch["segment_ids"],
@@ -115,8 +121,9 @@ class Generator(BertModule):
         context = bert.context(
             Inputs(ids, segments, batch["mask"], positions, dropout_keys=dropout_keys)
         )
-        layers, _ = self.part("encoder", name="encoder")(x, context)
-        head = MaskedWordHead(self.arch, self.dtype, name="mlm")
+        encoder, head = self.part("encoder", name="encoder"), self.part("mlm_head", name="mlm")
+        encoder.share_positions(context)
+        layers, _ = encoder(x, context)
         return head(pick(layers[-1], batch["mlm_positions"]), shared.tokens)
 
 

@@ -1,5 +1,6 @@
 """One held-out loss that means the same in every run, whatever its masking, NSP or packing."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from flax import linen as nn
@@ -20,8 +21,11 @@ class StandardMLM(MaskedLM):
         return super().in_phase(phase).clone(rows=STANDARD_ROWS)
 
 
-def standard_mlm_for(objective: PretrainingObjective) -> StandardMLM | None:
-    """Plain MLM with the model that an objective delivers. None if that cannot fill masks."""
-    if "mlm" not in objective.heads() or objective.arch.direction != "both":
+def standard_mlm_for(
+    objective: PretrainingObjective, phases: Sequence[Phase]
+) -> StandardMLM | None:
+    """Plain MLM with the model that an objective delivers. None if in no phase it fills masks."""
+    directions = (objective.in_phase(phase).arch.direction for phase in phases)
+    if "mlm" not in objective.heads() or "both" not in directions:
         return None
     return StandardMLM(objective.arch, tokenizer=objective.tokenizer, rows=STANDARD_ROWS)

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from bert_jax.config import checked, registry
 from bert_jax.config.behavior import OLDEST
-from bert_jax.config.kinds import COUNT, NAME, PATH, SEED, Kind
+from bert_jax.config.kinds import COUNT, NAME, PATH, SEED, SHARE
 from bert_jax.config.schema import FINETUNING, Scope, key, settings
 from bert_jax.data.labelled.copies import choose_dev, group_copies
 from bert_jax.data.labelled.rows import column_name
@@ -21,8 +21,6 @@ from bert_jax.tasks.supervised.base import Supervised, find_task
 from bert_jax.tasks.supervised.base.setup import CONDITIONS
 
 log = logging.getLogger(__name__)
-
-_SHARE = Kind("a number above 0 and below 1", float, lambda value: 0 < value < 1)
 
 
 @settings("data", Scope.RESUMABLE, read_in=FINETUNING)
@@ -41,7 +39,7 @@ class DataFiles:
     )
     dev_limit: int | None = key(None, COUNT, "The same for dev.", scope=Scope.RUN)
     dev_fraction: float | None = key(
-        None, _SHARE, "Without a dev file: take this much of each class for dev.", scope=Scope.RUN
+        None, SHARE, "Without a dev file: take this much of each class for dev.", scope=Scope.RUN
     )
     dev_seed: int = key(0, SEED, "Chooses those examples, whatever `seed` is.", scope=Scope.RUN)
 
