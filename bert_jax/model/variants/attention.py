@@ -53,7 +53,7 @@ class Attention(BertAttention):
         if arch.positions == "relative_bias":
             bias = context.shared[relative.SHARED] + (0 if bias is None else bias)
         if arch.positions == "disentangled":  # Three terms are summed, so the scale is 1 / √(3d).
-            tables = (
+            queries, keys = (
                 self._again(name, context.shared[relative.SHARED]) for name in ("query", "key")
             )
             scores = relative.disentangled_scores(query, key, queries, keys, arch)
