@@ -14,8 +14,8 @@ from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.families import FAMILIES, shared_settings
 from bert_jax.checkpoints.sources import open_model
 from bert_jax.errors import InputError
-from tests.checkpoints.test_families import assert_same, outputs
-from tests.support.families import AWKWARD, PAIRS, save_small
+from tests.checkpoints.test_families import CAUSAL, assert_same, outputs
+from tests.support.families import AWKWARD, DEBERTA, PAIRS, save_small
 from tests.support.runs import flat
 
 pytestmark = pytest.mark.full
@@ -93,7 +93,8 @@ def test_a_setting_that_is_left_out_has_transformers_default(family):
 
     ours, whole = FAMILIES[family], transformers.CONFIG_MAPPING[family]().to_dict()
     shape = (ours.config_keys[key] for key in ("num_layers", "hidden_size", "num_heads"))
-    assert ours.architecture({k: whole[k] for k in shape}, "") == ours.architecture(whole, "")
+    stated = {k: whole[k] for k in shape} | (DEBERTA if family == "deberta-v2" else {})
+    assert ours.architecture(stated, "") == ours.architecture(whole | stated, "")
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +127,15 @@ def rope(kind, **settings):
         ("modernbert", {"sliding_window": 7, "local_attention": 4, **rope("full_attention")}),
         ("modernbert", {"rope_scaling": {"rope_type": "default", "rope_theta": 30.0}}),
         ("modernbert", {"rope_parameters": ..., "global_rope_theta": 9.0, "local_rope_theta": 3.0}),
+        ("llama", {"rope_parameters": ..., "rope_theta": 9.0}),
+        ("llama", {"is_causal": False}),
+        ("eurobert", {"classifier_pooling": "bos"}),
+        (
+            "ultrabert",
+            {"layer_types": ..., "attention_windows": [0, 2, 0, 2], "classifier_pooling": "mean"},
+        ),
+        ("ultrabert", {"rope_parameters": ..., "rope_theta": [3.0, 3.0, 9.0, 3.0]}),
+        ("deberta-v2", {"max_relative_positions": -1}),
         ("distilbert", {"num_attention_heads": 4}),
         ("openai-gpt", {"num_attention_heads": 4}),
     ],
@@ -149,7 +159,11 @@ def test_an_older_modernbert_without_a_local_base_uses_the_global_one(edited):
 @pytest.mark.parametrize(
     ("family", "changes", "message"),
     [
-        *((family, {"is_causal": True}, "is_causal") for family in BUILT_IN if "gpt" not in family),
+        *(
+            (family, {"is_causal": True}, "is_causal")
+            for family in BUILT_IN
+            if family not in CAUSAL
+        ),
         ("bert", {"hidden_act": "quick_gelu"}, "hidden_act .*quick_gelu"),
         ("openai-gpt", {"afn": "swish"}, "afn .*swish"),
         ("bert", {"is_decoder": True}, "is_decoder"),
@@ -166,6 +180,10 @@ def test_an_older_modernbert_without_a_local_base_uses_the_global_one(edited):
         ("modernbert", rope("sliding_attention", rope_type="yarn"), "rope_type is 'yarn'"),
         ("modernbert", {"rope_scaling": {"type": "dynamic", "factor": 2.0}}, "rope_scaling"),
         ("modernbert", {"rope_parameters": {"rope_theta": 9.0}}, "rope_parameters"),
+        ("llama", {"rope_scaling": {"rope_type": "llama3", "factor": 8.0}}, "llama3"),
+        ("deberta-v2", {"share_att_key": False}, "share_att_key"),
+        ("deberta-v2", {"conv_act": "tanh"}, "conv_act"),
+        ("albert", {"inner_group_num": 2}, "inner_group_num"),
         ("modernbert", {"head_dim": 2}, "head_dim"),
         ("modernbert", {"sliding_window": None}, "sliding_window"),
         ("modernbert", {"tie_last_hidden_states": False}, "tie_last_hidden_states"),
@@ -192,6 +210,7 @@ def test_harmless_and_stale_settings_change_nothing_in_transformers_or_here(edit
     import transformers
 
     changes = UNUSUAL | ({} if family == "modernbert" else WINDOWS)
+    changes = {k: x for k, x in changes.items() if k not in FAMILIES[family].followed}
     folders = edited(family, {}), edited(family, changes)
     peers = map(transformers.AutoModelForSequenceClassification.from_pretrained, folders)
     with torch.inference_mode():

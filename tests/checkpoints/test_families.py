@@ -53,6 +53,7 @@ ABSENT = {(family, "ForMultipleChoice") for family in ("llama", "eurobert", "ult
 ABSENT |= {("eurobert", "ForQuestionAnswering")}  # transformers has no such classes.
 CASES = [case for case in CASES if case not in ABSENT]
 CAUSAL = ("openai-gpt", "llama")
+LONG = ("xlm-roberta", "mpnet", "albert", "eurobert", "ultrabert")
 QUICK = {
     "distilbert/distilroberta-base": "ForMaskedLM",
     "sentence-transformers/all-MiniLM-L6-v2": "",
@@ -149,7 +150,7 @@ def test_modernbert_on_a_long_text(data):
 
 
 @pytest.mark.parametrize(
-    "family", [pytest.param(f, marks=pytest.mark.long if f == "xlm-roberta" else []) for f in SMALL]
+    "family", [pytest.param(f, marks=pytest.mark.long if f in LONG else []) for f in SMALL]
 )
 def test_twenty_steps_give_transformers_losses(text_file, tmp_path, family):
     import torch

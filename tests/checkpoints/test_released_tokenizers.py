@@ -55,7 +55,7 @@ def merges(kind, newline="\n"):
     return write
 
 
-def sentence_piece(folder):
+def sentence_piece(folder, name="sentencepiece.bpe.model", **options):
     model, sentences = io.BytesIO(), (line for document in documents(30) for line in document)
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=sentences,
@@ -64,8 +64,27 @@ def sentence_piece(folder):
         hard_vocab_limit=False,
         num_threads=1,
         minloglevel=2,
+        **options,
     )
-    (folder / "sentencepiece.bpe.model").write_bytes(model.getvalue())
+    (folder / name).write_bytes(model.getvalue())
+
+
+def pieces_as(name):
+    """A SentencePiece model with the special tokens that ALBERT's and DeBERTa's have."""
+
+    def write(folder):
+        pad, unknown = ("<pad>", "<unk>") if name == "spiece.model" else ("[PAD]", "[UNK]")
+        ids = {"pad_id": 0, "unk_id": 1, "bos_id": -1, "eos_id": -1}
+        special = {"pad_piece": pad, "unk_piece": unknown, "control_symbols": "[CLS],[SEP]"}
+        sentence_piece(folder, name, **ids, **special)
+
+    return write
+
+
+def marked_vocab(folder):
+    (folder / "vocab.txt").write_text(
+        "\n".join(["<s>", "<pad>", "</s>", "[UNK]", "<mask>", *WORDS])
+    )
 
 
 def made(folder, model_type, write, stated):
@@ -100,6 +119,11 @@ GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast"}
         ("bert", sentence_piece, {"tokenizer_class": "XLMRobertaTokenizer"}),
         ("roberta", sentence_piece, {"tokenizer_class": "CamembertTokenizer"}),
         ("modernbert", pipeline("wordpiece"), {"tokenizer_class": "RobertaTokenizer"}),
+        ("mpnet", marked_vocab, {}),
+        ("albert", pieces_as("spiece.model"), {}),
+        ("albert", pieces_as("spiece.model"), {"keep_accents": True, "do_lower_case": False}),
+        ("deberta-v2", pieces_as("spm.model"), {"vocab_type": "spm"}),
+        ("deberta-v2", pieces_as("spm.model"), {"split_by_punct": True, "do_lower_case": True}),
         ("bert", older_added_tokens, {}),
         ("bert", vocab_txt, {"truncation_side": "left"}),
         ("bert", pipeline("wordpiece", truncation=LEFT), {}),

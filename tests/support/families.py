@@ -20,9 +20,9 @@ _USUAL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 _USUAL |= {"intermediate_size": 24, "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 _ROBERTA = _USUAL | {"type_vocab_size": 1, "max_position_embeddings": 202, "layer_norm_eps": 1e-5}
 _SPECIAL = {f"{name}_token_id": 1 for name in ("pad", "bos", "eos", "cls", "sep")}
-_DEBERTA = {"relative_attention": True, "share_att_key": True, "position_biased_input": False}
-_DEBERTA |= {"norm_rel_ebd": "layer_norm", "pos_att_type": "p2c|c2p", "pad_token_id": 1}
-_DEBERTA |= {"position_buckets": 8, "max_relative_positions": 20}  # The texts are longer.
+DEBERTA = {"relative_attention": True, "share_att_key": True, "position_biased_input": False}
+DEBERTA |= {"norm_rel_ebd": "layer_norm", "pos_att_type": "p2c|c2p", "pad_token_id": 1}
+DEBERTA |= {"position_buckets": 8, "max_relative_positions": 20}  # The texts are longer.
 _LLAMA = {"hidden_size": 16, "num_hidden_layers": 2, "intermediate_size": 24}
 _LLAMA |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256}
 _LLAMA |= {f"{name}_token_id": 1 for name in ("pad", "bos", "eos")}
@@ -58,7 +58,7 @@ SMALL = {
         "unigram",
         _USUAL | {"embedding_size": 8, "num_hidden_layers": 4, "num_hidden_groups": 2},
     ),
-    "deberta-v2": ("unigram", _USUAL | _DEBERTA | {"conv_kernel_size": 3, "conv_act": "gelu"}),
+    "deberta-v2": ("unigram", _USUAL | DEBERTA | {"conv_kernel_size": 3, "conv_act": "gelu"}),
     "llama": ("bytes", _LLAMA),
     "eurobert": ("bytes", _LLAMA),
     "ultrabert": (

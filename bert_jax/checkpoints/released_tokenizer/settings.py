@@ -18,6 +18,7 @@ KNOWN = KnownSettings(
         "tokenizer_class": str,
         **dict.fromkeys(("do_lower_case", "strip_accents", "tokenize_chinese_chars"), bool),
         **dict.fromkeys(("add_prefix_space", "split_special_tokens"), bool),
+        **dict.fromkeys(("keep_accents", "split_by_punct"), bool),
         **dict.fromkeys(("add_bos_token", "add_eos_token"), bool),
         **dict.fromkeys(("model_max_length", "max_len"), int | float),
         **dict.fromkeys(NAMED_TOKENS, str | dict),
@@ -43,6 +44,7 @@ KNOWN = KnownSettings(
         *("tokenizer", "unk_id"),
         # Only the Python tokenizers of transformers 4 read these.
         *("do_basic_tokenize", "never_split", "sp_model_kwargs", "legacy"),
+        *("remove_space", "vocab_type"),
     ),
     restricted={
         "truncation_side": ("right", "left"),
