@@ -5,10 +5,11 @@
 #   benchmarks/run.sh gpu                    the same on an NVIDIA GPU, in bfloat16, offline
 #   benchmarks/run.sh loader --data=FOLDER   how fast batches are built, and how full they are
 #   benchmarks/run.sh long --data=FOLDER     a step's time and memory at lengths 2,048 and 8,192
+#   benchmarks/run.sh search                 exact search against its matmul
 #   benchmarks/run.sh tpu                    the compiler's estimate, against transformers on Flax
 #   benchmarks/run.sh scaling                the same estimate on slices of each size
 #
-# Each takes --help. Run nothing else beside the first four.
+# Each takes --help. Run nothing else beside the first five.
 set -euo pipefail
 CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
 environment() { "$CHECKOUT/launch/start.sh" environment "$@"; }
@@ -27,7 +28,7 @@ case ${1:-} in
       environment install "$CHECKOUT/.venv-flax-peer" --requirement - 'transformers==4.57.*'
     set -- "$@" --peer_python="$CHECKOUT/.venv-flax-peer/bin/python"
     ;;
-  loader | long | scaling) ;;
+  loader | long | search | scaling) ;;
   *) sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0" && exit 2 ;;
 esac
 case $1-$accelerator in

@@ -1,9 +1,11 @@
-"""Runs the examples in docs/ablations.md and docs/walkthrough.md as they are written."""
+"""Runs the examples in docs/ablations.md and docs/walkthroughs/ as they are written."""
 
 import re
+import shutil
 
 import pytest
 
+import bert_jax
 from bert_jax.config.schema import all_keys
 from tests.support.runs import CHECKOUT, in_process
 from tests.support.tasks import conll_file
@@ -37,14 +39,14 @@ def test_writing_an_ablation(corpus, tmp_path, capsys):
 
 
 @pytest.mark.long
-def test_the_walkthrough(corpus, tmp_path, capsys, monkeypatch):
+def test_the_walkthrough_of_an_ablation(corpus, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "idea.py").write_text(*blocks("walkthrough.md", "python"))
+    (tmp_path / "idea.py").write_text(*blocks("walkthroughs/ablation.md", "python"))
     (tmp_path / "UD_English-EWT").mkdir()
     sentence = "1\tthe\t_\tDET\t_\t_\t2\tdet\t_\t_\n2\towl\t_\tNOUN\t_\t_\t0\troot\t_\t_\n\n"
     for split in ("train", "dev"):
         (tmp_path / f"UD_English-EWT/en_ewt-ud-{split}.conllu").write_text(sentence * 8)
-    script = "".join(blocks("walkthrough.md", "sh")).replace("\\\n", "")
+    script = "".join(blocks("walkthroughs/ablation.md", "sh")).replace("\\\n", "")
     script = script.replace("corpus=runs/wiki", f"corpus={corpus}")
     verbs = {x.split()[0]: x.split() for x in re.findall("^bert-jax (.*)", script, re.MULTILINE)}
     brief = ("train.steps=2", "train.warmup=1", "model.num_layers=2", "eval.standard_tokens=256")
@@ -59,3 +61,12 @@ def test_the_walkthrough(corpus, tmp_path, capsys, monkeypatch):
     assert re.search(
         r"\| Value residual \| \d", (tmp_path / "runs/idea/report/report.md").read_text()
     )
+
+
+@pytest.mark.long
+def test_the_walkthrough_of_a_notebook(unbroken, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(unbroken, "runs/demo/run")
+    exec("".join(blocks("walkthroughs/notebook.md", "python")), names := {})
+    saved, sentence = bert_jax.load("runs/without_a_head"), names["sentence"]
+    assert saved.score(sentence) == names["edited"].score(sentence) != names["bert"].score(sentence)

@@ -30,6 +30,11 @@ def export(model: SavedModel, output: files.PathLike) -> dict[str, Any]:
     family, has_segments = family_for(model), model.module.arch.num_segments > 1
     _check_readout(model)
     config, heads = _config(model, family), kept_heads(model, family)
+    if (padding := family.padding_id(config, heads)) not in (None, model.tokenizer.pad_id):
+        raise InputError(
+            f"Cannot export: transformers' {family.name} takes token {padding} for padding, and "
+            f"this model's tokenizer pads with {model.tokenizer.pad_id}."
+        )
     length = task_settings.length_for_export(model)
     contents = {
         **tokenizer_files(model.tokenizer, length, has_segments, family.model_type),

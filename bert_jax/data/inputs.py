@@ -61,7 +61,7 @@ def fill_rows(inputs: Sequence[Input], table: Int[np.ndarray, "b e"], length: in
     names = ("token_ids", "segment_ids", "mask", "position_ids")
     batch: Batch = {name: np.zeros((len(table), length), np.int32) for name in names}
     batch["cls_positions"] = np.zeros(table.shape, np.int32)
-    if inputs[0].unpooled is not None:  # Then all are marked, for a model that asks for it.
+    if inputs[0].unpooled is not None:  # Either all inputs have this count, or none has.
         batch["unpooled"] = np.zeros(table.shape, np.int32)
     if features := inputs[0].features:
         width = sum(vectors.shape[1] for vectors in features[0])

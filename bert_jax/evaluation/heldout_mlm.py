@@ -55,6 +55,8 @@ class HeldoutMLM(Probe):
 
     def scores(self, bert: Loaded) -> Scores:
         model = bert.as_saved()
+        if model.module.arch.direction != "both":  # in an early phase of a run
+            return {"standard_mlm_loss": None}
         if (length := self.length or _own_length(model)) > model.max_length:
             raise InputError(
                 f"eval.mlm.length is {length}, but the model takes {model.max_length}."

@@ -47,6 +47,8 @@ def mine(
         config = predictor.setup.config
         queries = predictor.task.read(configured(source, config), config)
         queries = [query for query in queries if any(x.text for x in query.positives)]
+        if not queries:
+            raise InputError(f"No query of {source} has a positive that is in the corpus.")
         corpus = queries[0].corpus
         if options.corpus:
             corpus = CorpusFile(Source(files.as_input(options.corpus), source.encoding))

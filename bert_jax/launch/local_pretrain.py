@@ -42,8 +42,8 @@ unigram_loss, the loss of guessing by frequency alone. Next:
   source {activate}
   bert-jax fill-mask {flags} "The state of the [MASK] is strong."
 
-Open the run in notebooks/restore_checkpoint.ipynb. Read docs/walkthrough.md to try an idea of your
-own, or docs/tpu.md to train a real BERT.
+In docs/walkthroughs/, notebook.md opens this run, ablation.md tries an idea of your own, and pod.md
+trains a real BERT.
 """
 
 

@@ -266,6 +266,12 @@ class Architecture:
         return self.hidden_size // self.num_heads
 
     @property
+    def widths(self) -> dict[str, int]:
+        """The keys that grow together when the model is made wider."""
+        names = ("hidden_size", "num_heads", "num_kv_heads", "intermediate_size", "embedding_size")
+        return {name: size for name in names if (size := getattr(self, name))}
+
+    @property
     def table_width(self) -> int:
         return self.embedding_size or self.hidden_size
 

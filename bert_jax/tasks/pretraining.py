@@ -12,6 +12,7 @@ from bert_jax.config.curriculum import Phase, key_of, phases_of
 from bert_jax.config.registry import read
 from bert_jax.data.batches import GlobalBatch
 from bert_jax.data.pretraining.position import Position
+from bert_jax.data.pretraining.ranks import spread_ranks
 from bert_jax.data.pretraining.source import data_source
 from bert_jax.data.pretraining.stream import RowStream
 from bert_jax.data.randomness import Keys
@@ -118,8 +119,9 @@ class Pretraining(Stage):
 
     def train_batch(self, phase: Phase, step: int) -> GlobalBatch:
         prepare, size = self.objective.in_phase(phase).prepare_rows, phase.batch_size
+        ranks = spread_ranks(size, step)
         return GlobalBatch(
-            size, lambda rows: prepare(*self._rows.batch(phase, step, rows), rows, size)
+            size, lambda rows: prepare(*self._rows.batch(phase, step, rows), ranks[rows], size)
         )
 
     def position(self, step: int) -> Position:

@@ -31,13 +31,16 @@ class Inheritance:
     )
 
 
-def keeps_head(source: SavedModel, config: ConfigDict, fingerprints: Mapping[str, str]) -> bool:
-    """Whether the source's head may be kept if it has the same labels as the run."""
+def keeps_head(
+    source: SavedModel, config: ConfigDict, labels: tuple[str, ...], fingerprints: Mapping[str, str]
+) -> bool:
+    """Whether the run starts from the source's head. If asked to, it keeps any single output."""
+    is_alike = sorted(source.labels) == sorted(labels)
     if (stated := read(Inheritance, config).keep_head) is not None:
-        return stated
+        return stated and (is_alike or len(source.labels) == len(labels) == 1)
     trained_on = source.fingerprints.get("data.train")
     is_same_data = trained_on is not None and trained_on == fingerprints.get("data.train")
-    return is_same_data or not all(map(_GENERIC_LABEL.fullmatch, source.labels))
+    return is_alike and (is_same_data or not all(map(_GENERIC_LABEL.fullmatch, source.labels)))
 
 
 def inherited_params(
@@ -49,12 +52,9 @@ def inherited_params(
     if theirs.readout != module.readout:
         params = {part: params[part] for part in (*ENCODER_PARTS, "mlm") if part in params}
     for head in (head for head in HEADS if head in params and HEADS[head].has_labels):
-        known = (
-            labels if len(source.labels) == len(labels) == 1 else source.labels
-        )  # Any name does.
-        if not keep_head or sorted(known) != sorted(labels):
+        if not keep_head:
             del params[head]
-        elif known != labels:
+        elif len(labels) > 1 and source.labels != labels:
             params |= _in_order(head, params.pop(head), source, labels)
     params = {part: w for part, w in params.items() if theirs.param_specs()[part] == wanted[part]}
     reads_the_same = "pooler" in wanted and theirs.readout == module.readout

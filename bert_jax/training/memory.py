@@ -49,7 +49,7 @@ def _activation_bytes(steps: Steps, phase: Phase) -> int:
 
     def of_a_token(index: int) -> float:
         # The forms with blocks keep no scores for the backward pass.
-        is_plain = not (
+        is_plain = objective.needs_plain_attention() or not (
             steps.settings.pallas_attention or blocked.pays_off(length, arch.window_at(index))
         )
         return dense + is_plain * (size + 1) * arch.num_heads * length / tensor

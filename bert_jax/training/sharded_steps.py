@@ -86,6 +86,11 @@ class Steps:
             raise InputError(
                 f"train.loss_chunks is for the plain MLM loss, not {type(objective).__name__}."
             )
+        if self.settings.pallas_attention and objective.needs_plain_attention():
+            raise InputError(
+                "train.pallas_attention has no effect with relative positions, or with an "
+                "objective that has attention masks of its own."
+            )
         self.mesh, self.dtype = mesh, self.settings.dtype_on(mesh)
         self.scans = self.settings.scans_on(mesh, read(Freezing, config))
         self.objective, self._first_phase = objective.clone(dtype=self.dtype), phases_of(config)[0]

@@ -143,7 +143,7 @@ class SourceModels:
         """The weights that the run does not make itself. This object then lets go of them."""
         params: Params = {}
         if start := self._start:
-            keep_head = keeps_head(start, stage.config, stage.fingerprints)
+            keep_head = keeps_head(start, stage.config, stage.labels, stage.fingerprints)
             params = inherited_params(start, stage.objective.model(), stage.labels, keep_head)
         for role in self._roles.values():
             params |= role.params(stage)

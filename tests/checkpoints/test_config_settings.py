@@ -129,6 +129,7 @@ def rope(kind, **settings):
         ("modernbert", {"rope_parameters": ..., "global_rope_theta": 9.0, "local_rope_theta": 3.0}),
         ("llama", {"rope_parameters": ..., "rope_theta": 9.0}),
         ("llama", {"is_causal": False}),
+        ("bert", {"hidden_act": "swish"}),
         ("eurobert", {"classifier_pooling": "bos"}),
         (
             "ultrabert",

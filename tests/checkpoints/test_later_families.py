@@ -1,5 +1,7 @@
 """The families with relative positions, shared layers or Llama's block, in every kind of run."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.config import checked
 from bert_jax.config.files import load_config
 from bert_jax.data.prepare import prepare
+from bert_jax.errors import InputError
 from bert_jax.model import Architecture
 from bert_jax.model.variants import relative
 from bert_jax.training.run import run_training
@@ -68,6 +71,12 @@ def test_v3_and_tied_heads_go_both_ways(tmp_path, family, auto, changes):
     ours = outputs(model, auto, AWKWARD, PAIRS)
     for folder in ("theirs", "ours"):
         assert_same(ours, tmp_path / folder, auto)
+
+
+def test_an_mpnet_that_pads_with_another_token_is_not_exported(corpus, tmp_path):
+    model = open_model(save_small(tmp_path / "theirs", "mpnet", "ForMaskedLM"))
+    with pytest.raises(InputError, match="takes token 1 for padding"):
+        export(dataclasses.replace(model, tokenizer=open_tokenizer(corpus)), tmp_path / "ours")
 
 
 @pytest.mark.long

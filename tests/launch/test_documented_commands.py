@@ -14,7 +14,7 @@ FOR_A_POD = r"^(?:launch/(?:tpu|gke|slurm)_pretrain\.sh|bert-jax compile) .*"
 
 
 def commands():
-    pages = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+    pages = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
     text = "".join(page.read_text() for page in pages).replace("\\\n", "")
     return sorted({" ".join(x.split()) for x in re.findall(FOR_A_POD, text, re.MULTILINE)})
 
@@ -22,7 +22,7 @@ def commands():
 @pytest.mark.parametrize("command", commands())
 def test_the_command_passes_its_check(command, corpus, cloud, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (CHECKOUT / "docs/walkthrough.md").read_text()
+    page = (CHECKOUT / "docs/walkthroughs/ablation.md").read_text()
     (tmp_path / "idea.py").write_text(re.search("```python\n(.*?)```", page, re.DOTALL)[1])
     command = command.replace("/shared/wiki", str(corpus)).replace("/shared", str(tmp_path))
     program, *flags = shlex.split(command.replace("$", ""), comments=True)

@@ -1,5 +1,6 @@
 """Training for a search: its data, batches, prompts and rerankers."""
 
+import dataclasses
 import json
 import shutil
 
@@ -13,6 +14,7 @@ from bert_jax.checkpoints.sources import open_model
 from bert_jax.config import checked
 from bert_jax.errors import InputError
 from bert_jax.tasks.finetuning import Finetuning
+from bert_jax.training.inheritance import keeps_head
 from bert_jax.training.run import run_training
 from tests.support.runs import column, in_process, weights
 from tests.support.searches import beir_folder, lists_file, texts_of, write_lines
@@ -126,6 +128,7 @@ def test_a_teachers_scores_in_every_usual_form_give_the_same_margins(bert, tmp_p
         {"negatives": ["old", "mouse"], "pos_scores": [3], "neg_scores": [1, -1]},
         {"negative_1": "old", "negative_2": "mouse", "scores": [3, 1, -1]},
         {"negative_1": "old", "negative_2": "mouse", "label": "[2, 4]"},
+        {"negatives": ["old", "", "mouse"], "scores": [3, 1, 9, -1]},
     ]
     for form in forms:
         file = write_lines(tmp_path / "a.jsonl", [pair | form])
@@ -134,12 +137,36 @@ def test_a_teachers_scores_in_every_usual_form_give_the_same_margins(bert, tmp_p
         assert (teachers[0] - teachers[1:]).tolist() == [2, 4]
     for row, message in (
         (pair | forms[0] | {"neg_scores": [1]}, r"a.jsonl:1: .* 2 negative"),
+        (pair | forms[2] | {"negative_2": ""}, "a.jsonl:1 has an empty negative"),
         (pair | {"negative": "old"}, "a.jsonl:1 has no teacher's scores"),
         (pair | forms[0] | {"positive": []}, "a.jsonl:1 has no positive"),
     ):
         with pytest.raises(InputError, match=message):
             file = write_lines(tmp_path / "a.jsonl", [row])
             stage_for(bert, "embed", file, {"data.embed.losses": "kl"})
+
+
+@pytest.mark.parametrize(
+    ("task", "loss"), [("embed", "data.embed.losses"), ("rerank", "data.rerank.objective")]
+)
+def test_rows_of_one_query_keep_their_own_margins_and_serve_as_dev_data(bert, tmp_path, task, loss):
+    margins = [("river", "old", 8), ("mouse", "old", 1), ("river", "winter", 3)]
+    rows = [("owl", *row) for row in margins]
+    file = write_table(tmp_path / "a.csv", ("query", "positive", "negative", "label"), rows)
+    stage = stage_for(bert, task, file, {loss: "margin_mse", "data.dev": str(file)})
+    labels = [
+        x.label.get("teachers", x.label.get("targets")) for x in stage.objective.batches.examples
+    ]
+    assert [(x[0] - x[1:]).tolist() for x in labels] == [[8], [1], [3]]
+
+
+def test_a_table_of_matches_alone_neither_trains_nor_scores_a_reranker(bert, reranker, tmp_path):
+    rows = [("owl", "river"), ("owl", "old"), ("mouse", "winter")]
+    file = write_table(tmp_path / "a.csv", ("query", "positive"), rows)
+    with pytest.raises(InputError, match="Add negatives"):
+        stage_for(bert, "rerank", file)
+    with pytest.raises(InputError, match="any order would score the same"):
+        bert_jax.load(reranker[1]).evaluate("rerank", file)
 
 
 @pytest.fixture(scope="module")
@@ -191,6 +218,13 @@ def test_a_released_cross_encoder_keeps_its_head(reranker, tmp_path, task):
     tuned = bert_jax.train(task_config(task, source, file, changes), tmp_path / "run")
     expected = bert_jax.load(source).predict("owl", ["river", "old"])
     assert tuned.predict("owl", ["river", "old"]) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(("stated", "is_kept"), [(None, False), (True, True)])
+def test_a_single_output_of_another_name_is_kept_only_on_request(reranker, stated, is_kept):
+    source = dataclasses.replace(open_model(reranker[1]), labels=("toxic",))
+    config = checked(reranker[0], {"train.keep_head": stated})
+    assert keeps_head(source, config, ("score",), {}) == is_kept
 
 
 @pytest.mark.full

@@ -11,6 +11,7 @@ from bert_jax.checkpoints.export import export
 from bert_jax.checkpoints.sources import open_model, open_tokenizer
 from bert_jax.config import checked
 from bert_jax.config.files import load_config
+from bert_jax.data.pretraining.ranks import spread_ranks
 from bert_jax.errors import InputError
 from bert_jax.tasks.objectives.replaced_tokens import sample
 from bert_jax.training.run import run_training
@@ -65,6 +66,15 @@ def test_a_mixed_mesh_with_accumulation_gives_the_same_losses(
     assert_same_losses_on_a_mixed_mesh(*trained(name), tmp_path, eight_devices)
 
 
+@pytest.mark.long
+def test_the_mlm_probe_waits_for_the_phase_that_reads_both_ways(corpus, tmp_path):
+    keys = {"eval.probes": "mlm", "eval.mlm.path": str(corpus), "eval.batches": 0}
+    run_training(micro_config(corpus, PLAIN | SHORT | BY_PHASE | keys), tmp_path)
+    causal, masked = (rows(tmp_path)[step - 1] for step in (4, 8))
+    assert causal["heldout_mlm_standard_mlm_loss"] is None
+    assert masked["heldout_mlm_standard_mlm_loss"] > 0
+
+
 def test_a_checkpoint_has_its_phases_direction_under_one_schedule(trained):
     _, workdir = trained("by_phase")
     directions = [bert_jax.load(workdir, step).module.arch.direction for step in (4, 8)]
@@ -72,6 +82,16 @@ def test_a_checkpoint_has_its_phases_direction_under_one_schedule(trained):
     assert (np.diff(column(workdir, "learning_rate")[2:]) < 0).all()
     causal, masked = (rows(workdir)[step - 1]["heldout_standard_mlm_loss"] for step in (4, 8))
     assert causal is None and masked > 0
+
+
+@pytest.mark.parametrize("size", [16, 24, 256, 8_192])
+def test_every_lane_and_every_micro_batch_gets_its_share_of_the_low_ranks(size):
+    ranks = np.array([spread_ranks(size, step) for step in range(16)])
+    assert (np.sort(ranks) == np.arange(size)).all()
+    is_low = ranks < size // 4
+    np.testing.assert_allclose(is_low.reshape(16, 8, -1).mean(axis=(0, 2)), 0.25, atol=0.09)
+    for count in (2, 4, 8):
+        assert is_low.reshape(16, -1, count).sum(axis=1).max() == -(-size // 4 // count)
 
 
 def case_of(name, corpus, folder):
@@ -125,7 +145,8 @@ def test_gpt_bert_against_transformers(corpus, tmp_path):
     from torch.nn.functional import cross_entropy
 
     case = case_of("gpt_bert", corpus, tmp_path)
-    model, is_causal = unshifted(case), torch.tensor([row < 2 for row, _ in case.places])[:, None]
+    model, ranks = unshifted(case), spread_ranks(24, 0)
+    is_causal = torch.tensor([ranks[row] < 2 for row, _ in case.places])[:, None]
     earlier = torch.ones(case.real.shape[1], case.real.shape[1]).tril().bool()
     visible = case.real[:, None] & (earlier | ~is_causal[..., None])
     logits = model(**case.inputs | {"attention_mask": visible[:, None]}).logits
@@ -142,7 +163,7 @@ def test_two_rates_against_transformers(corpus, tmp_path):
 
     def with_high_head(tree):
         return case.peer(
-            case.objective.arch, case.delivered(tree) | {"mlm": tree["objective"]["high_head"]}
+            case.objective.arch, case.delivered(tree) | {"mlm": tree["objective"]["mlm"]}
         )
 
     model, high = case.model(), with_high_head(case.params)
@@ -154,7 +175,8 @@ def test_two_rates_against_transformers(corpus, tmp_path):
         case.batch[f"{term}_weights"].sum(1) / (case.batch["mask"] > 0).sum(1)
         for term in ("high", "mlm")
     ]
-    np.testing.assert_allclose(rates, [[0.5] * 8 + [0] * 16, [0] * 8 + [0.15] * 16], atol=0.06)
+    is_high = spread_ranks(24, 0) < 8
+    np.testing.assert_allclose(rates, [0.5 * is_high, 0.15 * ~is_high], atol=0.06)
     losses = [
         m(**case.inputs, labels=at(case, t)).loss for m, t in ((model, "mlm"), (high, "high"))
     ]
@@ -168,10 +190,10 @@ def test_diffusion_against_transformers(corpus, tmp_path):
 
     case = case_of("diffusion", corpus, tmp_path)
     model, ids = case.model(), case.inputs["input_ids"]
-    weights = case.batch["diffusion_weights"].max(axis=1)
-    rates, strata = 1 / weights[weights > 0], np.flatnonzero(weights > 0)
+    weights = case.batch["mlm_weights"].max(axis=1)
+    rates, strata = 1 / weights[weights > 0], spread_ranks(24, 0)[weights > 0]
     assert (np.floor((rates - 0.001) / 0.999 * 24) == strata).all() and len(strata) > 20
-    labels, is_masked = case.unpacked(case.batch["diffusion_labels"]), ids == case.tokenizer.mask_id
+    labels, is_masked = case.unpacked(case.batch["mlm_labels"]), ids == case.tokenizer.mask_id
     losses = torch.nn.functional.cross_entropy(
         model(**case.inputs).logits.mT, labels, reduction="none"
     )
@@ -188,7 +210,7 @@ def test_the_bound_of_a_uniform_model_is_its_exact_likelihood(corpus):
     batches = [
         stage.train_batch(stage.phases[1], step).take(np.arange(256)) for step in range(12, 20)
     ]
-    weights, tokens = (sum(b[k].sum() for b in batches) for k in ("diffusion_weights", "is_text"))
+    weights, tokens = (sum(b[k].sum() for b in batches) for k in ("mlm_weights", "is_text"))
     assert weights / tokens == pytest.approx(1, abs=0.03)
 
 
@@ -255,15 +277,17 @@ def test_deberta_v3_moves_its_tables_as_an_optimizer_would_move_the_papers(corpu
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        (OBJECTIVES["gpt_bert"] | {"train.pallas_attention": True}, "pallas_attention has no"),
+        (OBJECTIVES["deberta_v3"] | {"train.pallas_attention": True}, "pallas_attention has no"),
         ({"objective.name": "gpt_bert"}, "needs model.mlm_shift"),
         ({"objective.name": "diffusion", "masking.rate": 0.3}, "masking.rate has no effect"),
         (BY_PHASE | {"objective.name": "electra"}, "direction=both"),
         (BY_PHASE | {"curriculum.masking_rates": (0.3, 0.4)}, "no effect in a left_to_right"),
     ],
 )
-def test_keys_that_do_not_fit_are_refused(corpus, changes, message):
+def test_keys_that_do_not_fit_are_refused(corpus, tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
-        pretraining_of(micro_config(corpus, PLAIN | changes))
+        run_training(micro_config(corpus, PLAIN | changes), tmp_path)
 
 
 @pytest.mark.full

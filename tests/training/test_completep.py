@@ -199,6 +199,14 @@ def test_an_objectives_own_weights_follow_the_rule(corpus):
     assert factors["replaced/logit/kernel"] == (0.25, 1, 1)
 
 
+def test_grouped_keys_are_hidden_weights_and_a_second_mlm_head_scales_its_logits(corpus):
+    keys = {"objective.name": "two_rates", "model.num_kv_heads": 1}
+    factors = factors_of(micro_config(corpus, sized(32, 2) | completep(8, 1) | keys))
+    query, key = (factors[f"encoder/layer_0/attention/{x}/kernel"] for x in ("query", "key"))
+    assert key == query == (1, 0.5, 0.25)
+    assert factors["objective/mlm/norm/scale"] == (0.25, 1, 1)
+
+
 def test_the_logits_are_scaled_once_if_the_pooler_has_a_norm(corpus):
     factors = factors_of(micro_config(corpus, {"model.pooler": "normed"} | completep(8, 1)))
     assert (factors["pooler/norm/scale"], factors["nsp/kernel"]) == ((0.25, 1, 1), (1, 1, 1))

@@ -32,6 +32,7 @@ ACTIVATIONS = {
     "gelu": ("gelu", "gelu_python"),
     "gelu_tanh": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"),
     "relu": ("relu",),
+    "silu": ("silu", "swish"),
 }
 
 

@@ -33,7 +33,6 @@ class LlamaBlock(Family):
         "init_scale": "initializer_range",
         "tied_mlm_head": "tie_word_embeddings",
     }
-    activations: ClassVar = {"silu": ("silu", "swish"), **Family.activations}
     fixed: ClassVar = {
         **dict.fromkeys(("pre_norm", "gated_mlp", "output_bias"), True),
         **dict.fromkeys(("bias", "embedding_norm", "mlm_transform"), False),

@@ -128,11 +128,9 @@ class Ladder:
         arch = Architecture.from_config(recipe.model)
         if size.width % arch.head_size:
             raise InputError(f"--sizes: {size} is no whole number of heads of {arch.head_size}.")
-        widths = ("hidden_size", "num_heads", "intermediate_size", "embedding_size")
         changes: dict[str, Any] = {
             f"model.{name}": max(1, round(value * size.width / arch.hidden_size))
-            for name in widths
-            if (value := getattr(arch, name))
+            for name, value in arch.widths.items()
         }
         changes["model.num_layers"] = size.layers or arch.num_layers
         is_chosen = recipe.model.parametrization != "standard" or any(

@@ -133,7 +133,7 @@ def _with_tensor_axis(size: int, devices: int, best: Candidate) -> Candidate:
 
 
 def tries_pallas(steps: Steps) -> bool:
-    return platform_of(steps.mesh) == "tpu"
+    return platform_of(steps.mesh) == "tpu" and not steps.objective.needs_plain_attention()
 
 
 def _powers_of_two(divided: int) -> list[int]:

@@ -48,17 +48,18 @@ class MaskedDiffusion(PretrainingObjective):
 
     @nn.nowrap
     def prepare_rows(
-        self, batch: Batch, keys: Keys, rows: Int[np.ndarray, " b"], size: int
+        self, batch: Batch, keys: Keys, ranks: Int[np.ndarray, " b"], size: int
     ) -> Batch:
         """The rates are stratified: each row draws from its own part of the range."""
-        times = (rows + keys.fold("time").uniform()) / size
+        times = (ranks + keys.fold("time").uniform()) / size
         rates = (_LEAST_RATE + (1 - _LEAST_RATE) * times)[:, None]
         text = unmasked_rows(batch, self.tokenizer)
         chosen = text.is_text & (keys.fold("masks").spread(text.is_text.shape[1]).uniform() < rates)
         changed = {
             "token_ids": np.where(chosen, self.tokenizer.mask_id, text.token_ids),
-            "diffusion_labels": text.token_ids,
-            "diffusion_weights": (chosen / rates).astype(np.float32),
+            "mlm_labels": text.token_ids,
+            "mlm_positions": np.indices(chosen.shape, np.int32)[1],
+            "mlm_weights": (chosen / rates).astype(np.float32),
             "is_text": text.is_text,
         }
         return self.prepare(batch | changed, keys)
@@ -69,7 +70,7 @@ class MaskedDiffusion(PretrainingObjective):
 
     def __call__(self, bert: Bert, batch: DeviceBatch, dropout_keys: RowKeys | None) -> Sums:
         logits = self.encode(bert, batch, dropout_keys).logits["mlm"]
-        sums = cross_entropy_sums(logits, batch["diffusion_labels"], batch["diffusion_weights"])
+        sums = cross_entropy_sums(logits, batch["mlm_labels"], batch["mlm_weights"])
         return {"diffusion": {"loss": sums["loss"]}}
 
     @nn.nowrap

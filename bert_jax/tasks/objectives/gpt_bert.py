@@ -34,6 +34,10 @@ class GptBert(RowMix):
             )
 
     @nn.nowrap
+    def needs_plain_attention(self) -> bool:
+        return True
+
+    @nn.nowrap
     def share(self) -> float:
         return self.causal_rows
 

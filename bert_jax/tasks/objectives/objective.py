@@ -98,6 +98,11 @@ class Objective(BertModule):
         return self
 
     @nn.nowrap
+    def needs_plain_attention(self) -> bool:
+        """Whether attention has a bias or a mask that the faster kernels cannot take."""
+        return self.arch.has_relative_positions
+
+    @nn.nowrap
     def with_accumulation(self, count: int) -> tuple[Self, int]:
         """The objective to step with, and the number of micro-batches that the step splits for it.
 

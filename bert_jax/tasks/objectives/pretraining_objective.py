@@ -59,9 +59,9 @@ class PretrainingObjective(Objective):
 
     @nn.nowrap
     def prepare_rows(
-        self, batch: Batch, keys: Keys, rows: Int[np.ndarray, " b"], size: int
+        self, batch: Batch, keys: Keys, ranks: Int[np.ndarray, " b"], size: int
     ) -> Batch:
-        """`prepare`, for an objective that needs the rows' numbers in a global batch of `size`."""
+        """`prepare`, with a different rank below `size` for each row of the global batch."""
         return self.prepare(batch, keys)
 
     @nn.nowrap

@@ -3,6 +3,7 @@
 import math
 from typing import ClassVar
 
+import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int
@@ -21,9 +22,9 @@ Targets = tuple[
 
 
 class RowMix(MaskedLM):
-    """The first rows of a batch leave the MLM term for a term of their own.
+    """The rows of the lowest ranks leave the MLM term for a term of their own.
 
-    They stay the first in every micro-batch, so the second term's logits are computed only there.
+    Every micro-batch has its share of them, so the second term's logits are computed only there.
     Each term weighs as much as its share of the rows.
     """
 
@@ -49,11 +50,11 @@ class RowMix(MaskedLM):
 
     @nn.nowrap
     def prepare_rows(
-        self, batch: Batch, keys: Keys, rows: Int[np.ndarray, " b"], size: int
+        self, batch: Batch, keys: Keys, ranks: Int[np.ndarray, " b"], size: int
     ) -> Batch:
-        is_other, length = (rows < self._count(size))[:, None], batch["mask"].shape[1]
+        is_other, length = (ranks < self._count(size))[:, None], batch["mask"].shape[1]
         text = unmasked_rows(batch, self.tokenizer)
-        in_example = batch.get("position_ids", np.arange(length)[None].repeat(len(rows), 0))
+        in_example = batch.get("position_ids", np.arange(length)[None].repeat(len(ranks), 0))
         ids, chosen = self.other_targets(text, in_example, keys.fold(self.term))
         positions, labels, weights = listed_targets(
             text, chosen & is_other, self.most_targets(length)
@@ -71,11 +72,11 @@ class RowMix(MaskedLM):
         self, out: BertOutput, batch: DeviceBatch
     ) -> tuple[Float[Array, "rows p h"], Int[Array, "rows p"], Int[Array, "rows p"]]:
         """The vectors, the labels and the weights of the second term."""
-        first = slice(self._count(len(out.sequence)))
+        chosen = jnp.argsort(~batch[f"{self.term}_rows"][:, 0])[: self._count(len(out.sequence))]
         positions, labels, weights = (
-            batch[f"{self.term}_{name}"][first] for name in ("positions", "labels", "weights")
+            batch[f"{self.term}_{name}"][chosen] for name in ("positions", "labels", "weights")
         )
-        return pick(out.sequence[first], positions), labels, weights
+        return pick(out.sequence[chosen], positions), labels, weights
 
     @nn.nowrap
     def _count(self, rows: int) -> int:

@@ -53,5 +53,5 @@ class TwoRates(RowMix):
         out = self.encode(bert, batch, dropout_keys, mlm_positions=batch["mlm_positions"])
         vectors, labels, weights = self.at_other_targets(out, batch)
         table = bert.variables["params"]["embeddings"]["tokens"]
-        logits = self.part("mlm_head", name="high_head")(vectors, table)
+        logits = self.part("mlm_head", name="mlm")(vectors, table)
         return self.head_sums(out, batch) | {"high": cross_entropy_sums(logits, labels, weights)}

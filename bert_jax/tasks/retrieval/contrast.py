@@ -75,7 +75,7 @@ class Contrast(
 
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Any]:
         if source.use == "dev" and (is_beir(source) or not self._columns(source, config).score):
-            return _retriever(config).read_records(source, config, labelled)
+            return self._retriever(config).read_records(source, config, labelled)
         return super().read_records(source, config, labelled)
 
     def as_dev(self, records: list[Text], source: Source, config: ConfigDict) -> list[Any]:
@@ -83,11 +83,11 @@ class Contrast(
         if isinstance(records[0].label, float):
             return records
         texts = {record.texts[0] for record in records}
-        queries = _retriever(config).read_records(source, config, labelled=True)
+        queries = self._retriever(config).read_records(source, config, labelled=True)
         return [query for query in queries if query.text in texts]
 
     def dev_task(self, records: Sequence[Any], config: ConfigDict) -> Supervised[Any, Any]:
-        return _retriever(config) if isinstance(records[0], Query) else self
+        return self._retriever(config) if isinstance(records[0], Query) else self
 
     def _records(self, source: Source, config: ConfigDict, labelled: bool) -> Iterator[Text]:
         """Yields a record for each positive of each query."""
@@ -116,7 +116,14 @@ class Contrast(
             raise InputError(f"{source} holds the judgements of a search. Use --task=retrieval.")
         if self.source_column:
             raise InputError(f"data.embed.source_column: {source} has no such column.")
-        return ((query, None) for query in _retriever(config).read_records(source, config, True))
+        return (
+            (query, None) for query in self._retriever(config).read_records(source, config, True)
+        )
+
+    def _retriever(self, config: ConfigDict) -> Supervised[Any, Any]:
+        retriever: Any = find_task("retrieval", config)
+        retriever.has_teacher = self.needs_teacher
+        return retriever
 
     def _columns(self, source: Source, config: ConfigDict) -> pair_tables.PairColumns:
         column = self.source_column if source.use == "train" else None
@@ -228,10 +235,6 @@ class Contrast(
 
     def _predictions_in(self, rows: Sequence[Row], records: Sequence[Text]) -> list[float]:
         return [row.number(PREDICTION) for row in rows]
-
-
-def _retriever(config: ConfigDict) -> Supervised[Any, Any]:
-    return find_task("retrieval", config)
 
 
 def _is_older(config: ConfigDict) -> bool:

@@ -11,7 +11,7 @@ from bert_jax.data.labelled.printed_lists import parsed_list
 from bert_jax.data.labelled.roles import NO, YES, ColumnCheck, Roles
 from bert_jax.data.labelled.rows import INDEX_COLUMNS, Row, as_number, column_name, label_text
 from bert_jax.data.labelled.splits import Source
-from bert_jax.data.retrieval.queries import Passage, Query, merged, refuse_repeated_id
+from bert_jax.data.retrieval.queries import Passage, Query, refuse_repeated_id
 from bert_jax.errors import InputError
 from bert_jax.tasks.retrieval.teacher_scores import TeacherColumns, numbers_in
 from bert_jax.tasks.supervised.base.reading import missing_label
@@ -121,10 +121,10 @@ def read_pairs(columns: PairColumns, labelled: bool) -> Iterator[tuple[Query, fl
         yield query, row.number(columns.score) if labelled and columns.score else None
 
 
-def read_queries(
-    source: Source, config: ConfigDict, labelled: bool, needs_teacher: bool = False
+def read_graded(
+    source: Source, config: ConfigDict, labelled: bool, needs_teacher: bool
 ) -> list[Query]:
-    """Returns each query once, with the passages of all its rows and their grades."""
+    """Returns each row as a query, whose passages have their grades."""
     columns = open_pairs(source, config, needs_teacher, is_graded=True)
     if labelled and not columns.score and tuple(columns.pair) in _LISTS and not columns.negatives:
         raise InputError(
@@ -143,7 +143,7 @@ def read_queries(
             query = query._replace(passages=tuple(graded))
         refuse_repeated_id(places, query.id, row.where)
         queries.append(query)
-    return merged(queries)
+    return queries
 
 
 def _rows(columns: PairColumns, labelled: bool, is_checked: bool) -> Iterator[tuple[Row, Query]]:
@@ -159,13 +159,11 @@ def _rows(columns: PairColumns, labelled: bool, is_checked: bool) -> Iterator[tu
         partners = _texts(row, positive, is_old)
         if not partners or (labelled and is_checked and not is_old and not all(partners)):
             raise InputError(f"{row.where} has no {positive}.")
-        name, texts = row.label(index_column) or str(number), [*partners, *filter(None, hard)]
-        scores = columns.teacher and columns.teacher.read(
-            row, len(partners), len(texts) - len(partners)
-        )
+        name = row.label(index_column) or str(number)
+        scores = columns.teacher and columns.teacher.read(row, len(partners), hard)
         passages = tuple(
             Passage(f"{name}/{n}", text, float(n < len(partners)), scores[n] if scores else None)
-            for n, text in enumerate(texts)
+            for n, text in enumerate([*partners, *filter(None, hard)])
         )
         source = row.text(columns.source) if columns.source else None
         yield row, Query(row.where, name, row.text(anchor).strip(), passages, source=source)

@@ -17,7 +17,7 @@ from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.inputs import Input, build_input
 from bert_jax.data.labelled.splits import Source
 from bert_jax.data.retrieval.beir import is_beir
-from bert_jax.data.retrieval.queries import Passage, Query, Ranking
+from bert_jax.data.retrieval.queries import Passage, Query, Ranking, merged
 from bert_jax.data.retrieval.trec_runs import in_order
 from bert_jax.errors import InputError
 from bert_jax.storage import files
@@ -62,9 +62,20 @@ class Rerank(TrainingKeys, Ranker):
     def read_table(self, source: Source, config: ConfigDict, labelled: bool) -> list[Query]:
         if self.candidates and source.use is None:
             raise InputError(f"data.rerank.candidates has no effect: {source} lists its passages.")
-        needs_teacher = self.objective == "margin_mse"
-        queries = pair_tables.read_queries(source, config, labelled, needs_teacher)
-        return [query._replace(candidates=query.passages) for query in queries]
+        rows = pair_tables.read_graded(source, config, labelled, self._learns_margins)
+        # A margin compares the passages of one row, so such rows must stay apart.
+        return _listed(rows if self._learns_margins and source.use == "train" else merged(rows))
+
+    def as_dev(self, records: list[Query], source: Source, config: ConfigDict) -> list[Query]:
+        return records if is_beir(source) else _listed(merged(records))
+
+    def check_labels(self, records: Sequence[Query], labels: Sequence[str]) -> None:
+        grades = ({passage.grade for passage in query.candidates} for query in records)
+        if records[0].corpus is None and all(len(own) < 2 for own in grades):
+            raise InputError(
+                f"{records[0].where}: no query has passages of different grades, so any order "
+                "would score the same. Add negatives, as `bert-jax mine` does."
+            )
 
     def read_records(self, source: Source, config: ConfigDict, labelled: bool) -> list[Query]:
         queries = super().read_records(source, config, labelled)
@@ -131,6 +142,11 @@ class Rerank(TrainingKeys, Ranker):
             if not examples:
                 raise InputError(f"{message}, so there is nothing to compare. See `bert-jax mine`.")
             log.warning(f"{message}, and are left out.")
+        if training and len({x for example in examples for x in example.label["targets"]}) < 2:
+            raise InputError(
+                f"{records[0].where}: all training pairs have the same grade, so there is nothing "
+                "to learn. Add negatives, as `bert-jax mine` does."
+            )
         return examples
 
     @property
@@ -176,6 +192,11 @@ class Rerank(TrainingKeys, Ranker):
             return prediction
         scores = itertools.chain(prediction, itertools.count(min(prediction, default=0) - 1, -1))
         return dict(zip((passage.id for passage in record.candidates), scores, strict=False))
+
+
+def _listed(queries: Sequence[Query]) -> list[Query]:
+    """A table's query is reranked within its own passages."""
+    return [query._replace(candidates=query.passages) for query in queries]
 
 
 def _readable(passages: Sequence[Passage]) -> list[Passage]:

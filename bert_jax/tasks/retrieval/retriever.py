@@ -14,7 +14,7 @@ from bert_jax.config.registry import register
 from bert_jax.config.schema import key
 from bert_jax.data.batches import DeviceBatch
 from bert_jax.data.labelled.splits import Source
-from bert_jax.data.retrieval.queries import Corpus, Query, Ranking, with_own_corpus
+from bert_jax.data.retrieval.queries import Corpus, Query, Ranking, merged, with_own_corpus
 from bert_jax.errors import InputError
 from bert_jax.tasks.objectives.objective import Scalar
 from bert_jax.tasks.retrieval import pair_tables
@@ -36,6 +36,7 @@ class Retriever(SideKeys, Ranker):
 
     head = "embed"
     collection = "embed"
+    has_teacher = False  # whether a table may also hold a teacher's scores
     size: int | None = key(None, COUNT, "Search with only the first numbers of each vector.")
 
     def check_config(self, config: ConfigDict) -> None:
@@ -45,7 +46,8 @@ class Retriever(SideKeys, Ranker):
         raise InputError(_NOT_TRAINED)
 
     def read_table(self, source: Source, config: ConfigDict, labelled: bool) -> list[Query]:
-        return with_own_corpus(pair_tables.read_queries(source, config, labelled))
+        rows = pair_tables.read_graded(source, config, labelled, self.has_teacher)
+        return with_own_corpus(merged(rows))
 
     def records_from(self, texts: Sequence[Any], pairs: Sequence[Any] | None) -> list[Query]:
         raise InputError("A search needs a corpus. For vectors, use `bert.embed`.")

@@ -24,9 +24,8 @@ from bert_jax.parallel.mesh import local_mesh
 
 PASSAGES_AT_ONCE = 32_768
 _QUERIES_AT_ONCE = 1_024
-_GROUP = (
-    16  # Neighbouring scores are first reduced to their maximum, as that is cheaper than sorting.
-)
+# Neighbouring scores are first reduced to their maximum, as that is cheaper than sorting them.
+_GROUP = 16
 
 Block = tuple[Sequence[str], Float[np.ndarray, "n h"]]  # the ids and vectors of some passages
 

@@ -1,6 +1,8 @@
 """Reading the scores that a teacher gave to the positives and negatives of a table's row."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from bert_jax.data.labelled.printed_lists import parsed_list
@@ -26,23 +28,30 @@ class TeacherColumns(NamedTuple):
             return cls(positives, negatives, None)
         return cls(None, None, roles.take(role, "scores", "labels", "label", "margin", "score"))
 
-    def read(self, row: Row, positives: int, negatives: int) -> list[float] | None:
-        """Returns a score for each positive and then for each negative, if the table has any."""
+    def read(self, row: Row, positives: int, negatives: Sequence[str]) -> list[float] | None:
+        """Returns a score for each positive, and then for each negative that is not empty."""
         if self.positives and self.negatives:
-            first, second = numbers_in(row, self.positives), numbers_in(row, self.negatives)
-            if (len(first), len(second)) == (positives, negatives):
-                return first + second
+            first, others = numbers_in(row, self.positives), numbers_in(row, self.negatives)
         elif self.both:
-            if len(numbers := numbers_in(row, self.both)) == positives + negatives:
-                return numbers
-            if (positives, len(numbers)) == (1, negatives):
-                return [0.0, *(-margin for margin in numbers)]
+            numbers = numbers_in(row, self.both)
+            if (positives, len(numbers)) == (1, len(negatives)):
+                if not all(negatives):
+                    raise InputError(
+                        f"{row.where} has an empty negative, so {self.both} may hold either scores "
+                        "or margins. Give the negatives as a list without empty texts."
+                    )
+                numbers = [0.0, *(-margin for margin in numbers)]
+            first, others = numbers[:positives], numbers[positives:]
         else:
             return None
-        raise InputError(
-            f"{row.where}: {' and '.join(filter(None, self))} must hold a score for each of the "
-            f"row's {positives} positive(s) and {negatives} negative(s)."
-        )
+        if len(others) == len(negatives):
+            others = [*itertools.compress(others, negatives)]
+        if (len(first), len(others)) != (positives, count := sum(map(bool, negatives))):
+            raise InputError(
+                f"{row.where}: {' and '.join(filter(None, self))} must hold a score for each of "
+                f"the row's {positives} positive(s) and {count} negative(s)."
+            )
+        return first + others
 
 
 def numbers_in(row: Row, column: str) -> list[float]:

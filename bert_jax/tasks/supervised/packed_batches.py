@@ -32,7 +32,7 @@ class PackedBatches:
         """A batch's rows are a multiple of `multiple`, as the mesh and the accumulation need."""
         self.examples, self.batch_size, self._steps = list(examples), batch_size, steps
         self._keys, self._multiple = Keys.from_seed(seed).fold("order"), multiple
-        # An example's inputs stay in one row, so that no loss reaches across devices.
+        # Unless a subclass splits them, an example's inputs stay in one row and so on one device.
         self.lengths = np.array([sum(map(len, example.inputs)) for example in examples])
         self._inputs_each = len(examples[0].inputs)
         self.row_length = row_length_for(int(self.lengths.max()))

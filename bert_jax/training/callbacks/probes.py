@@ -16,9 +16,10 @@ class Probing(Callback):
 
     def __init__(self, stage: Stage) -> None:
         self._probes = probes_of(stage.config)
+        delivered = stage.objective.in_phase(stage.phases[-1]).model()
         for probe in self._probes.values():
             probe.read()
-            probe.check(stage.objective.model(), stage.tokenizer)
+            probe.check(delivered, stage.tokenizer)
 
     def on_start(self, run: Run) -> None:
         self.after_step(run)

@@ -139,8 +139,7 @@ class CompleteP(Parametrization):
 
 def _widened(arch: Architecture) -> Architecture:
     """The factor is unusual, since an objective may have other weights at its teacher's width."""
-    sizes = ("hidden_size", "num_heads", "intermediate_size", "embedding_size")
-    return dataclasses.replace(arch, **{n: 11 * x for n in sizes if (x := getattr(arch, n))})
+    return dataclasses.replace(arch, **{name: 11 * size for name, size in arch.widths.items()})
 
 
 def _growth(weight: Weight, wider: Weight) -> tuple[bool, bool]:
