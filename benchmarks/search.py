@@ -1,5 +1,10 @@
 """Times exact search against its matmul. With --pairs, compares the memory of two batches."""
 
+# ruff: noqa: E402
+from bert_jax.cli.allocator import keep_freed_memory
+
+keep_freed_memory()  # As in our commands, this comes before any library starts a thread.
+
 import argparse
 import pathlib
 import statistics

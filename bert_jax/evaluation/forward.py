@@ -1,7 +1,9 @@
 """Running the model over inputs of any number and length."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -83,25 +85,35 @@ def _run_batches(
     shards, platform = sharding.batch_shards(mesh), mesh.devices.flat[0].platform
     length, table = plan
     most_rows = shards * max(1, _TOKENS_PER_DEVICE.get(platform, 1024) // length)
-    for first in range(0, len(table), most_rows):
+
+    def run(first: int) -> tuple[Int[np.ndarray, "b e"], Any]:
         rows = table[first : first + most_rows]
         size = min(shards * power_of_two(-(-len(rows) // shards)), most_rows)
         if first >= _MANY_BATCHES * most_rows:
             size = most_rows
         whole = packing.with_empty_rows(rows, size)
-        batch = GlobalBatch(size, lambda own, whole=whole: fill_rows(inputs, whole[own], length))  # type: ignore[misc]
+        batch = GlobalBatch(size, lambda own: fill_rows(inputs, whole[own], length))
         with sharding.activation_rules(mesh):
-            computed = program(params, to_devices(batch, mesh))
-        yield rows, computed
+            return rows, program(params, to_devices(batch, mesh))
+
+    firsts = range(0, len(table), most_rows)
+    # Parts of a small batch leave a CPU's cores idle, which a second batch can use.
+    if platform == "cpu" and mesh.size == 1 and length <= _TOKENS_PER_DEVICE["cpu"]:
+        yield run(0)  # It compiles the program for both threads.
+        with ThreadPoolExecutor(2) as pool:
+            started = (pool.submit(lambda x: jax.block_until_ready(run(x)), x) for x in firsts[1:])
+            yield from (batch.result() for batch in _one_ahead(started))
+    else:
+        yield from map(run, firsts)
 
 
 def _one_ahead(items: Iterator[Any]) -> Iterator[Any]:
     """Yields the items one late, so that the devices work on a batch as the host unpacks one."""
-    previous = next(items)
+    waiting = list(itertools.islice(items, 1))
     for item in items:
-        yield previous
-        previous = item
-    yield previous
+        yield waiting.pop()
+        waiting.append(item)
+    yield from waiting
 
 
 def head_logits(

@@ -61,7 +61,8 @@ def search(
         block, known = _on_devices(vectors, mesh), np.array(names, object)
         for first in range(0, len(queries), _QUERIES_AT_ONCE):
             own = slice(first, first + _QUERIES_AT_ONCE)
-            found, places = jax.device_get(program(queries[own], ceilings[own], **block))
+            limits = scores[own, -1], ceilings[own]
+            found, places = jax.device_get(program(queries[own], *limits, **block))
             both = np.hstack([scores[own], found])
             best = np.argsort(-both, axis=1, kind="stable")[:, :depth]
             scores[own] = np.take_along_axis(both, best, axis=1)
@@ -92,27 +93,31 @@ def _program(mesh: Mesh, similarity: str, depth: int) -> Any:
 
     def best_in_block(
         queries: Float[Array, "q h"],
+        floors: Float[Array, " q"],
         ceilings: Float[Array, " q"],
         passages: Float[Array, "n h"],
         is_real: Bool[Array, " n"],
     ) -> tuple[Float[Array, "q k"], Int[Array, "q k"]]:
-        scores = similarity_matrix(queries, passages, similarity)
-        scores = jnp.where(is_real & (scores < ceilings[:, None]), scores, -jnp.inf)
-        best, places = _top_k(scores.reshape(len(queries), shards, -1, _GROUP), depth)
+        """The best lie in the groups with the highest maxima, so only those groups are sorted."""
+        shape = (len(queries), shards, -1, _GROUP)
+        scores = similarity_matrix(queries, passages, similarity).reshape(shape)
+        is_real = is_real.reshape(1, *shape[1:])
+        floors, ceilings = (x[:, None, None, None] for x in (floors, ceilings))
+
+        # A score under the floor cannot enter the query's best, and hiding it speeds up sorting.
+        def allowed(scores: Array, is_real: Array) -> Array:
+            return jnp.where(is_real & (floors < scores) & (scores < ceilings), scores, -jnp.inf)
+
+        maxima = allowed(scores, is_real).max(axis=-1)
+        groups = jnp.sort(jax.lax.top_k(maxima, min(depth, maxima.shape[-1]))[1])
+        chosen = allowed(*(jnp.take_along_axis(x, groups[..., None], 2) for x in (scores, is_real)))
+        chosen = chosen.reshape(shape[:3])
+        best, places = jax.lax.top_k(chosen, min(depth, chosen.shape[-1]))
+        places = jnp.take_along_axis(groups, places // _GROUP, axis=2) * _GROUP + places % _GROUP
         places += jnp.arange(shards)[:, None] * (len(passages) // shards)
         return best.reshape(len(queries), -1), places.reshape(len(queries), -1)
 
     return jax.jit(best_in_block, out_shardings=sharding.replicated(mesh))
-
-
-def _top_k(
-    scores: Float[Array, "q devices groups g"], k: int
-) -> tuple[Float[Array, "q devices k"], Int[Array, "q devices k"]]:
-    """The k best scores lie in the k groups with the highest maxima, so only those are sorted."""
-    groups = jnp.sort(jax.lax.top_k(scores.max(axis=-1), min(k, scores.shape[2]))[1])
-    chosen = jnp.take_along_axis(scores, groups[..., None], axis=2).reshape(*scores.shape[:2], -1)
-    best, places = jax.lax.top_k(chosen, min(k, chosen.shape[-1]))
-    return best, jnp.take_along_axis(groups, places // _GROUP, axis=2) * _GROUP + places % _GROUP
 
 
 def similarity_matrix(
