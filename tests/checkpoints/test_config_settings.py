@@ -212,6 +212,8 @@ def test_harmless_and_stale_settings_change_nothing_in_transformers_or_here(edit
 
     changes = UNUSUAL | ({} if family == "modernbert" else WINDOWS)
     changes = {k: x for k, x in changes.items() if k not in FAMILIES[family].followed}
+    if family == "albert":  # It has four layers.
+        changes["layer_types"] = changes["layer_types"] * 2
     folders = edited(family, {}), edited(family, changes)
     peers = map(transformers.AutoModelForSequenceClassification.from_pretrained, folders)
     with torch.inference_mode():

@@ -181,7 +181,10 @@ def test_twenty_steps_give_transformers_losses(text_file, tmp_path, family):
     for step in range(20):
         arrays = task.train_batch(phases_of(bert.config)[0], step).take(np.arange(4))
         batch = {name: torch.tensor(array).long() for name, array in arrays.items()}
-        labels = batch["token_ids"].masked_fill(batch["mask"] == 0, -100)
+        is_text = ~torch.isin(
+            batch["token_ids"], torch.tensor([*bert.tokenizer.template.token_ids])
+        )
+        labels = batch["token_ids"].masked_fill((batch["mask"] == 0) | ~is_text, -100)
         if auto == "ForMaskedLM":
             labels, (row, slot) = torch.full_like(labels, -100), batch["mlm_weights"].nonzero().T
             labels[row, batch["mlm_positions"][row, slot]] = batch["mlm_labels"][row, slot]

@@ -23,6 +23,7 @@ from tests.checkpoints.test_families import assert_same, outputs
 from tests.support.families import AWKWARD, PAIRS, SMALL, save_small
 from tests.support.runs import column, micro_config
 from tests.support.tasks import pairs_file, task_config, task_file
+from tests.support.texts import wordpiece
 
 pytestmark = pytest.mark.full
 
@@ -73,10 +74,10 @@ def test_v3_and_tied_heads_go_both_ways(tmp_path, family, auto, changes):
         assert_same(ours, tmp_path / folder, auto)
 
 
-def test_an_mpnet_that_pads_with_another_token_is_not_exported(corpus, tmp_path):
+def test_an_mpnet_that_pads_with_another_token_is_not_exported(tmp_path):
     model = open_model(save_small(tmp_path / "theirs", "mpnet", "ForMaskedLM"))
     with pytest.raises(InputError, match="takes token 1 for padding"):
-        export(dataclasses.replace(model, tokenizer=open_tokenizer(corpus)), tmp_path / "ours")
+        export(dataclasses.replace(model, tokenizer=wordpiece("owl")), tmp_path / "ours")
 
 
 @pytest.mark.long

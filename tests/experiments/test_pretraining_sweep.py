@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import bert_jax
 from bert_jax.config import PATH
 from bert_jax.errors import InputError
 from bert_jax.experiments.experiment import Column, Experiment, Variant, load_experiment
@@ -21,6 +22,7 @@ from bert_jax.parts import Probe, key, register
 from bert_jax.storage import files
 from bert_jax.training.workdir import Workdir
 from tests.support.runs import flat, in_process, micro_config, rows, snapshot, weights
+from tests.support.searches import beir_folder
 from tests.support.tasks import write_table
 
 SHORT = {
@@ -183,6 +185,15 @@ def define_norm(power=1, has_fingerprint=True):
         def scores(self, bert):
             logging.getLogger(__name__).info("Scored.")
             return {"size": self.factor * np.linalg.norm(flat(bert.params)) ** power}
+
+
+@pytest.mark.long
+def test_a_search_is_a_column(swept, copy, corpus, tmp_path):
+    folder, column = beir_folder(tmp_path / "beir"), Column("A", "probe:retrieval", "ndcg_at_10")
+    fields = {"variants": [PLAIN], "pretrain_seeds": 1, "columns": [column]}
+    sweep(Plan(experiment(corpus, {"retrieval": str(folder)}, **fields)), copy, "table")
+    expected = bert_jax.load(copy / "runs" / swept[1][0].name).evaluate("retrieval", folder)
+    assert float(reported(copy)[1][0]["mean"]) == pytest.approx(expected["ndcg_at_10"])
 
 
 def test_a_probe_is_scored_once_on_the_stored_steps(swept, copy, corpus, tmp_path, caplog):

@@ -56,7 +56,7 @@ SMALL = {
     "mpnet": ("marked pieces", _USUAL | {"max_position_embeddings": 202}),
     "albert": (
         "unigram",
-        _USUAL | {"embedding_size": 8, "num_hidden_layers": 4, "num_hidden_groups": 2},
+        _USUAL | _SPECIAL | {"embedding_size": 8, "num_hidden_layers": 4, "num_hidden_groups": 2},
     ),
     "deberta-v2": ("unigram", _USUAL | DEBERTA | {"conv_kernel_size": 3, "conv_act": "gelu"}),
     "llama": ("bytes", _LLAMA),

@@ -293,10 +293,11 @@ def choose_class(folder: ModelFolder, settings: Settings, config: dict[str, Any]
         chosen: type[Generic] | None = Generic
     elif name:
         chosen = CLASSES.get(str(name).removesuffix("Fast").removesuffix("Tokenizer"))
-    elif definition or not folder.file("vocab.txt"):
-        chosen = _BY_MODEL_TYPE.get(model_type, Bert)
-    else:  # Some models of other families come with BERT's vocabulary, and do not say so.
-        chosen = Bert
+    else:
+        usual = _BY_MODEL_TYPE.get(model_type, Bert)
+        # Some models of other families come with BERT's vocabulary, and do not say so.
+        is_berts = not definition and folder.file("vocab.txt") and not issubclass(usual, Bert)
+        chosen = Bert if is_berts else usual
     if chosen is None:
         raise InputError(
             f"its tokenizer_class is {name}, whose way of splitting text is not read. If a "
