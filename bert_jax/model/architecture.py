@@ -266,7 +266,7 @@ class Architecture:
         return self.hidden_size // self.num_heads
 
     @property
-    def widths(self) -> dict[str, int]:
+    def widths(self) -> dict[str, Any]:
         """The keys that grow together when the model is made wider."""
         names = ("hidden_size", "num_heads", "num_kv_heads", "intermediate_size", "embedding_size")
         return {name: size for name in names if (size := getattr(self, name))}

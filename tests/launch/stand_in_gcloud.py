@@ -42,6 +42,8 @@ def parse(is_alpha, group, verb, words):
         parser.add_argument(flag, required=True)
     for switch in filter(None, ["--quiet", SWITCHES.get(verb), is_alpha and ON_ALPHA.get(verb)]):
         parser.add_argument(switch, action="store_true")
+    if verb == "create":
+        parser.add_argument("--service-account")
     if verb in ("ssh", "scp"):
         parser.add_argument(f"--{verb}-flag", dest="options", action="append", default=[])
     return parser.parse_args(words)

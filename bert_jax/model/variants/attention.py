@@ -1,7 +1,7 @@
 """Attention with grouped keys, QK-norm, later kinds of positions, windows and faster kernels."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from flax import linen as nn
