@@ -207,7 +207,7 @@ def test_a_task_must_have_the_score_that_it_is_best_by(bert, tmp_path):
 
     config = task_config("classify", None, task_file("classify", tmp_path), {"task": "kappa"})
     task = Finetuning(config, bert.tokenizer, row_multiple=1)
-    model = SimpleNamespace(logits=lambda inputs, head: np.zeros((len(inputs), 3)))
+    model = SimpleNamespace(logits=lambda inputs, head: np.zeros((len(inputs), 3)), mesh=None)
     with pytest.raises(InputError, match="best_by accuracy, but its scores are examples, kappa"):
         task.evaluate(phases_of(task.config)[0], model)
 

@@ -1,5 +1,7 @@
 """The table of keys in docs/configs.md. `python -m bert_jax.config.key_table` prints it."""
 
+import inspect
+
 from bert_jax.config.registry import SLOTS
 from bert_jax.config.schema import Key, all_keys
 
@@ -7,7 +9,7 @@ from bert_jax.config.schema import Key, all_keys
 def key_table() -> str:
     """Returns a Markdown table of the built-in keys, sorted by section."""
     keys = {name: key for name, key in all_keys().items() if _module(key).startswith("bert_jax.")}
-    names = sorted(keys, key=lambda name: (name.rpartition(".")[0], _module(keys[name])))
+    names = sorted(keys, key=lambda name: (name.rpartition(".")[0], _declared_in(name, keys[name])))
     rows = ["| key | default | values | scope | meaning |", "|---|---|---|---|---|"]
     for name in names:
         key = keys[name]
@@ -21,6 +23,12 @@ def _values(name: str, key: Key) -> str:
         return key.kind.description
     built_in = [part.name for part in SLOTS[name].parts.values() if part.defined_in is None]
     return ", ".join([*sorted(built_in), "a part of your own"])
+
+
+def _declared_in(name: str, key: Key) -> str:
+    """Parts may share a key through a base class, and its owner is whichever was imported first."""
+    field, classes = name.rpartition(".")[2], reversed(getattr(key.owner, "__mro__", ()))
+    return next((x.__module__ for x in classes if field in inspect.get_annotations(x)), "")
 
 
 def _module(key: Key) -> str:

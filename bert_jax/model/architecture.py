@@ -52,10 +52,6 @@ class Architecture:
     num_layers: int = key(12, DEPTH, "L. None: 12.")
     hidden_size: int = key(768, COUNT, "H. None: 768.")
     num_heads: int = key(None, COUNT, "A. None: one for every 64 of H.")
-    num_kv_heads: int | None = key(None, COUNT, "Heads share this many keys and values. None: A.")
-    layer_groups: int | None = key(
-        None, COUNT, "Neighbouring layers share this many sets of weights. ALBERT has 1. None: L."
-    )
     intermediate_size: int = key(None, COUNT, "Width of the MLP. None: 4H.")
     vocab_size: int = key(None, COUNT, "Rows of the token table. None: the tokenizer's size.")
     max_positions: int = key(512, COUNT, "The longest input. None: 512.")
@@ -100,6 +96,10 @@ class Architecture:
     norm: str = key("layer", one_of("layer", "rms"), "`rms` is RMSNorm. None: `layer`.")
     gated_mlp: bool = key(False, SWITCH, "A second projection multiplies the MLP's activation.")
     bias: bool = key(True, SWITCH, "False leaves biases only in the output layers. None: True.")
+    num_kv_heads: int | None = key(None, COUNT, "Heads share this many keys and values. None: A.")
+    layer_groups: int | None = key(
+        None, COUNT, "Neighbouring layers share this many sets of weights. ALBERT has 1. None: L."
+    )
     qk_norm: bool = key(False, SWITCH, "RMSNorm on each head's queries and keys.")
     attention_window: int | None = key(None, COUNT, "Tokens seen to each side. None: all.")
     global_every: int | None = key(None, COUNT, "Every n-th layer has no window.")
@@ -178,11 +178,9 @@ class Architecture:
             )
         # A value that says the same as None becomes None, so that equal models compare equal.
         buckets, reach = _RELATIVE.get(self.positions, (None, None))
-        plain: dict[str, int | None] = {
+        plain = {
             "embedding_size": self.hidden_size,
             "num_kv_heads": self.num_heads,
-        }
-        plain |= {
             "layer_groups": self.num_layers,
             "position_buckets": buckets,
             "position_reach": reach,

@@ -4,13 +4,15 @@ import logging
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
+from jaxtyping import Int
 from ml_collections import ConfigDict
 
 from bert_jax.config.behavior import OLDEST, Behavior
 from bert_jax.config.checks import named_models
 from bert_jax.config.curriculum import Phase, key_of, phases_of
 from bert_jax.config.registry import read
-from bert_jax.data.batches import GlobalBatch
+from bert_jax.data.batches import Batch, GlobalBatch
 from bert_jax.data.pretraining.position import Position
 from bert_jax.data.pretraining.ranks import spread_ranks
 from bert_jax.data.pretraining.source import data_source
@@ -119,10 +121,12 @@ class Pretraining(Stage):
 
     def train_batch(self, phase: Phase, step: int) -> GlobalBatch:
         prepare, size = self.objective.in_phase(phase).prepare_rows, phase.batch_size
-        ranks = spread_ranks(size, step)
-        return GlobalBatch(
-            size, lambda rows: prepare(*self._rows.batch(phase, step, rows), ranks[rows], size)
-        )
+
+        def take(rows: Int[np.ndarray, " b"]) -> Batch:
+            ranks = spread_ranks(size, step)[rows % size]
+            return prepare(*self._rows.batch(phase, step, rows), ranks, size)
+
+        return GlobalBatch(size, take)
 
     def position(self, step: int) -> Position:
         return self._rows.position(step)

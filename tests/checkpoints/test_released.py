@@ -149,7 +149,7 @@ def test_casing_is_stored_or_else_read_from_the_vocabulary(folder, caplog):
         (lambda f: edit_config(f, intermediate_size=8), "but its config says"),
         (lambda f: edit_config(f, model_type="t5"), "model_type is 't5'"),
         (lambda f: edit_config(f, position_embedding_type="relative_key"), "relative_key"),
-        (lambda f: edit_config(f, hidden_act="silu"), "silu"),
+        (lambda f: edit_config(f, hidden_act="mish"), "mish"),
         (
             lambda f: (f / "model.safetensors").write_bytes(b"cut"),
             "model.safetensors cannot be read",

@@ -269,7 +269,7 @@ def stating(name, **settings):
         (stating(TOP, default_prompt_name="title"), "'title'. No prompt has that name"),
         (stating(TOP, similarity_fn_name="maxsim"), "similarity_fn_name"),
         (stating(TOP, truncate_dim="6"), "truncate_dim"),
-        (stating("sentence_bert_config.json", query_length=4), "query_length"),
+        (stating("sentence_bert_config.json", document_length=4), "document_length"),
         (stating("sentence_bert_config.json", transformer_task="fill-mask"), "transformer_task"),
         (stating("sentence_bert_config.json", config_args={"is_decoder": True}), "is_decoder"),
         (stating("1_Pooling/config.json", pooling_mode="attention"), "pooling_mode is 'attention'"),
@@ -322,7 +322,8 @@ def test_fine_tuning_trains_a_dense_module_or_drops_it(stated, tmp_path, caplog)
     old, new = (bert.params["embed"]["dense_0"]["kernel"] for bert in (before, tuned))
     assert 0 < abs(new - old).max() < 0.05
     assert (
-        dict(tuned.config.model.embed_prompts) == PROMPTS and "Training uses query" in caplog.text
+        dict(tuned.config.model.embed_prompts) == PROMPTS
+        and f"prompts are {PROMPTS['query']!r}" in caplog.text
     )
     assert "embed_similarity was euclidean" in caplog.text
     a, b = tuned.embed(PAIRS[:2])

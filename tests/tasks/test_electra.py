@@ -98,12 +98,13 @@ def test_electra_small_has_its_papers_size_and_the_flops_that_xla_counts():
     assert 0.9 < flops_per_step(objective, config, phase) / counted < 1
 
 
+@pytest.mark.long
 def test_the_ablation_gives_every_objective_the_same_flops():
     plan = Plan(load_experiment("later_objectives:laptop", {"pretrain_seeds": "1"}))
     *compared, control = (run.config for run in plan.runs.values() if not run.config.task)
     assert control.train.steps == 1 and compared[3].train.steps < compared[0].train.steps
     flops = [total_flops(config) for config in compared]
-    assert flops == pytest.approx([flops[0]] * 9, rel=1e-3)
+    assert flops == pytest.approx([flops[0]] * 9, rel=2e-3)  # Steps are whole numbers.
 
 
 @pytest.mark.full
