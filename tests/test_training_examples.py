@@ -110,6 +110,7 @@ def test_remat_accumulation_and_a_mesh_change_nothing(request, run, name, tmp_pa
     assert rows(tmp_path)[-1][name] == pytest.approx(rows(workdir)[-1][name], abs=1e-3)
 
 
+@pytest.mark.long
 def test_the_callback_scores_the_weights_of_its_step(grammar_run):
     _, workdir = grammar_run
     logged = {

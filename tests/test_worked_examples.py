@@ -20,6 +20,7 @@ def blocks(page, language):
 
 
 @pytest.mark.skipif("readout.twin" not in all_keys(), reason="The twin has been deleted.")
+@pytest.mark.long
 def test_writing_an_ablation(corpus, tmp_path, capsys):
     (tmp_path / "mine.py").write_text(*blocks("ablations.md", "python"))
     for name in ("eng.train", "eng.testa"):

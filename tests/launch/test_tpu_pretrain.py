@@ -161,6 +161,7 @@ def test_the_workers_get_a_config_from_anywhere_with_its_modules_and_nothing_els
     assert module == "--import=a.module"
 
 
+@pytest.mark.long
 def test_a_real_run_is_carried_through_a_preemption(cloud, corpus, unbroken, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         cloud.variables |= {
