@@ -104,7 +104,9 @@ def test_the_ablation_gives_every_objective_the_same_flops():
     *compared, control = (run.config for run in plan.runs.values() if not run.config.task)
     assert control.train.steps == 1 and compared[3].train.steps < compared[0].train.steps
     flops = [total_flops(config) for config in compared]
-    assert flops == pytest.approx([flops[0]] * 9, rel=2e-3)  # Steps are whole numbers.
+    by_phase = flops.pop(5)  # Each of its two phases is rounded to whole steps.
+    assert flops == pytest.approx([flops[0]] * 8, rel=1e-3)
+    assert by_phase == pytest.approx(flops[0], rel=2e-3)
 
 
 @pytest.mark.full
